@@ -1,0 +1,160 @@
+package redistest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const (
+	shardCount = 3
+	slotCount  = 16384
+)
+
+// Cluster is three masters with a replica each. Nodes give up on a master after
+// a second and a half of silence.
+type Cluster struct {
+	t      TB
+	shards [shardCount]pair
+	nodes  []*Server
+}
+
+// StartCluster returns, in two or three seconds, a cluster that is ready to
+// fail over. The extra arguments go to every node.
+func StartCluster(t TB, extraArgs ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	for i := range c.shards {
+		c.shards[i] = pair{c.addNode(extraArgs), c.addNode(extraArgs)}
+		must(t, "assign slots", c.shards[i][0].clusterCommand("addslotsrange", firstSlot(i), firstSlot(i+1)-1))
+	}
+	ctx := context.Background()
+	for _, shard := range c.shards {
+		id, err := shard[0].client.Do(ctx, "cluster", "myid").Text()
+		must(t, "read a node's id", err)
+		await(t, "a replica to meet its master", func() error { return shard[1].clusterCommand("replicate", id) })
+	}
+	for _, node := range c.nodes {
+		await(t, "the cluster to form", node.checkClusterFormed)
+	}
+	for _, shard := range c.shards {
+		shard[0].WaitForReplica()
+	}
+	return c
+}
+
+func firstSlot(shard int) int { return shard * slotCount / shardCount }
+
+// addNode gives the node an epoch of its own and introduces it to every other,
+// which saves the seconds that gossip would take to do both.
+func (c *Cluster) addNode(extraArgs []string) *Server {
+	c.t.Helper()
+	s := newServer(c.t)
+	var busPort string
+	s.start(func() []string {
+		busPort = reservePort(c.t)
+		return s.dataArgs([]string{
+			"--cluster-enabled", "yes", "--cluster-port", busPort,
+			"--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0",
+		}, extraArgs)
+	})
+	must(c.t, "set a node's epoch", s.clusterCommand("set-config-epoch", len(c.nodes)+1))
+	for _, known := range c.nodes {
+		must(c.t, "introduce a node", known.clusterCommand("meet", host, s.port, busPort))
+	}
+	c.nodes = append(c.nodes, s)
+	return s
+}
+
+func (s *Server) clusterCommand(args ...any) error {
+	return s.client.Do(context.Background(), append([]any{"cluster"}, args...)...).Err()
+}
+
+// checkClusterFormed wants every replica known as one: no master votes for it otherwise.
+func (s *Server) checkClusterFormed() error {
+	nodes, err := s.client.ClusterNodes(context.Background()).Result()
+	if err != nil {
+		return err
+	}
+	if strings.Count(nodes, "slave") != shardCount || strings.Count(nodes, "master") != shardCount {
+		return fmt.Errorf("%s knows only\n%s", s.Addr(), nodes)
+	}
+	return s.checkClusterUp()
+}
+
+func (s *Server) checkClusterUp() error {
+	info, err := s.client.ClusterInfo(context.Background()).Result()
+	if err == nil && !strings.Contains(info, "cluster_state:ok") {
+		return errors.New("the cluster is down")
+	}
+	return err
+}
+
+// Addrs returns the addresses of all six nodes.
+func (c *Cluster) Addrs() []string { return addrs(c.nodes) }
+
+// URL returns redis+cluster://host:port?addr=host:port&addr=..., with every node.
+func (c *Cluster) URL() string {
+	all := c.Addrs()
+	return "redis+cluster://" + all[0] + "?addr=" + strings.Join(all[1:], "&addr=")
+}
+
+// Masters returns the master of each shard, in slot order.
+func (c *Cluster) Masters() []*Server {
+	c.t.Helper()
+	var masters []*Server
+	for shard := range c.shards {
+		masters = append(masters, c.awaitMasterOf(shard, nil))
+	}
+	return masters
+}
+
+// MasterOf returns the master that holds a Redis key.
+func (c *Cluster) MasterOf(key string) *Server {
+	c.t.Helper()
+	slot, err := answering(c.nodes)[0].client.ClusterKeySlot(context.Background(), key).Result()
+	must(c.t, "find a key's slot", err)
+	shard := 0
+	for int(slot) >= firstSlot(shard+1) {
+		shard++
+	}
+	return c.awaitMasterOf(shard, nil)
+}
+
+// ReplicaOf returns the other node of a master's shard.
+func (c *Cluster) ReplicaOf(master *Server) *Server {
+	return c.shards[c.shardOf(master)].other(master)
+}
+
+// WaitForPromotion returns the new master of old's shard, once every answering
+// node names it and finds the cluster up.
+func (c *Cluster) WaitForPromotion(old *Server) *Server {
+	c.t.Helper()
+	master := c.awaitMasterOf(c.shardOf(old), old)
+	for _, node := range answering(c.nodes) {
+		await(c.t, "the cluster to come up", node.checkClusterUp)
+	}
+	return master
+}
+
+func (c *Cluster) shardOf(node *Server) int {
+	return slices.IndexFunc(c.shards[:], func(p pair) bool { return slices.Contains(p[:], node) })
+}
+
+func (c *Cluster) awaitMasterOf(shard int, old *Server) *Server {
+	c.t.Helper()
+	return awaitMaster(c.t, old, func() (*Server, error) {
+		return agreedMaster(c.shards[shard][:], c.nodes, func(node *Server) (string, error) {
+			//nolint:staticcheck // go-redis routes by CLUSTER SLOTS, so that view is the one to wait for
+			ranges, err := node.client.ClusterSlots(context.Background()).Result()
+			for _, r := range ranges {
+				if r.Start == firstSlot(shard) {
+					return r.Nodes[0].Addr, nil
+				}
+			}
+			return "", err
+		})
+	})
+}
