@@ -1,0 +1,90 @@
+package degrade
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"time"
+)
+
+const maxWindow = 10 * time.Minute
+
+// Config sets the database's budget and when the level changes. The zero Config is usable.
+type Config struct {
+	// Rate is how many loads a second the whole fleet may make. 0 is no limit.
+	Rate float64
+	// Burst is how many loads the fleet may make at once on top of Rate, and
+	// counts as at least one for each instance. The default is one second's worth.
+	Burst int
+	// Instances is the least size of the fleet to assume while it cannot be
+	// counted, which is whenever Redis is away. The default is 1.
+	Instances int
+	// MaxConcurrent is how many loads this process may run at once. The default is 64.
+	MaxConcurrent int
+	// MaxWait is how long a load may wait for its turn. The default is 1 s; negative, it does not wait.
+	MaxWait time.Duration
+	// MaxWaiting is how many loads may wait for a slot. The default is 4,096.
+	MaxWaiting int
+
+	// BreakerFailures opens a cache's breaker when that many loads have failed,
+	// out of the last twice as many. The default is 10.
+	BreakerFailures int
+	// BreakerDelay is how long an open breaker waits before it lets a probe through. The default is 1 s.
+	BreakerDelay time.Duration
+
+	// WarningBelow, ErrorBelow and SevereBelow are the shares of loads that must
+	// succeed to stay out of each level. The defaults are 0.99, 0.9 and 0.5.
+	WarningBelow, ErrorBelow, SevereBelow float64
+	// MinSample is how many loads a rate must cover to raise the level. The default is 20.
+	MinSample int
+	// Window is how far back rates look. The default is 10 s; it must be between 2 s and 10 min.
+	Window time.Duration
+	// Calm is how long things must be well for the level to fall one step. The default is 4 s.
+	Calm time.Duration
+
+	// OnChange is called with each change of level, in order, from a goroutine of
+	// its own, which Close waits for. If it falls 64 changes behind, further ones are only logged.
+	OnChange func(Change)
+}
+
+func (c Config) withDefaults() Config {
+	c.Burst = cmp.Or(c.Burst, int(min(math.Ceil(c.Rate), math.MaxInt32)))
+	c.Instances = cmp.Or(c.Instances, 1)
+	c.MaxConcurrent = cmp.Or(c.MaxConcurrent, 64)
+	c.MaxWait = cmp.Or(c.MaxWait, time.Second)
+	c.MaxWaiting = cmp.Or(c.MaxWaiting, 4096)
+	c.BreakerFailures = cmp.Or(c.BreakerFailures, 10)
+	c.BreakerDelay = cmp.Or(c.BreakerDelay, time.Second)
+	c.WarningBelow = cmp.Or(c.WarningBelow, 0.99)
+	c.ErrorBelow = cmp.Or(c.ErrorBelow, min(0.9, c.WarningBelow))
+	c.SevereBelow = cmp.Or(c.SevereBelow, min(0.5, c.ErrorBelow))
+	c.MinSample = cmp.Or(c.MinSample, 20)
+	c.Window = cmp.Or(c.Window, 10*time.Second)
+	c.Calm = cmp.Or(c.Calm, 4*time.Second)
+	return c
+}
+
+func (c Config) validate() error {
+	return cmp.Or(
+		within("Rate", c.Rate, 0, math.MaxInt32),
+		within("Burst", c.Burst, 0, math.MaxInt32),
+		within("Instances", c.Instances, 1, math.MaxInt32),
+		within("MaxConcurrent", c.MaxConcurrent, 1, math.MaxInt32),
+		within("MaxWaiting", c.MaxWaiting, 1, math.MaxInt32),
+		within("BreakerFailures", c.BreakerFailures, 1, 1_000_000),
+		within("BreakerDelay", c.BreakerDelay, time.Millisecond, 24*time.Hour),
+		within("WarningBelow", c.WarningBelow, 0, 1),
+		within("ErrorBelow", c.ErrorBelow, 0, c.WarningBelow),
+		within("SevereBelow", c.SevereBelow, 0, c.ErrorBelow),
+		within("MinSample", c.MinSample, 1, math.MaxInt32),
+		within("Window", c.Window, holdTicks*tick, maxWindow),
+		within("Calm", c.Calm, time.Millisecond, 24*time.Hour),
+	)
+}
+
+func within[T cmp.Ordered](field string, value, low, high T) error {
+	if value >= low && value <= high {
+		return nil
+	}
+	return fmt.Errorf("degrade.Config: field %s is %v; it must be between %v and %v", field, value, low, high)
+}

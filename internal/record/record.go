@@ -1,0 +1,94 @@
+// Package record is the format of a cache entry in Redis.
+//
+// A record is a head of text, which only the scripts of package l2 write, and
+// a binary body, which only this package reads. A tombstone or a bare lease is
+// a head without a body.
+//
+//	head  "tc1"  generation:16  mark:21  lease token:18  lease deadline:13
+//	body  crc32c:4  schema:8  loaded:8  expires:8  flags:1  value
+package record
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"strconv"
+	"time"
+)
+
+// Magic starts every record and names the format's version.
+const Magic = "tc1"
+
+const (
+	generationEnd = len(Magic) + 16
+	headSize      = generationEnd + 21 + 18 + 13
+	stampSize     = 4 + 8 + 8 + 8 + 1
+	flagNotFound  = 1
+)
+
+// Why Decode found no entry.
+var (
+	ErrEmpty   = errors.New("record holds no entry")
+	ErrCorrupt = errors.New("not a " + Magic + " record")
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Entry is what a load or a write stored.
+type Entry struct {
+	Schema   uint64
+	Loaded   time.Time
+	Expires  time.Time
+	NotFound bool
+	Value    []byte
+}
+
+// Body encodes the entry.
+func (e Entry) Body() []byte {
+	body := make([]byte, 4, stampSize+len(e.Value))
+	body = binary.BigEndian.AppendUint64(body, e.Schema)
+	body = binary.BigEndian.AppendUint64(body, uint64(e.Loaded.UnixMicro()))
+	body = binary.BigEndian.AppendUint64(body, uint64(e.Expires.UnixMicro()))
+	var flags byte
+	if e.NotFound {
+		flags = flagNotFound
+	}
+	body = append(append(body, flags), e.Value...)
+	binary.BigEndian.PutUint32(body, crc32.Checksum(body[4:], castagnoli))
+	return body
+}
+
+// Decode reads a whole record. The entry's Value shares data's memory.
+func Decode(data []byte) (e Entry, generation uint64, err error) {
+	if len(data) < headSize || string(data[:len(Magic)]) != Magic {
+		return Entry{}, 0, ErrCorrupt
+	}
+	generation, err = strconv.ParseUint(string(data[len(Magic):generationEnd]), 10, 64)
+	if err != nil {
+		return Entry{}, 0, ErrCorrupt
+	}
+	body := data[headSize:]
+	if len(body) == 0 {
+		return Entry{}, 0, ErrEmpty
+	}
+	if len(body) < stampSize || body[stampSize-1] > flagNotFound ||
+		binary.BigEndian.Uint32(body) != crc32.Checksum(body[4:], castagnoli) {
+		return Entry{}, 0, ErrCorrupt
+	}
+	return Entry{
+		Schema:   binary.BigEndian.Uint64(body[4:]),
+		Loaded:   time.UnixMicro(int64(binary.BigEndian.Uint64(body[12:]))),
+		Expires:  time.UnixMicro(int64(binary.BigEndian.Uint64(body[20:]))),
+		NotFound: body[stampSize-1] == flagNotFound,
+		Value:    body[stampSize:],
+	}, generation, nil
+}
+
+// Stamp is the start of a record's body, which tells it from any other body
+// under the same key. A reader sends it back to say "I have seen this one".
+func Stamp(data []byte) []byte {
+	if len(data) <= headSize {
+		return nil
+	}
+	return data[headSize:min(len(data), headSize+stampSize)]
+}

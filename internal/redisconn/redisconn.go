@@ -1,0 +1,150 @@
+// Package redisconn opens a go-redis client that gives up quickly, for a single
+// server, Sentinel or Cluster.
+package redisconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+const poolSize = 10
+
+var errReplicaReads = errors.New("reads from replicas would bring back overwritten values; turn them off")
+
+// Conn is a client that knows whether it is ours to close.
+type Conn struct {
+	redis.UniversalClient
+	owned bool
+}
+
+// Open connects lazily to rawURL, or wraps supplied if that is not nil. No
+// network operation takes longer than ioTimeout, except through a supplied
+// cluster client, whose timeouts cannot be changed. Errors name the setting,
+// URL or Client, and never quote the URL, which may hold a password.
+func Open(rawURL string, supplied redis.UniversalClient, ioTimeout time.Duration) (*Conn, error) {
+	if supplied != nil {
+		client, err := adopt(supplied, ioTimeout)
+		if err != nil {
+			return nil, fmt.Errorf("field Client: %w", err)
+		}
+		return &Conn{UniversalClient: client}, nil
+	}
+	client, err := dial(rawURL, ioTimeout)
+	if err != nil {
+		return nil, fmt.Errorf("field URL: %w", err)
+	}
+	return &Conn{UniversalClient: client, owned: true}, nil
+}
+
+func adopt(supplied redis.UniversalClient, ioTimeout time.Duration) (redis.UniversalClient, error) {
+	switch client := supplied.(type) {
+	case *redis.Client:
+		if client == nil {
+			return nil, errors.New("a nil *redis.Client")
+		}
+		if opt := client.Options(); opt.ClientSideCache != nil || opt.ClientSideCacheConfig != nil {
+			return nil, errors.New("client-side caching would bring back overwritten values; turn it off")
+		}
+		return client.WithTimeout(ioTimeout), nil
+	case *redis.ClusterClient:
+		if client == nil {
+			return nil, errors.New("a nil *redis.ClusterClient")
+		}
+		if client.Options().ReadOnly {
+			return nil, errReplicaReads
+		}
+	case *redis.Ring:
+		return nil, errors.New("a Ring moves keys between servers and would bring back overwritten values; use Cluster")
+	}
+	return supplied, nil
+}
+
+func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error) {
+	u, err := url.Parse(rawURL)
+	// An unescaped / ? or # ends the host early and leaves the password in a part that errors quote.
+	if err != nil || u.Opaque != "" || u.Fragment != "" || u.Scheme != "unix" && strings.Contains(u.Path+u.RawQuery, "@") {
+		return nil, errors.New("not of the form redis://user:password@host:port/db; percent-encode special characters in a password")
+	}
+	var topology string
+	u.Scheme, topology, _ = strings.Cut(u.Scheme, "+")
+	noNotifications := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+
+	switch topology {
+	case "":
+		o, err := redis.ParseURL(u.String())
+		if err != nil {
+			return nil, err
+		}
+		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries, o.MaintNotificationsConfig = true, -1, 1, noNotifications
+		fillDefaults(ioTimeout, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
+		return redis.NewClient(o), nil
+	case "sentinel":
+		o, err := redis.ParseFailoverURL(u.String())
+		switch {
+		case err != nil:
+			return nil, err
+		case o.MasterName == "":
+			return nil, errors.New("a Sentinel URL needs ?master_name=")
+		case o.ReplicaOnly || o.RouteByLatency || o.RouteRandomly:
+			return nil, errReplicaReads
+		}
+		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries = true, -1, 1
+		fillDefaults(ioTimeout, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
+		return redis.NewFailoverClient(o), nil
+	case "cluster":
+		o, err := redis.ParseClusterURL(u.String())
+		switch {
+		case err != nil:
+			return nil, err
+		case o.ReadOnly || o.RouteByLatency || o.RouteRandomly:
+			return nil, errReplicaReads
+		}
+		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries, o.MaintNotificationsConfig = true, -1, 1, noNotifications
+		// Shorter than a call's deadline, so that asking a frozen node for the slots leaves time to ask the next.
+		fillDefaults(ioTimeout*3/4, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
+		return redis.NewClusterClient(o), nil
+	}
+	return nil, fmt.Errorf("unknown scheme suffix %q; use +sentinel or +cluster", "+"+topology)
+}
+
+func fillDefaults(ioTimeout time.Duration, pool *int, timeouts ...*time.Duration) {
+	if *pool == 0 {
+		*pool = poolSize
+	}
+	for _, timeout := range timeouts {
+		if *timeout == 0 {
+			*timeout = ioTimeout
+		}
+	}
+}
+
+// EachMaster calls fn for every master at once, and returns the first error.
+func (c *Conn) EachMaster(ctx context.Context, fn func(context.Context, redis.Cmdable) error) error {
+	if cluster, ok := c.UniversalClient.(*redis.ClusterClient); ok {
+		return cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return fn(ctx, master) })
+	}
+	return fn(ctx, c.UniversalClient)
+}
+
+// Refresh makes a cluster client look for promoted replicas, which after a
+// timeout it does not do by itself.
+func (c *Conn) Refresh(ctx context.Context) {
+	if cluster, ok := c.UniversalClient.(*redis.ClusterClient); ok {
+		cluster.ReloadState(ctx)
+	}
+}
+
+// Close closes the client unless it was supplied.
+func (c *Conn) Close() error {
+	if !c.owned {
+		return nil
+	}
+	return c.UniversalClient.Close()
+}

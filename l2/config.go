@@ -1,0 +1,70 @@
+package l2
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const maxTimeout = 10 * time.Second
+
+// Config says how to reach Redis. With neither URL nor Client, a group uses L1 alone.
+type Config struct {
+	// URL is one of
+	//
+	//	redis://user:password@host:6379/0
+	//	redis+sentinel://host:26379?master_name=main&addr=host2:26379
+	//	redis+cluster://user:password@host:6379?addr=host2:6379
+	//
+	// with rediss in place of redis for TLS.
+	URL string
+	// Client is used in place of URL, and stays open when the group closes.
+	// It must read from masters only.
+	Client redis.UniversalClient
+	// Prefix starts every Redis key. Instances with the same prefix form one
+	// fleet. It may not hold any of @ # { }. The default is "tiercache".
+	Prefix string
+	// Timeout is all that Redis may add to one read. The default is 100 ms, the most 10 s.
+	Timeout time.Duration
+	// LogLength is how many writes an instance can fall behind by and still
+	// catch up. The default is 100,000.
+	LogLength int
+	// OutboxSize is how many keys may wait for Redis to return. One more clears
+	// the cache that has most of them. The default is 10,000.
+	OutboxSize int
+}
+
+func (c Config) withDefaults() Config {
+	c.Prefix = cmp.Or(c.Prefix, "tiercache")
+	c.Timeout = cmp.Or(c.Timeout, 100*time.Millisecond)
+	c.LogLength = cmp.Or(c.LogLength, 100_000)
+	c.OutboxSize = cmp.Or(c.OutboxSize, 10_000)
+	return c
+}
+
+func (c Config) validate() error {
+	switch {
+	case c.URL != "" && c.Client != nil:
+		return errors.New("fields URL and Client are both set; choose one")
+	case c.URL == "" && c.Client == nil:
+		return errors.New("field URL or Client is required")
+	case strings.ContainsAny(c.Prefix, "@#{}"):
+		return fmt.Errorf("field Prefix is %q; it may not hold any of @ # { }", c.Prefix)
+	case c.Timeout < time.Millisecond || c.Timeout > maxTimeout:
+		return fmt.Errorf("field Timeout is %v; it must be between 1ms and %v", c.Timeout, maxTimeout)
+	case c.LogLength < 0:
+		return fmt.Errorf("field LogLength is %d; it must not be negative", c.LogLength)
+	case c.OutboxSize < 0:
+		return fmt.Errorf("field OutboxSize is %d; it must not be negative", c.OutboxSize)
+	}
+	return nil
+}
+
+// String describes the settings without the URL, which may hold a password.
+func (c Config) String() string {
+	return fmt.Sprintf("{Prefix:%s Timeout:%v LogLength:%d OutboxSize:%d}", c.Prefix, c.Timeout, c.LogLength, c.OutboxSize)
+}

@@ -1,0 +1,85 @@
+package l2
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// A report is hotMagic and then, for each key, its heat and length as uvarints and its bytes.
+const (
+	hotMagic       = "th1"
+	maxReportBytes = 1 << 20
+	reportsKept    = 4
+	reportLife     = 24 * time.Hour
+)
+
+func (sp *Space) hotKey() string { return sp.store.cfg.Prefix + ":#hot:" + sp.name }
+
+// ShareHot reports this instance's hot keys to the fleet, as many of the first as fit in 1 MiB.
+func (sp *Space) ShareHot(hot []wire.HotKey) error {
+	if !sp.Readable() {
+		return errDown
+	}
+	return sp.store.run(hotScript.on([]string{sp.hotKey()}, encodeReport(hot), reportsKept-1, millis(reportLife)))
+}
+
+// FleetHot merges the fleet's latest reports, hottest key first.
+func (sp *Space) FleetHot(ctx context.Context) ([]wire.HotKey, error) {
+	if !sp.Readable() {
+		return nil, errDown
+	}
+	ctx, cancel := context.WithTimeout(ctx, sp.store.ioTimeout)
+	defer cancel()
+	reports, err := sp.store.conn.LRange(ctx, sp.hotKey(), 0, reportsKept-1).Result()
+	if err != nil && !wrongType(err) {
+		return nil, err
+	}
+	heat := map[string]uint64{}
+	for _, report := range reports {
+		for _, k := range decodeReport([]byte(report)) {
+			heat[k.Key] += k.Heat
+		}
+	}
+	merged := make([]wire.HotKey, 0, len(heat))
+	for key, sum := range heat {
+		merged = append(merged, wire.HotKey{Key: key, Heat: sum})
+	}
+	slices.SortFunc(merged, func(a, b wire.HotKey) int { return cmp.Compare(b.Heat, a.Heat) })
+	return merged, nil
+}
+
+func encodeReport(hot []wire.HotKey) []byte {
+	report := []byte(hotMagic)
+	for _, k := range hot {
+		if len(report)+len(k.Key)+2*binary.MaxVarintLen64 > maxReportBytes {
+			break
+		}
+		report = binary.AppendUvarint(report, k.Heat)
+		report = binary.AppendUvarint(report, uint64(len(k.Key)))
+		report = append(report, k.Key...)
+	}
+	return report
+}
+
+// decodeReport returns nothing for a report that is damaged or of another format.
+func decodeReport(report []byte) (hot []wire.HotKey) {
+	rest, ok := bytes.CutPrefix(report, []byte(hotMagic))
+	if !ok {
+		return nil
+	}
+	for in := bytes.NewBuffer(rest); in.Len() > 0; {
+		heat, _ := binary.ReadUvarint(in)
+		length, err := binary.ReadUvarint(in)
+		if err != nil || length > uint64(in.Len()) {
+			return nil
+		}
+		hot = append(hot, wire.HotKey{Key: string(in.Next(int(length))), Heat: heat})
+	}
+	return hot
+}

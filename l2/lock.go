@@ -1,0 +1,102 @@
+package l2
+
+import (
+	"context"
+	"crypto/rand"
+	mathrand "math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+const (
+	minLockLife = 3 * time.Second
+	maxLockPoll = 20 * time.Millisecond
+	// lockRenewals is how often a lock is renewed within its life.
+	lockRenewals = 6
+)
+
+// Lock waits for the key's fleet-wide lock and keeps it until unlock is called.
+// If it cannot be sure to hold the lock any longer, it calls lost.
+func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {
+	s := sp.store
+	l := &lock{
+		store: s,
+		keys:  []string{s.cfg.Prefix + ":#lock:" + sp.name + ":" + key},
+		token: rand.Text(),
+		life:  max(minLockLife, lockRenewals*s.cfg.Timeout),
+	}
+	askedAt, err := l.take(ctx)
+	if err != nil {
+		l.free(&wire.Budget{Spent: s.cfg.Timeout}) // the last request may be granted yet
+		return nil, err
+	}
+	held, release := context.WithCancel(s.life)
+	var keeper sync.WaitGroup
+	keeper.Go(func() {
+		if !l.keep(held, askedAt) || s.life.Err() != nil {
+			lost()
+		}
+	})
+	return func() {
+		release()
+		keeper.Wait()
+		l.free(new(wire.Budget))
+	}, nil
+}
+
+type lock struct {
+	store *Store
+	keys  []string
+	token string
+	life  time.Duration
+}
+
+func (l *lock) try(ctx context.Context, action string) (held bool, err error) {
+	c := lockScript.on(l.keys, action, l.token, millis(l.life))
+	if err := l.store.do(ctx, new(wire.Budget), c); err != nil {
+		return false, err
+	}
+	return c.Bool()
+}
+
+func (l *lock) take(ctx context.Context) (askedAt time.Time, err error) {
+	for poll := time.Millisecond; ; poll = min(2*poll, maxLockPoll) {
+		askedAt = time.Now()
+		if held, err := l.try(ctx, "take"); held || err != nil {
+			return askedAt, err
+		}
+		select {
+		case <-ctx.Done():
+			return askedAt, ctx.Err()
+		case <-time.After(poll/2 + mathrand.N(poll/2)):
+		}
+	}
+}
+
+// keep renews the lock until ctx ends, and reports false if it is lost first.
+// It gives up well before another could take the lock.
+func (l *lock) keep(ctx context.Context, askedAt time.Time) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return true
+		case <-time.After(l.life / lockRenewals):
+		}
+		now := time.Now()
+		held, err := l.try(ctx, "keep")
+		switch {
+		case held:
+			askedAt = now
+		case ctx.Err() != nil:
+			return true
+		case err == nil || time.Since(askedAt) > l.life/2:
+			return false
+		}
+	}
+}
+
+func (l *lock) free(budget *wire.Budget) {
+	_ = l.store.doAnyway(budget, lockScript.on(l.keys, "free", l.token, 0)) // or it expires
+}

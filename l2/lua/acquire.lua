@@ -1,0 +1,21 @@
+-- Takes the lease, unless there is an entry that the caller has not seen or a live lease.
+local generation, nonce, ms, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local LONGEST_LEASE = 60000
+
+local r = read(generation)
+if r and r.stamp ~= '' and r.stamp ~= seen then
+  return 'e' .. redis.call('GET', key)
+end
+if r and r.deadline > now and r.deadline <= now + LONGEST_LEASE then
+  if string.sub(r.token, 1, #nonce) == nonce then return 'l' .. r.token end
+  return 'b'
+end
+
+local token = newToken(nonce)
+-- A record about to expire is replaced, or leases would keep its mark alive for ever.
+if r and lastsFor(ms) then
+  redis.call('SETRANGE', key, LEASE_OFFSET, lease(token, ms))
+else
+  redis.call('SET', key, head(generation, NO_MARK, lease(token, ms)), 'PX', ms)
+end
+return 'l' .. token

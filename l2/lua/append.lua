@@ -1,0 +1,13 @@
+-- Appends messages. One that starts with "c " clears a cache and gets its generation here.
+local last, generation = '', '0'
+for i = 6, #ARGV do
+  local message = ARGV[i]
+  if string.sub(message, 1, 2) == 'c ' then
+    local cache = string.sub(message, 3)
+    if generation == '0' then generation = newGeneration() end
+    redis.call('HSET', meta, 'cleared:' .. cache, generation)
+    message = 'c ' .. generation .. ' ' .. cache
+  end
+  last = announce(message)
+end
+return {digits(epoch), digits(rewound), server, last, generation}

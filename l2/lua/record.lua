@@ -1,0 +1,56 @@
+-- Shared by the scripts that work on one entry, KEYS[1]. Package record has the layout.
+local key = KEYS[1]
+local NO_MARK = string.rep('0', 21)
+local NO_LEASE = string.rep('0', 31)
+local LEASE_OFFSET = 40
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local kind = redis.call('TYPE', key).ok
+
+-- Returns the record's head, unless it is foreign or older than the generation.
+local function read(generation)
+  if kind ~= 'string' then return nil end
+  local s = redis.call('GETRANGE', key, 0, 99)
+  if #s < 71 or not string.find(string.sub(s, 1, 71), '^tc1%d+$') then return nil end
+  if tonumber(string.sub(s, 4, 19)) < tonumber(generation) then return nil end
+  return {
+    mark = string.sub(s, 20, 40),
+    token = string.sub(s, 41, 58),
+    deadline = tonumber(string.sub(s, 59, 71)),
+    stamp = string.sub(s, 72),
+  }
+end
+
+local function head(generation, mark, lease)
+  return 'tc1' .. string.rep('0', 16 - #generation) .. generation .. mark .. lease
+end
+
+local function below(a, b)
+  local highA, highB = tonumber(string.sub(a, 1, 10)), tonumber(string.sub(b, 1, 10))
+  if highA ~= highB then return highA < highB end
+  return tonumber(string.sub(a, 11)) < tonumber(string.sub(b, 11))
+end
+
+-- The server adds to the caller's nonce, so that a copy of the request that
+-- arrives late cannot bring a voided token back.
+local function newToken(nonce)
+  return nonce .. string.sub('000000' .. time[2], -6)
+end
+
+local function lease(token, ms)
+  return token .. string.format('%013.0f', now + tonumber(ms))
+end
+
+local function lastsFor(ms)
+  local ttl = redis.call('PTTL', key)
+  return ttl == -1 or ttl >= tonumber(ms)
+end
+
+local function release(r)
+  if r.stamp == '' and r.mark == NO_MARK then
+    redis.call('DEL', key)
+  else
+    redis.call('SETRANGE', key, LEASE_OFFSET, NO_LEASE)
+  end
+end
