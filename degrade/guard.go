@@ -45,16 +45,17 @@ type Guard struct {
 	level  atomic.Int32
 	byHand atomic.Bool
 
-	mu        sync.Mutex // guards the rest
-	sources   []*Source
-	crowding  series
-	auto      verdict
-	calmSince time.Time
-	manual    *verdict
-	redisDown time.Time // since when; zero while Redis is in use or there is none
-	counted   int       // the last count of the fleet; 0 if there was none
-	history   []Change
-	closed    bool
+	mu         sync.Mutex // guards the rest
+	sources    []*Source
+	crowding   series
+	auto       verdict
+	calmSince  time.Time
+	overloaded bool // demand has raised the level, which has not fallen since
+	manual     *verdict
+	redisDown  time.Time // since when; zero while Redis is in use or there is none
+	counted    int       // the last count of the fleet; 0 if there was none
+	history    []Change
+	closed     bool
 
 	alerts  chan Change
 	stop    context.CancelFunc

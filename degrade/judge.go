@@ -76,22 +76,27 @@ func (e evidence) demandRate(from, ticks int) float64 {
 	return float64(e.all.sum(from, from+ticks).demand) / (time.Duration(ticks) * tick).Seconds()
 }
 
+// staysLoaded reports whether demand is still near a limit. estimated is set
+// if that rests only on how long loads took in the past.
+func (e evidence) staysLoaded() (loaded, estimated bool) {
+	recent := e.all.sum(0, holdTicks)
+	if e.share > 0 && e.demandRate(0, holdTicks) > holdShare*e.share || recent.crowded > holdTicks/2 {
+		return true, false
+	}
+	estimated = recent.work.Seconds()/(holdTicks*tick).Seconds() > holdShare*float64(e.cfg.MaxConcurrent)
+	return estimated, estimated
+}
+
 // holds returns the highest level that it is too early to leave. Its conditions
 // are wider than those of raises, so that the level does not flap at a threshold.
-// estimated is set if that rests only on how long loads took in the past.
-func (e evidence) holds() (level Level, estimated bool) {
-	recent := e.all.sum(0, holdTicks)
+func (e evidence) holds(overloaded bool) Level {
 	switch {
 	case e.redisDown && e.core.staysNear(e.cfg.SevereBelow):
-		return Severe, false
-	case e.core.staysNear(e.cfg.ErrorBelow),
-		e.share > 0 && e.demandRate(0, holdTicks) > holdShare*e.share,
-		recent.crowded > holdTicks/2:
-		return Error, false
-	case recent.work.Seconds()/(holdTicks*tick).Seconds() > holdShare*float64(e.cfg.MaxConcurrent):
-		return Error, true
+		return Severe
+	case overloaded || e.core.staysNear(e.cfg.ErrorBelow):
+		return Error
 	case e.all.staysNear(e.cfg.WarningBelow):
-		return Warning, false
+		return Warning
 	}
-	return Normal, false
+	return Normal
 }

@@ -140,8 +140,15 @@ func (g *Guard) takeTurn(ctx context.Context, deadline time.Time, queued func())
 func (p *Permit) Record(outcome Outcome) { p.source.record(p.era, outcome, time.Since(p.start)) }
 
 // Release frees the slot. Call it exactly once, when the loader has returned.
-// It waits for a load that has borrowed the slot.
+// A load that has borrowed the slot keeps it until its own loader returns.
 func (p *Permit) Release() {
-	p.inner <- struct{}{}
-	<-p.slot
+	select {
+	case p.inner <- struct{}{}:
+		<-p.slot
+	default:
+		go func() {
+			p.inner <- struct{}{}
+			<-p.slot
+		}()
+	}
 }

@@ -34,7 +34,9 @@ func (g *Guard) judge(wasEstimated bool) (estimated bool) {
 	defer g.mu.Unlock()
 	e := g.gather(wasEstimated)
 	raised := e.raises()
-	held, estimated := e.holds()
+	loaded, estimated := e.staysLoaded()
+	g.overloaded = e.overload() != "" || g.overloaded && g.auto.level >= Error
+	held := e.holds(g.overloaded && loaded)
 
 	switch current := g.auto.level; {
 	case raised.level >= current:
@@ -49,12 +51,12 @@ func (g *Guard) judge(wasEstimated bool) (estimated bool) {
 		g.calmSince = time.Now()
 	}
 
-	everyone := e.redisDown || e.overload() != ""
+	everyone := e.redisDown || g.overloaded
 	for _, s := range g.sources {
 		s.affected.Store(g.auto.level > Normal && (everyone || s.affected.Load() || s.past.staysNear(g.cfg.WarningBelow)))
 	}
 	g.publish()
-	return estimated
+	return estimated && g.overloaded
 }
 
 // gather ends the tick.

@@ -109,6 +109,9 @@ func New[K comparable, V any](cfg Config) (*Cache[K, V], error) {
 // Now is the cache's monotonic clock.
 func (c *Cache[K, V]) Now() time.Duration { return time.Since(c.start) }
 
+// At converts a reading of [time.Now] to the cache's clock.
+func (c *Cache[K, V]) At(t time.Time) time.Duration { return t.Sub(c.start) }
+
 // Get returns the key's entry if it is fresh and not suspect, else nil. It counts as a use.
 func (c *Cache[K, V]) Get(key K) *Entry[V] {
 	n, ok := c.index.Load(key)
@@ -149,7 +152,7 @@ func (c *Cache[K, V]) kept(e *Entry[V], now time.Duration) bool {
 // it. It never waits, so it can be called under a lock; call [Cache.Settle] afterwards.
 func (c *Cache[K, V]) Put(key K, e *Entry[V], size int64) {
 	if !e.Exact {
-		e.coarseUntil = e.Expires - clockMargin
+		e.coarseUntil = max(e.Expires, 0) - clockMargin
 	}
 	cost := int64(1)
 	if c.overhead > 0 {

@@ -43,6 +43,17 @@ func (s *Store) doAnyway(budget *wire.Budget, commands ...command) error {
 	return await(s.life, s, budget, s.calls, c, c.done)
 }
 
+// post queues commands that may as well be lost, and does not wait.
+func (s *Store) post(commands ...command) {
+	if len(commands) == 0 || !s.health.up() {
+		return
+	}
+	select {
+	case s.calls <- &call{commands: commands, done: make(chan struct{})}:
+	default:
+	}
+}
+
 // await queues a request and waits for it until the budget is spent, the
 // breaker opens or ctx ends.
 func await[T any](ctx context.Context, s *Store, budget *wire.Budget, queue chan<- T, request T, done <-chan struct{}) error {
@@ -74,8 +85,8 @@ func await[T any](ctx context.Context, s *Store, budget *wire.Budget, queue chan
 			if closed(done) {
 				return nil
 			}
-			// A call that had only the end of a budget says little about Redis.
-			if left > s.cfg.Timeout*3/4 {
+			// A call that had only the end of a budget says little, unless Redis is silent.
+			if long := s.cfg.Timeout * 3 / 4; left > long || left > 0 && s.health.silence() > long {
 				s.failed(errTimeout)
 			}
 			return errTimeout

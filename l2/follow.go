@@ -41,7 +41,7 @@ type follower struct {
 // Following reports whether this instance is hearing of the fleet's writes.
 func (s *Store) Following() bool {
 	f := &s.follower
-	return !f.broken.Load() && f.caughtUpAt.Load() != nil && f.lag() < maxLag
+	return s.health.up() && !f.broken.Load() && f.caughtUpAt.Load() != nil && f.lag() < maxLag
 }
 
 // lag is the time since the log was last read to its end, less what an idle read takes.
@@ -79,6 +79,7 @@ func (s *Store) follow(contacted func()) {
 		wasUp := s.health.up()
 		s.follower.broken.Store(true)
 		s.follower.census.interrupt()
+		s.listener.Counted(0)
 		s.markDown(err)
 		contacted()
 		s.conn.Refresh(s.life)

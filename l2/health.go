@@ -23,6 +23,8 @@ type health struct {
 	breaker            circuitbreaker.CircuitBreaker[struct{}]
 	down               atomic.Pointer[chan struct{}] // closed while Redis is not in use
 	failures, refusals atomic.Uint64
+	born               time.Time
+	repliedAt          atomic.Int64 // since born
 
 	mu            sync.Mutex // guards the rest, and orders the changes of down
 	announced     bool       // the present state has been logged
@@ -33,6 +35,7 @@ type health struct {
 
 func (h *health) init() {
 	h.breaker = circuitbreaker.NewBuilder[struct{}]().WithFailureThresholdRatio(tripFailures, tripSample).Build()
+	h.born = time.Now()
 	down := make(chan struct{})
 	close(down)
 	h.down.Store(&down)
@@ -41,6 +44,10 @@ func (h *health) init() {
 func (h *health) downSignal() chan struct{} { return *h.down.Load() }
 
 func (h *health) up() bool { return !closed(h.downSignal()) }
+
+func (h *health) silence() time.Duration {
+	return time.Since(h.born) - time.Duration(h.repliedAt.Load())
+}
 
 func (h *health) lastError() (string, time.Time) {
 	h.mu.Lock()
@@ -70,6 +77,7 @@ func (s *Store) observe(err error, took time.Duration) {
 	switch {
 	case s.life.Err() != nil:
 	case err == nil:
+		s.health.repliedAt.Store(int64(time.Since(s.health.born)))
 		if took <= s.cfg.Timeout {
 			s.health.breaker.RecordSuccess()
 		}

@@ -1,8 +1,11 @@
 package l2
 
 import (
+	"context"
 	"strings"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
 const (
@@ -11,6 +14,8 @@ const (
 	// settleFor is how long the fleet must look smaller before that is believed.
 	// After an outage, instances come back one by one.
 	settleFor = 5 * time.Second
+	// switchField starts a switch's name in the shared state, and names the format's version.
+	switchField = "switch1"
 )
 
 // census counts the fleet, erring on the high side.
@@ -64,9 +69,22 @@ func (s *Store) heartbeat() error {
 	return nil
 }
 
+// ShareSwitches waits for Redis to have the board's switches. After an error, a later heartbeat takes them there.
+func (s *Store) ShareSwitches(ctx context.Context) error {
+	share := s.syncCommand("", "")
+	if err := s.do(ctx, new(wire.Budget), share); err != nil {
+		return err
+	}
+	_, err := s.adoptSync(share)
+	return err
+}
+
 func (s *Store) syncCommand(start, cursor string, anchors ...anchor) command {
 	args := append(s.history.auditArgs(s.cfg.LogLength, anchors...), s.instance, millis(memberLife), start, cursor)
-	return syncScript.on(s.controlKeys, append(args, s.switches.fields()...)...)
+	for name, sw := range s.board.All() {
+		args = append(args, switchField+":"+name, sw.Encode())
+	}
+	return syncScript.on(s.controlKeys, args...)
 }
 
 // adoptSync takes over the generations and switches that lua/sync.lua returned.
@@ -82,7 +100,7 @@ func (s *Store) adoptSync(c command) (auditReply, error) {
 		case "cleared":
 			s.adoptClear(name, number(value))
 		case switchField:
-			switched = s.switches.merge(name, value) || switched
+			switched = s.board.Merge(name, value) || switched
 		}
 	}
 	if switched {

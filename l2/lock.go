@@ -29,7 +29,7 @@ func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func
 	}
 	askedAt, err := l.take(ctx)
 	if err != nil {
-		l.free(&wire.Budget{Spent: s.cfg.Timeout}) // the last request may be granted yet
+		s.post(l.command("free")) // the last request may be granted yet
 		return nil, err
 	}
 	held, release := context.WithCancel(s.life)
@@ -42,7 +42,7 @@ func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func
 	return func() {
 		release()
 		keeper.Wait()
-		l.free(new(wire.Budget))
+		_ = s.doAnyway(new(wire.Budget), l.command("free")) // or it expires
 	}, nil
 }
 
@@ -53,8 +53,12 @@ type lock struct {
 	life  time.Duration
 }
 
+func (l *lock) command(action string) command {
+	return lockScript.on(l.keys, action, l.token, millis(l.life))
+}
+
 func (l *lock) try(ctx context.Context, action string) (held bool, err error) {
-	c := lockScript.on(l.keys, action, l.token, millis(l.life))
+	c := l.command(action)
 	if err := l.store.do(ctx, new(wire.Budget), c); err != nil {
 		return false, err
 	}
@@ -95,8 +99,4 @@ func (l *lock) keep(ctx context.Context, askedAt time.Time) bool {
 			return false
 		}
 	}
-}
-
-func (l *lock) free(budget *wire.Budget) {
-	_ = l.store.doAnyway(budget, lockScript.on(l.keys, "free", l.token, 0)) // or it expires
 }

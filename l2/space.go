@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -48,7 +49,7 @@ func (s *Store) space(name string) *Space {
 func (sp *Space) generation() uint64 { return max(sp.cleared.Load(), sp.store.history.epoch.Load()) }
 
 // Readable reports whether reads use Redis at present.
-func (sp *Space) Readable() bool { return sp.store.health.up() && !sp.store.bypassed.Load() }
+func (sp *Space) Readable() bool { return sp.store.health.up() && !sp.store.board.Bypass.Load() }
 
 // Get looks the slots' keys up in one round trip.
 func (sp *Space) Get(ctx context.Context, budget *wire.Budget, slots []*wire.Slot) {
@@ -89,9 +90,7 @@ func (sp *Space) Acquire(ctx context.Context, budget *wire.Budget, slots []*wire
 		for i, slot := range slots {
 			releases[i] = releaseScript.on(sp.keys(slot.Key), nonce)
 		}
-		if len(releases) > 0 {
-			_ = sp.store.doAnyway(&wire.Budget{Spent: sp.store.cfg.Timeout}, releases...)
-		}
+		sp.store.post(releases...)
 		return
 	}
 	for i, slot := range slots {
@@ -105,17 +104,40 @@ func (sp *Space) Acquire(ctx context.Context, budget *wire.Budget, slots []*wire
 	}
 }
 
-// Renew extends the leases that the slots hold, without waiting. One that is
-// lost shows when it is filled.
-func (sp *Space) Renew(slots []*wire.Slot, life time.Duration) {
-	var commands []command
+// Renew keeps extending the leases that the slots hold until stop is called.
+// One that is lost all the same shows when it is filled.
+func (sp *Space) Renew(slots []*wire.Slot, life time.Duration) (stop func()) {
+	var held []wire.Slot
 	for _, slot := range slots {
 		if slot.Token != "" {
-			commands = append(commands, renewScript.on(sp.keys(slot.Key), slot.Token, millis(life)))
+			held = append(held, *slot)
 		}
 	}
-	if len(commands) > 0 {
-		_ = sp.store.doAnyway(&wire.Budget{Spent: sp.store.cfg.Timeout}, commands...)
+	if len(held) == 0 {
+		return func() {}
+	}
+	var mu sync.Mutex // guards timer, which is nil once stopped
+	var timer *time.Timer
+	mu.Lock()
+	defer mu.Unlock()
+	timer = time.AfterFunc(life/3, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if timer == nil {
+			return
+		}
+		commands := make([]command, len(held))
+		for i, slot := range held {
+			commands[i] = renewScript.on(sp.keys(slot.Key), slot.Token, millis(life))
+		}
+		sp.store.post(commands...)
+		timer.Reset(life / 3)
+	})
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		timer.Stop()
+		timer = nil
 	}
 }
 
@@ -128,7 +150,7 @@ func (sp *Space) Fill(budget *wire.Budget, slots []*wire.Slot) {
 		if slot.Token == "" {
 			continue
 		}
-		if slot.Fill == nil || sp.store.bypassed.Load() {
+		if slot.Fill == nil || sp.store.board.Bypass.Load() {
 			slot.Fill = nil
 			commands = append(commands, releaseScript.on(sp.keys(slot.Key), slot.Token))
 		} else {
@@ -165,7 +187,7 @@ func fillOutcome(fill command) error {
 // admit returns the slots for which Redis may be asked, and fails the others.
 func (sp *Space) admit(budget *wire.Budget, slots []*wire.Slot) []*wire.Slot {
 	var barred error
-	if sp.store.bypassed.Load() {
+	if sp.store.board.Bypass.Load() {
 		barred = errBypassed
 	} else if budget.Spent >= sp.store.cfg.Timeout {
 		barred = errTimeout

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/batch"
@@ -50,8 +49,7 @@ type Store struct {
 	history  history
 	follower follower
 	outbox   outbox
-	switches switchBoard
-	bypassed atomic.Bool
+	board    *wire.Board
 	latency  tally.Latency
 
 	life    context.Context
@@ -61,7 +59,7 @@ type Store struct {
 
 // Open connects in the background, and waits briefly for the first contact.
 // An unreachable Redis is no error.
-func Open(cfg Config, logger *slog.Logger, listener wire.Listener) (*Store, error) {
+func Open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board) (*Store, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("l2.Config: %w", err)
@@ -77,6 +75,7 @@ func Open(cfg Config, logger *slog.Logger, listener wire.Listener) (*Store, erro
 		conn:        conn,
 		logger:      logger,
 		listener:    listener,
+		board:       board,
 		instance:    rand.Text()[:12],
 		ioTimeout:   ioTimeout,
 		controlKeys: []string{control + "log", control + "state", control + "members"},
@@ -86,7 +85,6 @@ func Open(cfg Config, logger *slog.Logger, listener wire.Listener) (*Store, erro
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.health.init()
 	s.history.spaces = map[string]*Space{}
-	s.switches.byName = map[string]wire.Switch{}
 	s.outbox.wake = make(chan struct{}, 1)
 
 	for range pipelines {
@@ -109,9 +107,6 @@ func (s *Store) Config() Config {
 	cfg.URL, cfg.Client = "", s.conn.UniversalClient
 	return cfg
 }
-
-// Bypass makes reads and fills act as if Redis were down. Writes and the log go on.
-func (s *Store) Bypass(on bool) { s.bypassed.Store(on) }
 
 // Status returns the tier's state and counters.
 func (s *Store) Status() wire.Status {

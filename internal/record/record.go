@@ -5,7 +5,7 @@
 // a head without a body.
 //
 //	head  "tc1"  generation:16  mark:21  lease token:18  lease deadline:13
-//	body  crc32c:4  schema:8  loaded:8  expires:8  flags:1  value
+//	body  crc32c:4  schema:8  loaded:8  expires:8  ends:8  flags:1  value
 package record
 
 import (
@@ -22,7 +22,7 @@ const Magic = "tc1"
 const (
 	generationEnd = len(Magic) + 16
 	headSize      = generationEnd + 21 + 18 + 13
-	stampSize     = 4 + 8 + 8 + 8 + 1
+	stampSize     = 4 + 8 + 8 + 8 + 8 + 1
 	flagNotFound  = 1
 )
 
@@ -39,6 +39,7 @@ type Entry struct {
 	Schema   uint64
 	Loaded   time.Time
 	Expires  time.Time
+	Ends     time.Time // the value's own hard end; zero if it has none
 	NotFound bool
 	Value    []byte
 }
@@ -49,6 +50,7 @@ func (e Entry) Body() []byte {
 	body = binary.BigEndian.AppendUint64(body, e.Schema)
 	body = binary.BigEndian.AppendUint64(body, uint64(e.Loaded.UnixMicro()))
 	body = binary.BigEndian.AppendUint64(body, uint64(e.Expires.UnixMicro()))
+	body = binary.BigEndian.AppendUint64(body, uint64(e.Ends.UnixMicro()))
 	var flags byte
 	if e.NotFound {
 		flags = flagNotFound
@@ -79,6 +81,7 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 		Schema:   binary.BigEndian.Uint64(body[4:]),
 		Loaded:   time.UnixMicro(int64(binary.BigEndian.Uint64(body[12:]))),
 		Expires:  time.UnixMicro(int64(binary.BigEndian.Uint64(body[20:]))),
+		Ends:     time.UnixMicro(int64(binary.BigEndian.Uint64(body[28:]))),
 		NotFound: body[stampSize-1] == flagNotFound,
 		Value:    body[stampSize:],
 	}, generation, nil

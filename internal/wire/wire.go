@@ -30,6 +30,7 @@ type Listener interface {
 	// Redis may have served overwritten values from then on.
 	Lost(since time.Time)
 	Switched()
+	// Counted gives the size of the fleet, or 0 when it cannot be counted.
 	Counted(instances int)
 	Reachable(up bool)
 }
@@ -58,14 +59,6 @@ type Value struct {
 	Mark record.Mark
 	// Keep is the entry's physical life; zero is for ever.
 	Keep time.Duration
-}
-
-// Switch is a manual setting. Of two with one name, the later stamp wins.
-type Switch struct {
-	Stamp   int64
-	Setting string
-	// Shared is set once Redis has it.
-	Shared bool
 }
 
 // HotKey is a key and an estimate of its recent reads.

@@ -11,7 +11,7 @@ local kind = redis.call('TYPE', key).ok
 -- Returns the record's head, unless it is foreign or older than the generation.
 local function read(generation)
   if kind ~= 'string' then return nil end
-  local s = redis.call('GETRANGE', key, 0, 99)
+  local s = redis.call('GETRANGE', key, 0, 107)
   if #s < 71 or not string.find(string.sub(s, 1, 71), '^tc1%d+$') then return nil end
   if tonumber(string.sub(s, 4, 19)) < tonumber(generation) then return nil end
   return {

@@ -1,0 +1,66 @@
+package wire
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const stampDigits = 16
+
+// Switch is a manual setting. Of two with one name, the later stamp wins.
+type Switch struct {
+	Stamp   uint64
+	Setting string
+	// Shared is set once Redis has it.
+	Shared bool
+}
+
+// Encode gives the switch as Redis stores it.
+func (s Switch) Encode() string { return fmt.Sprintf("%0*d%s", stampDigits, s.Stamp, s.Setting) }
+
+// Board holds the latest setting of each switch, lifted ones too. Every
+// heartbeat sends them all, so they outlive a Redis that loses them.
+type Board struct {
+	// Bypass makes reads and fills act as if Redis were down.
+	Bypass atomic.Bool
+
+	mu     sync.Mutex // guards byName
+	byName map[string]Switch
+}
+
+// NewBoard returns an empty board.
+func NewBoard() *Board { return &Board{byName: map[string]Switch{}} }
+
+// All returns a copy of the switches.
+func (b *Board) All() map[string]Switch {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return maps.Clone(b.byName)
+}
+
+// Flip overrules the known setting, even one from a clock that runs ahead.
+func (b *Board) Flip(name, setting string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.byName[name] = Switch{Stamp: max(uint64(time.Now().UnixMicro()), b.byName[name].Stamp+1), Setting: setting}
+}
+
+// Merge takes Redis's setting unless ours is later, and reports whether anything changed.
+func (b *Board) Merge(name, encoded string) bool {
+	if len(encoded) < stampDigits {
+		return false
+	}
+	stamp, err := strconv.ParseUint(encoded[:stampDigits], 10, 64)
+	theirs := Switch{Stamp: stamp, Setting: encoded[stampDigits:], Shared: true}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if ours := b.byName[name]; err != nil || theirs.Stamp < ours.Stamp || theirs == ours {
+		return false
+	}
+	b.byName[name] = theirs
+	return true
+}

@@ -1,0 +1,139 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"time"
+)
+
+const (
+	// Forever as StaleFor keeps entries until they are written or evicted.
+	Forever time.Duration = math.MaxInt64
+	// Off turns off Jitter, NotFoundTTL or HotKeys, whose zero means the default.
+	Off = -1
+
+	minBytes = 4 << 10
+)
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$`)
+
+// Config describes a cache. Only Name, Load and TTL are required.
+type Config[K comparable, V any] struct {
+	// Name tells the cache from the others of its group, and is the same on every
+	// instance. It has up to 100 letters, digits, '_', '.' and '-', and starts with neither of the last two.
+	Name string
+	// Load reads a row from the database, and returns or wraps [ErrNotFound] if
+	// there is none. Callers share its result, which must depend on the key alone.
+	// Its context has the first caller's values, and LoadTimeout as its deadline.
+	Load func(ctx context.Context, key K) (V, error)
+	// LoadMany reads several rows in one query and leaves out the absent ones.
+	// Batches and warm-up use it; without it they call Load for each key.
+	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
+	// BatchSize is the most keys that LoadMany gets at once. The default is 100, the most 1,000.
+	BatchSize int
+	// LoadTimeout is the deadline of one load. The default is 5 s.
+	LoadTimeout time.Duration
+	// IsFailure says which loader errors count against the database. By default all but not-found do.
+	IsFailure func(error) bool
+
+	// TTL is how long a value is fresh, counted from the start of its load.
+	TTL time.Duration
+	// Jitter is the share by which each entry's TTL is shortened at random. The default is 0.1; see [Off].
+	Jitter float64
+	// NotFoundTTL is how long "no such row" is remembered. The default is 5 s, or TTL if that is less; see [Off].
+	NotFoundTTL time.Duration
+	// StaleFor is how long past its TTL a value may stand in when no fresh one
+	// can be had. The default is never; see [Forever].
+	StaleFor time.Duration
+	// Revalidate answers with an expired value at once, within StaleFor, and renews it in the background.
+	Revalidate bool
+	// Expiry gives a value's own hard end, past which it is not served even as
+	// stale. The zero time means that it has none.
+	Expiry func(key K, value V) time.Time
+
+	// MaxBytes is L1's budget, overhead included. The default is 64 MiB, the least 4 KiB.
+	MaxBytes int64
+	// MaxEntries bounds L1 by count instead.
+	MaxEntries int64
+	// Cost gives a value's size in bytes. The default is its encoded length.
+	// With Cost and without Redis, values are stored as they are and never encoded.
+	Cost func(V) int64
+	// Codec encodes values. The default is [JSON].
+	Codec Codec[V]
+	// Clone copies a value for each caller. Without it, values are shared and must not be changed.
+	Clone func(V) V
+	// Schema must change when V changes its meaning or shape. Entries of another schema are misses.
+	Schema string
+	// Version gives a row's version or timestamp, which must only grow. An older
+	// one never replaces a newer, for as long as Redis keeps the entry or its tombstone.
+	Version func(V) int64
+
+	// Optional marks a cache that is not core business: the first to lose the database.
+	Optional bool
+	// Fallback answers when nothing else can. Its value is never stored, and it is not called for not-found.
+	Fallback func(ctx context.Context, key K, cause error) (V, error)
+	// ValidKey turns away keys that cannot exist with [ErrNotFound], before any tier.
+	ValidKey func(K) bool
+	// Filter turns away most keys that do not exist, before Redis and the database.
+	Filter *Filter[K]
+	// HotKeys is how many of its most read keys an instance shares, for others to
+	// warm up with. The default is 50,000; see [Off].
+	HotKeys int
+}
+
+func (c Config[K, V]) withDefaults() Config[K, V] {
+	c.BatchSize = cmp.Or(c.BatchSize, 100)
+	c.LoadTimeout = cmp.Or(c.LoadTimeout, 5*time.Second)
+	c.Jitter = cmp.Or(c.Jitter, 0.1)
+	c.NotFoundTTL = cmp.Or(c.NotFoundTTL, min(5*time.Second, c.TTL))
+	c.HotKeys = cmp.Or(c.HotKeys, 50_000)
+	if c.MaxEntries == 0 {
+		c.MaxBytes = cmp.Or(c.MaxBytes, 64<<20)
+	}
+	if c.Codec == nil {
+		c.Codec = JSON[V]{}
+	}
+	return c
+}
+
+func (c Config[K, V]) validate() error {
+	switch {
+	case !validName.MatchString(c.Name):
+		return badName(c.Name)
+	case c.Load == nil:
+		return errors.New("field Load is required")
+	case c.TTL <= 0:
+		return fmt.Errorf("field TTL is %v; it must be positive", c.TTL)
+	case c.BatchSize < 0 || c.BatchSize > readWindow:
+		return fmt.Errorf("field BatchSize is %d; it must be between 1 and %d", c.BatchSize, readWindow)
+	case c.LoadTimeout < 0:
+		return fmt.Errorf("field LoadTimeout is %v; it must be positive", c.LoadTimeout)
+	case c.Jitter != Off && (c.Jitter < 0 || c.Jitter >= 1 || math.IsNaN(c.Jitter)):
+		return fmt.Errorf("field Jitter is %v; it must be a share below 1, or tiered.Off", c.Jitter)
+	case c.NotFoundTTL < Off:
+		return fmt.Errorf("field NotFoundTTL is %v; it must be positive, or tiered.Off", c.NotFoundTTL)
+	case c.StaleFor < 0:
+		return fmt.Errorf("field StaleFor is %v; it must not be negative", c.StaleFor)
+	case c.Revalidate && c.StaleFor == 0:
+		return errors.New("field Revalidate needs StaleFor, the time for which an expired value may be served")
+	case c.MaxEntries < 0:
+		return fmt.Errorf("field MaxEntries is %d; it must be positive", c.MaxEntries)
+	case c.MaxEntries > 0 && c.MaxBytes != 0:
+		return errors.New("fields MaxBytes and MaxEntries are both set; choose one")
+	case c.MaxEntries == 0 && c.MaxBytes < minBytes:
+		return fmt.Errorf("field MaxBytes is %d; it must be at least %d", c.MaxBytes, minBytes)
+	case c.HotKeys < Off:
+		return fmt.Errorf("field HotKeys is %d; it must be positive, or tiered.Off", c.HotKeys)
+	case c.Filter != nil:
+		return c.Filter.withDefaults().validate()
+	}
+	return nil
+}
+
+func badName(name string) error {
+	return fmt.Errorf("field Name is %.120q; it must have 1 to 100 letters, digits, '_', '.' or '-', and not start with '.' or '-'", name)
+}

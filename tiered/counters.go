@@ -1,0 +1,110 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/tally"
+)
+
+// counters are a cache's statistics, but for fresh hits, which L1 counts.
+type counters struct {
+	answers                            [TierFallback + 1]atomic.Uint64
+	stale, shared, invalidKeys, errors atomic.Uint64
+
+	found, notFound, failed, timedOut, panicked atomic.Uint64
+	loadLatency                                 tally.Latency
+
+	refusedRate, refusedConcurrency, refusedBreaker atomic.Uint64
+	refusedLevel, refusedStatic, refusedLeaseWait   atomic.Uint64
+
+	sets, deletes, clears, pending    atomic.Uint64
+	undecodable, unstorable, outdated atomic.Uint64
+}
+
+func (n *counters) countLoad(rows int, err error, took time.Duration) {
+	n.loadLatency.Observe(took)
+	switch {
+	case err == nil && rows > 0:
+		n.found.Add(1)
+	case err == nil:
+		n.notFound.Add(1)
+	case errors.Is(err, errPanicked):
+		n.panicked.Add(1)
+	case errors.Is(err, context.DeadlineExceeded):
+		n.timedOut.Add(1)
+	default:
+		n.failed.Add(1)
+	}
+}
+
+func (n *counters) countRefusal(reason error) {
+	switch {
+	case errors.Is(reason, degrade.ErrRateLimited):
+		n.refusedRate.Add(1)
+	case errors.Is(reason, degrade.ErrOverloaded):
+		n.refusedConcurrency.Add(1)
+	case errors.Is(reason, degrade.ErrBreakerOpen):
+		n.refusedBreaker.Add(1)
+	case errors.Is(reason, degrade.ErrShed):
+		n.refusedLevel.Add(1)
+	case errors.Is(reason, errLeaseWait):
+		n.refusedLeaseWait.Add(1)
+	}
+}
+
+// countWrite passes a write's error through.
+func (n *counters) countWrite(kind *atomic.Uint64, err error) error {
+	switch {
+	case err == nil:
+		kind.Add(1)
+	case errors.Is(err, ErrPending):
+		kind.Add(1)
+		n.pending.Add(1)
+	case errors.Is(err, ErrOutdated):
+		n.outdated.Add(1)
+	}
+	return err
+}
+
+// Stats returns a snapshot of the cache.
+func (c *Cache[K, V]) Stats() CacheStats {
+	n, first := &c.counters, c.l1.Stats()
+	stats := CacheStats{
+		Name:     c.cfg.Name,
+		Optional: c.cfg.Optional,
+		Static:   c.barred.Load() && !c.group.isClosed(),
+		Breaker:  c.source.Breaker(),
+		Answers: AnswerStats{
+			L1: first.Hits + n.answers[TierL1].Load(), L2: n.answers[TierL2].Load(),
+			Source: n.answers[TierSource].Load(), Fallback: n.answers[TierFallback].Load(),
+			Stale: n.stale.Load(), Shared: n.shared.Load(), Invalid: n.invalidKeys.Load(), Errors: n.errors.Load(),
+		},
+		Loads: LoadStats{
+			Found: n.found.Load(), NotFound: n.notFound.Load(), Failed: n.failed.Load(),
+			TimedOut: n.timedOut.Load(), Panicked: n.panicked.Load(), Latency: histogramOf(&n.loadLatency),
+		},
+		Refusals: RefusalStats{
+			Rate: n.refusedRate.Load(), Concurrency: n.refusedConcurrency.Load(), Breaker: n.refusedBreaker.Load(),
+			Level: n.refusedLevel.Load(), Static: n.refusedStatic.Load(), LeaseWait: n.refusedLeaseWait.Load(),
+		},
+		Writes:      WriteStats{Sets: n.sets.Load(), Deletes: n.deletes.Load(), Clears: n.clears.Load(), Pending: n.pending.Load()},
+		L1:          L1Stats{Entries: first.Entries, Fill: float64(first.Used) / float64(first.Capacity), Evictions: first.Evictions},
+		Filter:      c.filter.stats(),
+		Undecodable: n.undecodable.Load(),
+		Unstorable:  n.unstorable.Load(),
+		Outdated:    n.outdated.Load(),
+	}
+	if c.cfg.MaxBytes > 0 {
+		stats.L1.Bytes = first.Used
+	}
+	return stats
+}
+
+func histogramOf(l *tally.Latency) (h Histogram) {
+	h.Bounds, h.Counts, h.Sum = l.Snapshot()
+	return h
+}

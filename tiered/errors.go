@@ -1,0 +1,58 @@
+package tiered
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// Test for these with [errors.Is].
+var (
+	// ErrNotFound means that there is no such row. Loaders return or wrap it.
+	ErrNotFound = errors.New("tiered: not found")
+	// ErrUnavailable means that the guard, the level or a switch refused the
+	// call and nothing could stand in. It wraps the reason. Try again later.
+	ErrUnavailable = errors.New("tiered: unavailable")
+	// ErrPending means that a write or a switch holds in this process, and that
+	// Redis gets it when it can. There is no need to repeat it.
+	ErrPending = errors.New("tiered: done here, pending in Redis")
+	// ErrOutdated means that the cache already knows a newer version. Nothing was changed.
+	ErrOutdated = wire.ErrOutdated
+	// ErrClosed means that the group has been closed.
+	ErrClosed = errors.New("tiered: closed")
+	// ErrInvalidKey means that a key is longer than [MaxKeyBytes] or has no text form.
+	ErrInvalidKey = errors.New("tiered: invalid key")
+	// ErrInvalidValue means that the codec failed on a value, or made it longer
+	// than [MaxValueBytes]. The key was invalidated.
+	ErrInvalidValue = errors.New("tiered: invalid value")
+	// ErrLockLost means that [Cache.Update] could not keep its lock, so another
+	// update may have run at the same time. The key was invalidated.
+	ErrLockLost = errors.New("tiered: the key's lock was lost")
+)
+
+var (
+	errStatic      = errors.New("the static switch is on")
+	errLeaseWait   = errors.New("another instance's load did not finish within LoadTimeout")
+	errNoRedis     = errors.New("the group has no Redis")
+	errOtherSchema = errors.New("the entry is of another schema")
+	errPanicked    = errors.New("panic")
+	errExited      = fmt.Errorf("%w: runtime.Goexit", errPanicked)
+)
+
+func unavailable(reason error) error { return fmt.Errorf("%w: %w", ErrUnavailable, reason) }
+
+func pending(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrPending, cause)
+}
+
+// catch, when deferred, turns a panic in the user's code into an error.
+func catch(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("%w: %v\n%s", errPanicked, r, debug.Stack())
+	}
+}

@@ -1,0 +1,68 @@
+package tiered
+
+import (
+	"context"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// An instance shares its hot keys soon after it starts, and then less often.
+const firstShare, lastShare = time.Second, 10 * time.Second
+
+// HotKey is a much read key.
+type HotKey struct {
+	Key string `json:"key"`
+	// Heat estimates the key's reads, with each one's weight halving every 30 seconds.
+	Heat uint64 `json:"heat"`
+}
+
+func (c *Cache[K, V]) hotKeys(limit int) []HotKey {
+	hottest := c.l1.Hottest(limit, func(e *entry[V]) bool { return e.Value.found })
+	keys := make([]HotKey, 0, len(hottest))
+	for _, hot := range hottest {
+		if text, err := c.FormatKey(hot.Key); err == nil {
+			keys = append(keys, HotKey{text, uint64(hot.Heat)})
+		}
+	}
+	return keys
+}
+
+func (c *Cache[K, V]) fleetHotKeys(ctx context.Context) ([]HotKey, error) {
+	if c.group.isClosed() {
+		return nil, ErrClosed
+	}
+	if c.space == nil {
+		return nil, nil
+	}
+	shared, err := c.space.FleetHot(ctx)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	keys := make([]HotKey, len(shared))
+	for i, key := range shared {
+		keys[i] = HotKey(key)
+	}
+	return keys, nil
+}
+
+// keepSharingHotKeys shares once more when the group closes, for the instance that replaces this one.
+func (c *Cache[K, V]) keepSharingHotKeys() {
+	var sharedAt uint64
+	for pause, open := firstShare, true; open; pause = min(2*pause, lastShare) {
+		open = c.group.pause(pause)
+		// An instance that has served nothing new must not push out the reports of those that have.
+		answers := c.Stats().Answers
+		reads := answers.L1 + answers.L2 + answers.Source
+		if reads == sharedAt || !c.space.Readable() {
+			continue
+		}
+		var report []wire.HotKey
+		for _, key := range c.hotKeys(c.cfg.HotKeys) {
+			report = append(report, wire.HotKey(key))
+		}
+		if len(report) > 0 && c.space.ShareHot(report) == nil {
+			sharedAt = reads
+		}
+	}
+}
