@@ -1,0 +1,150 @@
+package metrics
+
+import (
+	"slices"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+func groupFamilies() []family[tiered.GroupStats] {
+	type stats = tiered.GroupStats
+	switches := []string{"level", "bypass-redis", "static"}
+	return []family[stats]{
+		gauge("level", "The level in force: 0 normal, 1 warning, 2 error, 3 severe.",
+			func(s *stats) degrade.Level { return s.Guard.Level }),
+		gauge("automatic_level", "What the level would be if it were not set by hand.",
+			func(s *stats) degrade.Level { return s.Guard.Automatic }),
+		states("switch_on", "switch", "1 while a manual switch is on; for static, on any cache.", switches,
+			func(s *stats) (on []string) {
+				for _, sw := range s.Switches {
+					// A name that came from Redis may be anything, so only known ones become labels.
+					if slices.Contains(switches, sw.Name) {
+						on = append(on, sw.Name)
+					}
+				}
+				return on
+			}),
+		gauge("switches_unshared", "Switches that are on here and have yet to reach Redis.",
+			func(s *stats) (n int) {
+				for _, sw := range s.Switches {
+					n += oneIf(s.Redis != nil && !sw.Shared)
+				}
+				return n
+			}),
+		gauge("budget_fleet_loads_per_second", "The whole fleet's rate limit; 0 is none.",
+			func(s *stats) float64 { return s.Guard.Rate }),
+		gauge("budget_share_loads_per_second", "This instance's share of the rate limit; 0 is none.",
+			func(s *stats) float64 { return s.Guard.Share }),
+		gauge("budget_instances", "The number of instances that the rate limit is divided by.",
+			func(s *stats) int { return s.Guard.Instances }),
+		gauge("budget_slots", "Loads that this instance may run at once.",
+			func(s *stats) int { return s.Guard.MaxConcurrent }),
+		gauge("loads_running", "Slots that are taken.",
+			func(s *stats) int { return s.Guard.Running }),
+		gauge("loads_waiting", "Loads that are waiting for a slot.",
+			func(s *stats) int { return s.Guard.Waiting }),
+	}
+}
+
+func redisFamilies() []family[tiered.RedisStats] {
+	type stats = tiered.RedisStats
+	return []family[stats]{
+		flag("redis_up", "1 while Redis's breaker is closed.",
+			func(s *stats) bool { return s.Up }),
+		histogram("redis_round_trip_duration_seconds", "Round trips to Redis, each of which may carry many callers' commands.",
+			func(s *stats) tiered.Histogram { return s.Latency }),
+		counter("redis_failures_total", "Timeouts and broken connections.",
+			func(s *stats) uint64 { return s.Failures }),
+		counter("redis_refusals_total", "Requests that Redis turned down, for an ACL or for lack of memory.",
+			func(s *stats) uint64 { return s.Refusals }),
+		counter("redis_losses_total", "Times that Redis came back empty or with an older history.",
+			func(s *stats) uint64 { return s.Losses }),
+		gauge("outbox_writes", "Writes that Redis has yet to get.",
+			func(s *stats) int { return s.Outbox }),
+		flag("log_following", "1 while this instance hears of the others' writes.",
+			func(s *stats) bool { return s.Following }),
+		gauge("log_lag_seconds", "Time since the invalidation log was last read to its end, less half a second.",
+			func(s *stats) float64 { return s.LogLag.Seconds() }),
+		counter("log_gaps_total", "Times that this instance missed part of the invalidation log.",
+			func(s *stats) uint64 { return s.Gaps }),
+		counters("invalidations_total", "direction", "Invalidations sent to the log and received from it.",
+			func(s *stats) counts { return counts{"sent": s.Sent, "received": s.Received} }),
+	}
+}
+
+func cacheFamilies() []family[tiered.CacheStats] {
+	type stats = tiered.CacheStats
+	return []family[stats]{
+		counters("answers_total", "tier", "Reads, key by key, by the tier that answered; not-found is an answer.",
+			func(s *stats) counts {
+				return counts{"l1": s.Answers.L1, "l2": s.Answers.L2, "source": s.Answers.Source, "fallback": s.Answers.Fallback}
+			}),
+		counter("stale_answers_total", "The part of the answers that was stale.",
+			func(s *stats) uint64 { return s.Answers.Stale }),
+		counter("read_errors_total", "Reads that ended with an error other than not-found.",
+			func(s *stats) uint64 { return s.Answers.Errors }),
+		counter("shared_reads_total", "Reads that joined another's fetch or load.",
+			func(s *stats) uint64 { return s.Answers.Shared }),
+		counter("invalid_keys_total", "Reads that ValidKey turned away.",
+			func(s *stats) uint64 { return s.Answers.Invalid }),
+		counters("loads_total", "outcome", "Calls of the loaders by outcome; a batch is one call.",
+			func(s *stats) counts {
+				n := s.Loads
+				return counts{"found": n.Found, "not_found": n.NotFound, "failed": n.Failed, "timed_out": n.TimedOut, "panicked": n.Panicked}
+			}),
+		histogram("load_duration_seconds", "How long the loaders took, without the wait for the guard.",
+			func(s *stats) tiered.Histogram { return s.Loads.Latency }),
+		counters("load_refusals_total", "reason", "Loads that were not made, by reason.",
+			func(s *stats) counts {
+				n := s.Refusals
+				return counts{
+					"rate": n.Rate, "concurrency": n.Concurrency, "breaker": n.Breaker,
+					"level": n.Level, "static": n.Static, "lease_wait": n.LeaseWait,
+				}
+			}),
+		states("breaker_state", "state", "1 for the state that the database's breaker is in.", []string{"closed", "open", "half-open"},
+			func(s *stats) []string { return []string{s.Breaker} }),
+		flag("cache_optional", "1 for a cache that is the first to lose the database.",
+			func(s *stats) bool { return s.Optional }),
+		flag("cache_static", "1 while only the cache's fallback answers.",
+			func(s *stats) bool { return s.Static }),
+		counters("writes_total", "kind", "This instance's writes.",
+			func(s *stats) counts {
+				return counts{"set": s.Writes.Sets, "delete": s.Writes.Deletes, "clear": s.Writes.Clears}
+			}),
+		counter("pending_writes_total", "The part of the writes that went to the outbox.",
+			func(s *stats) uint64 { return s.Writes.Pending }),
+		counters("rejected_values_total", "reason", "Values that could not be decoded or stored, or were older than the version known.",
+			func(s *stats) counts {
+				return counts{"undecodable": s.Undecodable, "unstorable": s.Unstorable, "outdated": s.Outdated}
+			}),
+		gauge("l1_entries", "Entries in L1.",
+			func(s *stats) int64 { return s.L1.Entries }),
+		gauge("l1_size_bytes", "The size of L1's entries with their overhead; 0 under MaxEntries.",
+			func(s *stats) int64 { return s.L1.Bytes }),
+		gauge("l1_fill_ratio", "The share of L1's budget that is in use.",
+			func(s *stats) float64 { return s.L1.Fill }),
+		counter("l1_evictions_total", "Entries that L1 evicted or refused for lack of room.",
+			func(s *stats) uint64 { return s.L1.Evictions }),
+	}
+}
+
+func filterFamilies() []family[tiered.FilterStats] {
+	type stats = tiered.FilterStats
+	return []family[stats]{
+		states("filter_state", "state", "1 for the state that the Bloom filter is in; only a ready one turns keys away.",
+			[]string{"ready", "unbuilt", "incomplete", "cut-off", "too-old"},
+			func(s *stats) []string { return []string{s.State} }),
+		flag("filter_building", "1 while the Bloom filter is being built.",
+			func(s *stats) bool { return s.Building }),
+		gauge("filter_keys", "An estimate of the keys in the Bloom filter.",
+			func(s *stats) int { return s.Keys }),
+		gauge("filter_fill_ratio", "The Bloom filter's keys as a share of its Capacity.",
+			func(s *stats) float64 { return s.Fill }),
+		counter("filter_rejections_total", "Reads that the Bloom filter turned away.",
+			func(s *stats) uint64 { return s.Rejections }),
+		counter("filter_builds_total", "Builds of the Bloom filter that were finished.",
+			func(s *stats) uint64 { return s.Builds }),
+	}
+}
