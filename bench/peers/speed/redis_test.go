@@ -1,0 +1,147 @@
+package speed
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	rediscache "github.com/go-redis/cache/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidisaside"
+
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+const (
+	// The keys are read in turn, and a local tier has room for one in 200 of them.
+	redisKeyCount = 20_000
+	localEntries  = 100
+	manyCallers   = 64
+)
+
+type getter func(key string) (product, error)
+
+// BenchmarkRedisHit times reads that miss the local tier, hit Redis and are
+// decoded from JSON. With 64 callers, ns/op is the inverse of the throughput.
+func BenchmarkRedisHit(b *testing.B) {
+	peers := []struct {
+		name string
+		open func(*testing.B, *redistest.Server, *source[string]) getter
+	}{{"tiercache", openTwoTiers}, {"go-redis-cache", openRedisCache}, {"rueidisaside", openRueidis}}
+	keys := makeKeys(redisKeyCount, stringKey)
+	for _, peer := range peers {
+		b.Run("cache="+peer.name, func(b *testing.B) {
+			server, db := redistest.Start(b), new(source[string])
+			scan := &scan{keys: keys, get: peer.open(b, server, db)}
+			scan.read(b, manyCallers, len(keys))
+			for _, callers := range []int{manyCallers, 1} {
+				b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
+					db.loads.Store(0)
+					check(b, server.Client().ConfigResetStat(ctx).Err())
+					b.ReportAllocs()
+					b.ResetTimer()
+					scan.read(b, callers, b.N)
+					b.StopTimer()
+					share := float64(entriesRead(b, server)) / float64(b.N)
+					b.ReportMetric(share, "redis-hits/op")
+					if loads := db.loads.Load(); loads > 0 || b.N >= 10*localEntries && share < 0.9 {
+						b.Fatalf("of %d reads, %.0f%% hit Redis and %d went to the database", b.N, 100*share, loads)
+					}
+				})
+			}
+		})
+	}
+}
+
+// scan reads keys in turn, and goes on where it left off.
+type scan struct {
+	keys []string
+	get  getter
+	done int
+}
+
+func (s *scan) read(b *testing.B, callers, reads int) {
+	var next atomic.Int64
+	var running sync.WaitGroup
+	for range callers {
+		running.Go(func() {
+			for i := int(next.Add(1)); i <= reads; i = int(next.Add(1)) {
+				if p, err := s.get(s.keys[(s.done+i)%len(s.keys)]); err != nil || p != row {
+					b.Errorf("got %v, %v", p, err)
+					return
+				}
+			}
+		})
+	}
+	running.Wait()
+	s.done += reads
+}
+
+// entriesRead is the server's own count of hits, less the PTTL that rueidis sends with each GET.
+func entriesRead(b *testing.B, server *redistest.Server) (hits int) {
+	info := server.Client().InfoMap(ctx, "stats", "commandstats")
+	check(b, info.Err())
+	_, err := fmt.Sscan(info.Item("Stats", "keyspace_hits"), &hits)
+	check(b, err)
+	var ttlReads int
+	if stat := info.Item("Commandstats", "cmdstat_pttl"); stat != "" {
+		_, err = fmt.Sscanf(stat, "calls=%d", &ttlReads)
+		check(b, err)
+	}
+	return hits - ttlReads
+}
+
+func openTwoTiers(b *testing.B, server *redistest.Server, db *source[string]) getter {
+	// A pause of the machine must not turn reads into loads.
+	cache := newTiercache(b, l2.Config{URL: server.URL(), Timeout: 3 * time.Second},
+		tiered.Config[string, product]{Load: db.Load, MaxEntries: localEntries})
+	return func(key string) (product, error) { return cache.Get(ctx, key) }
+}
+
+func openRedisCache(b *testing.B, server *redistest.Server, db *source[string]) getter {
+	client := redis.NewClient(&redis.Options{Addr: server.Addr(), PoolSize: manyCallers})
+	b.Cleanup(func() { client.Close() })
+	cache := rediscache.New(&rediscache.Options{
+		Redis:      client,
+		LocalCache: rediscache.NewTinyLFU(localEntries, ttl),
+		Marshal:    json.Marshal,
+		Unmarshal:  json.Unmarshal,
+	})
+	load := func(item *rediscache.Item) (any, error) { return db.Load(item.Context(), item.Key) }
+	return func(key string) (p product, err error) {
+		err = cache.Once(&rediscache.Item{Ctx: ctx, Key: key, Value: &p, TTL: ttl, Do: load})
+		return p, err
+	}
+}
+
+func openRueidis(b *testing.B, server *redistest.Server, db *source[string]) getter {
+	const bytesPerEntry = 400
+	client, err := rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: rueidis.ClientOption{
+		InitAddress:       []string{server.Addr()},
+		CacheSizeEachConn: localEntries * bytesPerEntry,
+	}})
+	check(b, err)
+	b.Cleanup(client.Close)
+	load := func(ctx context.Context, key string) (string, error) {
+		p, err := db.Load(ctx, key)
+		if err != nil {
+			return "", err
+		}
+		text, err := json.Marshal(p)
+		return string(text), err
+	}
+	return func(key string) (p product, err error) {
+		text, err := client.Get(ctx, ttl, key, load)
+		if err == nil {
+			err = json.Unmarshal([]byte(text), &p)
+		}
+		return p, err
+	}
+}
