@@ -1,0 +1,57 @@
+package warmup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+)
+
+// feed reads a source on a goroutine of its own, a chunk ahead of the run. Nobody
+// waits for that goroutine, so a source that hangs strands no one.
+type feed struct {
+	keys    chan key
+	total   atomic.Int64
+	counted chan struct{} // signals a new total
+	err     error         // set before keys is closed
+}
+
+func (r *Runner) startFeed(ctx context.Context, source Source) *feed {
+	f := &feed{keys: make(chan key, chunkKeys), counted: make(chan struct{}, 1)}
+	begun := false
+	to := sink{total: f.setTotal, key: func(k key) bool {
+		if begun = true; k.err == nil {
+			k.err = r.cache.CheckKey(k.text)
+		}
+		select {
+		case f.keys <- k:
+			return ctx.Err() == nil
+		case <-ctx.Done():
+			return false
+		}
+	}}
+	go func() {
+		defer close(f.keys)
+		for attempt := 0; ; attempt++ {
+			err := isolate(func() error { return source.read(ctx, r.cache, to) })
+			if err == nil {
+				f.err = ctx.Err()
+				return
+			}
+			// A second reading may come in another order, so one that has begun cannot be resumed.
+			if begun || !source.remote || errors.Is(err, errCrashed) || !r.backOff(ctx, attempt) {
+				f.err = fmt.Errorf("warmup: reading the keys: %w", err)
+				return
+			}
+		}
+	}()
+	return f
+}
+
+func (f *feed) setTotal(n int) {
+	f.total.Store(int64(n))
+	select {
+	case f.counted <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,66 @@
+package warmup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+const maxBackoff = time.Minute
+
+// chunk is some keys and what became of each.
+type chunk struct {
+	keys     []key
+	outcomes []tiered.Preloaded
+}
+
+// preload warms the keys, and tries those that fail again.
+func (r *Runner) preload(ctx context.Context, keys []key, reload bool) chunk {
+	outcomes := make([]tiered.Preloaded, len(keys))
+	for attempt := 0; ; attempt++ {
+		var places []int
+		var texts []string
+		for i, k := range keys {
+			if attempt == 0 || worthRetrying(outcomes[i].Err) {
+				places, texts = append(places, i), append(texts, k.text)
+			}
+		}
+		if len(texts) == 0 || attempt > 0 && !r.backOff(ctx, attempt-1) {
+			return chunk{keys, outcomes}
+		}
+		var tried []tiered.Preloaded
+		crashed := isolate(func() error {
+			tried = r.cache.Preload(ctx, texts, reload)
+			return nil
+		})
+		for i, place := range places {
+			if crashed != nil {
+				outcomes[place].Err = fmt.Errorf("preloading %w", crashed)
+			} else {
+				outcomes[place] = tried[i]
+			}
+		}
+	}
+}
+
+func worthRetrying(err error) bool {
+	return err != nil && !errors.Is(err, tiered.ErrNotFound) && !errors.Is(err, tiered.ErrClosed)
+}
+
+// backOff pauses before the next try, and reports whether there is to be one.
+func (r *Runner) backOff(ctx context.Context, retriesMade int) bool {
+	if retriesMade >= r.cfg.Retries {
+		return false
+	}
+	pause := min(min(r.cfg.Backoff, maxBackoff)<<min(retriesMade, 24), maxBackoff)
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause - rand.N(pause/4+1)): // so that a fleet does not retry in step
+		return true
+	}
+}

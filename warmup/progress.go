@@ -1,0 +1,84 @@
+package warmup
+
+import "time"
+
+// State says whether a run is under way, or how it ended.
+type State string
+
+// The states of a run.
+const (
+	Running State = "running"
+	// Done means that every key was found, absent or skipped.
+	Done State = "done"
+	// Full means that the run stopped, with keys left, once it had warmed as many as L1 can hold.
+	Full State = "full"
+	// Failed means that the source failed, or that some keys did in spite of retries.
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+// maxProblems bounds [Progress.Problems].
+const maxProblems = 100
+
+// Progress describes a run, and is its result once it has ended.
+type Progress struct {
+	State State `json:"state"`
+	// Trigger is "start-up", "schedule", "manual" or "redis-loss".
+	Trigger string `json:"trigger"`
+	// Source is "slice", "iterator", "file", "text" or "hot".
+	Source string `json:"source"`
+	Reload bool   `json:"reload"`
+
+	// Total is how many keys the source has, or 0 while that is unknown.
+	Total int `json:"total"`
+	// Done is how many have been dealt with: the sum of the next seven.
+	Done int `json:"done"`
+	// Loaded came from the database, and FromRedis from Redis.
+	Loaded    int `json:"loaded"`
+	FromRedis int `json:"from_redis"`
+	// Cached were in L1 already, with no Redis to fill.
+	Cached int `json:"cached"`
+	// Absent have no row.
+	Absent int `json:"absent"`
+	Failed int `json:"failed"`
+	// Invalid are no keys of this cache.
+	Invalid int `json:"invalid"`
+	// Skipped are repeats, and once a run has stopped early, the keys known to be left.
+	Skipped int `json:"skipped"`
+	// Resident is how many of the run's keys were fresh in L1 when it ended.
+	Resident int `json:"resident"`
+
+	// Problems are the first 100 invalid or failed keys.
+	Problems []Problem `json:"problems,omitempty"`
+	// Error is why the run failed or was cancelled.
+	Error     string    `json:"error,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+}
+
+// Problem is a key that could not be warmed.
+type Problem struct {
+	// Line counts from 1: the line of a file or text, or the position in another source.
+	Line int `json:"line"`
+	// Key is cut to 100 characters.
+	Key   string `json:"key"`
+	Error string `json:"error"`
+}
+
+// Status is a snapshot of a runner.
+type Status struct {
+	// Cache is the cache's name.
+	Cache string `json:"cache"`
+	// Ready is [Runner.Ready]. Warm is set once a run of the Config's Source has ended [Done] or [Full].
+	Ready   bool `json:"ready"`
+	Warm    bool `json:"warm"`
+	Running bool `json:"running"`
+	// Progress is of the run under way, or else of the last one. It is nil before the first.
+	Progress *Progress `json:"progress"`
+	// NextAt is when the schedule's next run is due. It is in the past while that waits.
+	NextAt time.Time `json:"next_at,omitzero"`
+}
+
+func (p *Progress) found() int { return p.Loaded + p.FromRedis + p.Cached }
+
+func (p *Progress) sum() int { return p.found() + p.Absent + p.Failed + p.Invalid + p.Skipped }

@@ -1,0 +1,93 @@
+package warmup
+
+import (
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+// watchEvery is how often the runner looks for a loss in Redis, and at a run that waits.
+const watchEvery = 500 * time.Millisecond
+
+// supervise starts the runs that nobody asks for, and winds the runner up.
+// losses is how many of Redis's losses need no warming.
+func (r *Runner) supervise(losses uint64) {
+	defer func() {
+		r.shut()
+		r.runs.Wait()
+		close(r.reports)
+		close(r.ended)
+	}()
+	deadline := time.After(r.cfg.ReadyAfter)
+	for {
+		select {
+		case <-r.life.Done():
+			return
+		case <-r.cache.Group().Done():
+			return
+		case <-deadline:
+			r.giveUpWaiting()
+		case <-time.After(r.untilNextLook()):
+		}
+		losses = r.rewarm(losses)
+		r.runIfDue()
+	}
+}
+
+func (r *Runner) untilNextLook() time.Duration {
+	if due := time.Until(r.nextDue()); due > 0 {
+		return min(due, watchEvery)
+	}
+	return watchEvery
+}
+
+func (r *Runner) nextDue() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.nextAt
+}
+
+func (r *Runner) giveUpWaiting() {
+	r.mu.Lock()
+	late := r.becomeReady()
+	r.mu.Unlock()
+	if late {
+		r.logger.Warn("Ready before the warm-up has succeeded", "after", r.cfg.ReadyAfter)
+	}
+}
+
+// rewarm returns how many losses have been dealt with. The outage itself raises
+// the level, so only severe, at which nothing may load, holds it up.
+func (r *Runner) rewarm(handled uint64) uint64 {
+	if r.cfg.RewarmKeys == tiered.Off {
+		return handled
+	}
+	redis := r.redis()
+	if redis.Losses == handled || !redis.Up || redis.Bypassed || r.cache.Group().Level() == degrade.Severe {
+		return handled
+	}
+	if _, err := r.begin(r.life, "redis-loss", Request{Source: localHot(r.cfg.RewarmKeys)}); err != nil {
+		return handled
+	}
+	return redis.Losses
+}
+
+// redis is zero for L1 alone.
+func (r *Runner) redis() tiered.RedisStats {
+	if stats := r.cache.Group().Stats().Redis; stats != nil {
+		return *stats
+	}
+	return tiered.RedisStats{}
+}
+
+func (r *Runner) runIfDue() {
+	if due := r.nextDue(); due.IsZero() || time.Now().Before(due) || r.cache.Group().Level() >= degrade.Warning {
+		return
+	}
+	if _, err := r.begin(r.life, "schedule", Request{Reload: r.cfg.Reload}); err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.nextAt = time.Now().Add(r.cfg.Every)
+	}
+}
