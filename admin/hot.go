@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+const (
+	defaultHotKeys, maxHotKeys = 20, 1000
+	// Finding hot keys visits all of L1, so all who ask within this time share one visit.
+	hotKeysKeptFor = 5 * time.Second
+)
+
+type hotReply struct {
+	At   time.Time `json:"at"`
+	Keys []hotKey  `json:"keys"`
+}
+
+type hotKey struct {
+	keyText
+	Heat uint64 `json:"heat"`
+}
+
+type hotSample struct {
+	at   time.Time
+	keys []tiered.HotKey
+}
+
+type hotMemo struct {
+	mu      sync.Mutex // guards samples, and allows one visit at a time
+	samples map[string]hotSample
+}
+
+func (m *hotMemo) of(cache tiered.Handle) hotSample {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	sample, ok := m.samples[cache.Name()]
+	if !ok || time.Since(sample.at) >= hotKeysKeptFor {
+		sample.keys = cache.HotKeys(maxHotKeys)
+		sample.at = time.Now()
+		m.samples[cache.Name()] = sample
+	}
+	return sample
+}
+
+func (h *handler) getHotKeys(c *call) error {
+	limit := defaultHotKeys
+	if text := c.query.Get("limit"); c.query.Has("limit") {
+		var err error
+		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > maxHotKeys {
+			return badRequest(`query parameter "limit" must be from 1 to %d, not %.40q`, maxHotKeys, text)
+		}
+	}
+	sample := h.hot.of(c.cache)
+	keys := make([]hotKey, min(limit, len(sample.keys)))
+	for i := range keys {
+		keys[i] = hotKey{textOf(sample.keys[i].Key), sample.keys[i].Heat}
+	}
+	return reply(c, http.StatusOK, hotReply{sample.at, keys})
+}

@@ -1,0 +1,101 @@
+package admin
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// action answers one method of one route.
+type action struct {
+	run    func(*handler, *call) error
+	params []string // the query parameters that it takes
+}
+
+// routes is matched here because http.ServeMux cleans paths, which would alter
+// keys, and its redirects know nothing of a stripped prefix.
+var routes = map[string]map[string]action{
+	"":       {http.MethodGet: {}}, // the page, which ServeHTTP has answered; listed for the 405
+	"status": {http.MethodGet: {run: (*handler).getStatus}},
+	"level": {
+		http.MethodPut:    {run: (*handler).setLevel},
+		http.MethodDelete: {run: (*handler).liftLevel},
+	},
+	"switches/bypass-redis": {
+		http.MethodPut:    {run: (*handler).setBypassRedis},
+		http.MethodDelete: {run: (*handler).liftBypassRedis},
+	},
+	"switches/static": {
+		http.MethodPut:    {run: (*handler).setStatic},
+		http.MethodDelete: {run: (*handler).liftStatic},
+	},
+	"caches/{name}": {http.MethodGet: {run: (*handler).getCache}},
+	cacheStaticRoute: {
+		http.MethodPut:    {run: (*handler).setStatic},
+		http.MethodDelete: {run: (*handler).liftStatic},
+	},
+	"caches/{name}/keys/{key}": {
+		http.MethodGet:    {run: (*handler).inspectKey},
+		http.MethodDelete: {run: (*handler).deleteKey},
+	},
+	// Browsers and proxies rewrite keys such as ".." in a path, however they are escaped.
+	"caches/{name}/keys": {
+		http.MethodGet:    {run: keyFromQuery((*handler).inspectKey), params: []string{"key"}},
+		http.MethodDelete: {run: keyFromQuery((*handler).deleteKey), params: []string{"key"}},
+	},
+	"caches/{name}/clear":          {http.MethodPost: {run: (*handler).clear}},
+	"caches/{name}/hot":            {http.MethodGet: {run: (*handler).getHotKeys, params: []string{"limit"}}},
+	"caches/{name}/filter/rebuild": {http.MethodPost: {run: (*handler).rebuildFilter}},
+	"caches/{name}/warmup": {
+		http.MethodGet:    {run: (*handler).getWarmup},
+		http.MethodPost:   {run: (*handler).startWarmup, params: []string{"reload", "source"}},
+		http.MethodDelete: {run: (*handler).cancelWarmup},
+	},
+}
+
+const cacheStaticRoute = "caches/{name}/static"
+
+func (h *handler) dispatch(c *call, path string) error {
+	route, hasCache := c.match(path)
+	methods, ok := routes[route]
+	if !ok {
+		return refuse(http.StatusNotFound, "there is no route %.100q", "/"+path)
+	}
+	method := c.r.Method
+	if isRead(c.r) {
+		method = http.MethodGet
+	}
+	act, ok := methods[method]
+	if !ok {
+		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
+		c.w.Header().Set("Allow", allowed)
+		return refuse(http.StatusMethodNotAllowed, "/%s takes %s, not %.20q", route, allowed, method)
+	}
+	if hasCache {
+		c.cache, ok = h.group.Cache(c.name)
+		// During a deploy, another instance may have set a switch for a cache that this one lacks.
+		liftsSwitch := route == cacheStaticRoute && method == http.MethodDelete && c.name != ""
+		if !ok && (!liftsSwitch || !h.hasStaticSwitch(c.name)) {
+			return refuse(http.StatusNotFound, "the group has no cache %.100q", c.name)
+		}
+	}
+	if err := c.parseQuery(act.params); err != nil {
+		return err
+	}
+	return act.run(h, c)
+}
+
+// match notes the cache's name and the key, and returns the path with placeholders for them.
+func (c *call) match(path string) (route string, hasCache bool) {
+	rest, ok := strings.CutPrefix(path, "caches/")
+	if !ok {
+		return path, false
+	}
+	c.name, _, _ = strings.Cut(rest, "/")
+	rest = rest[len(c.name):]
+	if key, ok := strings.CutPrefix(rest, "/keys/"); ok {
+		c.key, rest = key, "/keys/{key}"
+	}
+	return "caches/{name}" + rest, true
+}

@@ -1,0 +1,77 @@
+package admin
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/tiered"
+	"github.com/tiercache/tiercache/warmup"
+)
+
+type statusReply struct {
+	Level     degrade.Level         `json:"level"`
+	Reason    string                `json:"reason"`
+	Manual    bool                  `json:"manual"`
+	Automatic degrade.Level         `json:"automatic"`
+	Group     string                `json:"group"`
+	Instance  string                `json:"instance"`
+	Now       time.Time             `json:"now"`
+	Switches  []tiered.SwitchStatus `json:"switches"`
+	Breakers  breakers              `json:"breakers"`
+	Budget    budget                `json:"budget"`
+	Outbox    int                   `json:"outbox"`
+	Instances int                   `json:"instances"`
+	Redis     *tiered.RedisStats    `json:"redis"`
+	Caches    []cacheReply          `json:"caches"`
+	History   []degrade.Change      `json:"history"`
+}
+
+type breakers struct {
+	Redis    string            `json:"redis,omitempty"`
+	Database map[string]string `json:"database"` // by cache
+}
+
+type budget struct {
+	Rate          float64 `json:"rate"`
+	Share         float64 `json:"share"`
+	MaxConcurrent int     `json:"max_concurrent"`
+	Running       int     `json:"running"`
+	Waiting       int     `json:"waiting"`
+}
+
+type cacheReply struct {
+	tiered.CacheStats
+	Warmup *warmup.Status `json:"warmup"`
+}
+
+func (h *handler) getStatus(c *call) error {
+	stats := h.group.Stats()
+	guard := stats.Guard
+	status := statusReply{
+		Level: guard.Level, Reason: guard.Reason, Manual: guard.Manual, Automatic: guard.Automatic,
+		Group: stats.Name, Instance: h.instance, Now: time.Now(),
+		Switches:  stats.Switches,
+		Breakers:  breakers{Database: map[string]string{}},
+		Budget:    budget{guard.Rate, guard.Share, guard.MaxConcurrent, guard.Running, guard.Waiting},
+		Instances: guard.Instances,
+		Redis:     stats.Redis,
+		Caches:    []cacheReply{},
+		History:   append([]degrade.Change{}, guard.History...),
+	}
+	if redis := stats.Redis; redis != nil {
+		status.Outbox, status.Breakers.Redis = redis.Outbox, "open"
+		if redis.Up {
+			status.Breakers.Redis = "closed"
+		}
+	}
+	for _, cache := range stats.Caches {
+		status.Breakers.Database[cache.Name] = cache.Breaker
+		status.Caches = append(status.Caches, cacheReply{cache, h.runners.status(cache.Name)})
+	}
+	return reply(c, http.StatusOK, status)
+}
+
+func (h *handler) getCache(c *call) error {
+	return reply(c, http.StatusOK, cacheReply{c.cache.Stats(), h.runners.status(c.name)})
+}

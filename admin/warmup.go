@@ -1,0 +1,81 @@
+package admin
+
+import (
+	"bytes"
+	"log/slog"
+	"mime"
+	"net/http"
+	"strconv"
+
+	"github.com/tiercache/tiercache/warmup"
+)
+
+const maxKeyListBytes = 32 << 20
+
+type warmupReply struct {
+	Message string         `json:"message,omitempty"`
+	Warmup  *warmup.Status `json:"warmup"`
+}
+
+func (h *handler) getWarmup(c *call) error {
+	return reply(c, http.StatusOK, warmupReply{Warmup: h.runners.status(c.name)})
+}
+
+func (h *handler) startWarmup(c *call) error {
+	request, err := c.readWarmup()
+	if err != nil {
+		return err
+	}
+	runner, err := h.runners.findOrMake(c.cache)
+	if err != nil {
+		return err
+	}
+	if err := runner.Start(request); err != nil {
+		return err
+	}
+	what := "A warm-up of " + c.name + " has started"
+	h.logChange(c, what, "", slog.Bool("reload", request.Reload))
+	return reply(c, http.StatusAccepted, warmupReply{what + " on this instance.", new(runner.Status())})
+}
+
+func (c *call) readWarmup() (request warmup.Request, err error) {
+	if text := c.query.Get("reload"); c.query.Has("reload") {
+		if request.Reload, err = strconv.ParseBool(text); err != nil {
+			return request, badRequest(`query parameter "reload" must be true or false, not %.40q`, text)
+		}
+	}
+	if text := c.query.Get("source"); c.query.Has("source") {
+		if text != "hot" {
+			return request, badRequest(`query parameter "source" can only be hot, not %.40q`, text)
+		}
+		request.Source = warmup.Hot()
+	}
+	body, err := c.readBody(maxKeyListBytes)
+	if err != nil || len(body) == 0 {
+		return request, err
+	}
+	switch kind, _, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type")); {
+	case kind == "application/json" || kind == "multipart/form-data":
+		return request, refuse(http.StatusUnsupportedMediaType, "the body must be text with one key a line, not %s; options go in the query", kind)
+	case c.query.Has("source"):
+		return request, badRequest(`give a body of keys or query parameter "source", not both`)
+	case len(bytes.TrimSpace(body)) == 0:
+		return request, badRequest("the body has only blank lines; send none to warm the usual keys")
+	}
+	request.Source = warmup.Text(body)
+	return request, nil
+}
+
+func (h *handler) cancelWarmup(c *call) error {
+	reason, err := c.readReason()
+	if err != nil {
+		return err
+	}
+	message := "No warm-up of " + c.name + " is under way"
+	if runner := h.runners.find(c.name); runner != nil && runner.Status().Running {
+		runner.Cancel()
+		message = "The warm-up of " + c.name + " is cancelled"
+		h.logChange(c, message, reason)
+	}
+	return reply(c, http.StatusOK, warmupReply{message + " on this instance.", h.runners.status(c.name)})
+}
