@@ -107,7 +107,7 @@ func (s *Store) readLog() error {
 	f := &s.follower
 	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
 	defer cancel()
-	block := heartbeatEvery
+	block := max(min(heartbeatEvery, s.conn.ReadTimeout()/2), time.Millisecond)
 	if f.broken.Load() || f.caughtUpAt.Load() == nil {
 		block = time.Millisecond // to learn at once that there is nothing to catch up on
 	}
@@ -122,6 +122,7 @@ func (s *Store) readLog() error {
 		return s.heartbeat()
 	}
 	if err != nil && !errors.Is(err, redis.Nil) {
+		s.health.failures.Add(1)
 		return err
 	}
 
@@ -185,8 +186,8 @@ func (s *Store) apply(entry redis.XMessage) {
 
 func (s *Store) missed() {
 	f := &s.follower
-	f.gaps.Add(1)
 	s.listener.Missed()
+	f.gaps.Add(1)
 	if time.Since(f.gapLoggedAt) > time.Second {
 		s.logger.Warn("The invalidation log has a gap; L1 entries will be checked again before use")
 	}

@@ -94,9 +94,9 @@ func (s *Store) adoptEpoch(epoch, rewound uint64) {
 	if known == 0 {
 		return // the first contact
 	}
-	h.losses.Add(1)
-	s.logger.Warn("Redis lost writes; its older entries are disowned", "rewound", rewound > known)
 	s.listener.Lost(since)
+	s.logger.Warn("Redis lost writes; its older entries are disowned", "rewound", rewound > known)
+	h.losses.Add(1) // last, so that whoever sees the count is already safe
 }
 
 func (s *Store) adoptClear(cache string, generation uint64) {

@@ -70,13 +70,13 @@ func encodeReport(hot []wire.HotKey) []byte {
 // decodeReport returns nothing for a report that is damaged or of another format.
 func decodeReport(report []byte) (hot []wire.HotKey) {
 	rest, ok := bytes.CutPrefix(report, []byte(hotMagic))
-	if !ok {
+	if !ok || len(report) > maxReportBytes {
 		return nil
 	}
 	for in := bytes.NewBuffer(rest); in.Len() > 0; {
-		heat, _ := binary.ReadUvarint(in)
+		heat, heatErr := binary.ReadUvarint(in)
 		length, err := binary.ReadUvarint(in)
-		if err != nil || length > uint64(in.Len()) {
+		if heatErr != nil || err != nil || length > uint64(in.Len()) {
 			return nil
 		}
 		hot = append(hot, wire.HotKey{Key: string(in.Next(int(length))), Heat: heat})

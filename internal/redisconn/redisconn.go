@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"strings"
 	"time"
@@ -69,8 +70,15 @@ func adopt(supplied redis.UniversalClient, ioTimeout time.Duration) (redis.Unive
 func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error) {
 	u, err := url.Parse(rawURL)
 	// An unescaped / ? or # ends the host early and leaves the password in a part that errors quote.
-	if err != nil || u.Opaque != "" || u.Fragment != "" || u.Scheme != "unix" && strings.Contains(u.Path+u.RawQuery, "@") {
+	if err != nil || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
 		return nil, errors.New("not of the form redis://user:password@host:port/db; percent-encode special characters in a password")
+	}
+	// go-redis quotes the path or option that it cannot read, which may be a piece of a password.
+	discreet := func(err error) error {
+		if strings.Contains(strings.ToLower(u.Path+u.RawQuery), "password") {
+			return errors.New("its scheme, its path or an option is not valid (not quoted, as it holds a password); percent-encode special characters")
+		}
+		return err
 	}
 	var topology string
 	u.Scheme, topology, _ = strings.Cut(u.Scheme, "+")
@@ -80,7 +88,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 	case "":
 		o, err := redis.ParseURL(u.String())
 		if err != nil {
-			return nil, err
+			return nil, discreet(err)
 		}
 		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries, o.MaintNotificationsConfig = true, -1, 1, noNotifications
 		fillDefaults(ioTimeout, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
@@ -89,7 +97,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 		o, err := redis.ParseFailoverURL(u.String())
 		switch {
 		case err != nil:
-			return nil, err
+			return nil, discreet(err)
 		case o.MasterName == "":
 			return nil, errors.New("a Sentinel URL needs ?master_name=")
 		case o.ReplicaOnly || o.RouteByLatency || o.RouteRandomly:
@@ -102,7 +110,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 		o, err := redis.ParseClusterURL(u.String())
 		switch {
 		case err != nil:
-			return nil, err
+			return nil, discreet(err)
 		case o.ReadOnly || o.RouteByLatency || o.RouteRandomly:
 			return nil, errReplicaReads
 		}
@@ -131,6 +139,21 @@ func (c *Conn) EachMaster(ctx context.Context, fn func(context.Context, redis.Cm
 		return cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return fn(ctx, master) })
 	}
 	return fn(ctx, c.UniversalClient)
+}
+
+// ReadTimeout is how long the client waits for a reply. A blocking command must end sooner.
+func (c *Conn) ReadTimeout() time.Duration {
+	var timeout time.Duration
+	switch client := c.UniversalClient.(type) {
+	case *redis.Client:
+		timeout = client.Options().ReadTimeout
+	case *redis.ClusterClient:
+		timeout = client.Options().ReadTimeout
+	}
+	if timeout <= 0 {
+		return math.MaxInt64
+	}
+	return timeout
 }
 
 // Refresh makes a cluster client look for promoted replicas, which after a

@@ -5,9 +5,11 @@ for i = 6, #ARGV do
   if string.sub(message, 1, 2) == 'c ' then
     local cache = string.sub(message, 3)
     if generation == '0' then generation = newGeneration() end
+    -- The log comes first: if it is refused, each retry would clear the fleet again.
+    last = announce('c ' .. generation .. ' ' .. cache)
     redis.call('HSET', meta, 'cleared:' .. cache, generation)
-    message = 'c ' .. generation .. ' ' .. cache
+  else
+    last = announce(message)
   end
-  last = announce(message)
 end
 return {digits(epoch), digits(rewound), server, last, generation}
