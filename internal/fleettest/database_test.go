@@ -1,0 +1,86 @@
+package fleettest
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+var errInjected = errors.New("injected failure")
+
+type row struct {
+	Key     int
+	Version int64
+}
+
+// database has a row for every key, at version 0 until it is written. A deletion is a version too.
+type database struct {
+	// afterRead, if set, runs between a load's read and its return.
+	afterRead func() error
+
+	mu       sync.Mutex // guards the rest
+	versions map[int]int64
+	deleted  map[row]bool
+}
+
+func newDatabase() *database { return &database{versions: map[int]int64{}, deleted: map[row]bool{}} }
+
+func (db *database) commit(key int, exists bool) row {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.versions[key]++
+	r := row{key, db.versions[key]}
+	db.deleted[r] = !exists
+	return r
+}
+
+func (db *database) version(key int) int64 {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.versions[key]
+}
+
+// lastDeletion returns the newest version up to limit that is a deletion, or -1.
+func (db *database) lastDeletion(key int, limit int64) int64 {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	for limit >= 0 && !db.deleted[row{key, limit}] {
+		limit--
+	}
+	return limit
+}
+
+func (db *database) current(key int) (row, error) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if r := (row{key, db.versions[key]}); !db.deleted[r] {
+		return r, nil
+	}
+	return row{}, tiered.ErrNotFound
+}
+
+func (db *database) load(ctx context.Context, key int) (row, error) {
+	rows, err := db.loadMany(ctx, []int{key})
+	r, found := rows[key]
+	if err == nil && !found {
+		err = tiered.ErrNotFound
+	}
+	return r, err
+}
+
+func (db *database) loadMany(_ context.Context, keys []int) (map[int]row, error) {
+	rows := map[int]row{}
+	for _, key := range keys {
+		if r, err := db.current(key); err == nil {
+			rows[key] = r
+		}
+	}
+	if db.afterRead != nil {
+		if err := db.afterRead(); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
