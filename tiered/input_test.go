@@ -1,0 +1,162 @@
+package tiered_test
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"maps"
+	"math"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+func wantMention(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Fatalf("got error %v, want one that mentions %q", err, words)
+	}
+}
+
+func TestWrongSettingIsNamed(t *testing.T) {
+	g, db := newGroup(t, tiered.GroupConfig{}), newDatabase()
+	newCache(t, g, db.config(func(c *config) { c.Name = "taken" }))
+	for field, change := range map[string]func(*config){
+		`Name is ""`:      func(c *config) { c.Name = "" },
+		`Name is "a:b"`:   func(c *config) { c.Name = "a:b" },
+		`Name is "taken"`: func(c *config) { c.Name = "taken" },
+		"Load ":           func(c *config) { c.Load = nil },
+		"field TTL":       func(c *config) { c.TTL = 0 },
+		"BatchSize":       func(c *config) { c.BatchSize = 1001 },
+		"LoadTimeout":     func(c *config) { c.LoadTimeout = -1 },
+		"Jitter is 1":     func(c *config) { c.Jitter = 1 },
+		"Jitter is NaN":   func(c *config) { c.Jitter = math.NaN() },
+		"NotFoundTTL":     func(c *config) { c.NotFoundTTL = -time.Second },
+		"StaleFor":        func(c *config) { c.StaleFor = -1 },
+		"Revalidate":      func(c *config) { c.Revalidate = true },
+		"MaxBytes is":     func(c *config) { c.MaxBytes = 64 },
+		"MaxEntries are":  func(c *config) { c.MaxEntries = 5 },
+		"HotKeys":         func(c *config) { c.HotKeys = -2 },
+		"Filter.Keys":     func(c *config) { c.Filter = &tiered.Filter[string]{} },
+		"Filter.Capacity": func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys, Capacity: -1} },
+		"Filter.FalsePos": func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys, FalsePositiveRate: 1} },
+	} {
+		_, err := tiered.New(g, db.config(change))
+		wantMention(t, err, field)
+	}
+	_, err := tiered.New(g, tiered.Config[float64, string]{})
+	wantMention(t, err, "key type float64")
+
+	for field, cfg := range map[string]tiered.GroupConfig{
+		"Name":    {Name: "a b"},
+		"Rate":    {Degrade: degrade.Config{Rate: -1}},
+		"URL":     {Redis: l2.Config{URL: "127.0.0.1:1"}},
+		"Timeout": {Redis: l2.Config{URL: "redis://127.0.0.1:1", Timeout: 100}},
+	} {
+		_, err := tiered.NewGroup(cfg)
+		wantMention(t, err, "field "+field)
+	}
+}
+
+func TestAnyBytesAreAKey(t *testing.T) {
+	addr, db := redistest.Start(t).Addr(), newDatabase()
+	a, b := instance(t, addr, db.config()), instance(t, addr, db.config())
+	for _, key := range []string{"", " ", "a b\r\n", "\x00\xff", "{x}:*", strings.Repeat("k", tiered.MaxKeyBytes)} {
+		hear(t, b.Group(), func() error { return a.Set(t.Context(), key, "v") })
+		expect(t, b, key, "v", tiered.TierL2)
+		hear(t, b.Group(), func() error { return a.Delete(t.Context(), key) })
+		wantErr(t, lookup(t, b, key).Err, tiered.ErrNotFound)
+	}
+}
+
+func TestLongKeyIsRefusedAndSparesTheOthers(t *testing.T) {
+	c, long := alone(t, newDatabase().config()), strings.Repeat("k", tiered.MaxKeyBytes+1)
+	wantErr(t, lookup(t, c, long).Err, tiered.ErrInvalidKey)
+	wantMention(t, c.Set(t.Context(), long, "v"), "limit is 16384")
+	must(t, c.Set(t.Context(), "k", "v"))
+	wantErr(t, c.Delete(t.Context(), long, "k"), tiered.ErrInvalidKey)
+	wantErr(t, lookup(t, c, "k").Err, tiered.ErrNotFound)
+}
+
+// folded is a key whose text does not tell all of its values apart.
+type folded struct{ name string }
+
+func (f folded) MarshalText() ([]byte, error) { return []byte(strings.ToLower(f.name)), nil }
+
+func (f *folded) UnmarshalText(text []byte) error {
+	f.name = string(text)
+	return nil
+}
+
+func checkKeyType[K comparable](t *testing.T, addr string, key K, text string) {
+	t.Helper()
+	cfg := tiered.Config[K, int]{Name: "typed", TTL: time.Hour, Load: func(context.Context, K) (int, error) { return 1, nil }}
+	a, b := instance(t, addr, cfg), instance(t, addr, cfg)
+	formatted, err := a.FormatKey(key)
+	must(t, err)
+	equal(t, "text", formatted, text)
+	expect(t, b, key, 1, tiered.TierSource)
+	expect(t, b, key, 1, tiered.TierL1)
+	hear(t, b.Group(), func() error { return a.Set(t.Context(), key, 2) })
+	expect(t, b, key, 2, tiered.TierL2)
+}
+
+func TestInvalidationReachesEveryKeyType(t *testing.T) {
+	type id int8
+	addr := redistest.Start(t).Addr()
+	checkKeyType(t, addr, id(-128), "-128")
+	checkKeyType(t, addr, uint64(math.MaxUint64), "18446744073709551615")
+	checkKeyType(t, addr, netip.MustParseAddr("2001:db8::1"), "2001:db8::1")
+	checkKeyType(t, addr, folded{"MiXed"}, "mixed")
+}
+
+func TestEveryTierGivesWhatTheCodecRoundTrips(t *testing.T) {
+	type row struct {
+		Name   string
+		hidden int
+	}
+	c := alone(t, tiered.Config[int, row]{Name: "rows", TTL: time.Hour, Load: func(context.Context, int) (row, error) { return row{"n", 7}, nil }})
+	expect(t, c, 1, row{Name: "n"}, tiered.TierSource)
+	expect(t, c, 1, row{Name: "n"}, tiered.TierL1)
+}
+
+func TestValueThatCannotBeStoredIsReported(t *testing.T) {
+	var log bytes.Buffer
+	g := newGroup(t, tiered.GroupConfig{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	c := newCache(t, g, tiered.Config[int, float64]{Name: "n", TTL: time.Hour, Load: func(context.Context, int) (float64, error) { return math.Inf(1), nil }})
+	must(t, c.Set(t.Context(), 1, 1))
+	err := c.Set(t.Context(), 1, math.NaN())
+	wantErr(t, err, tiered.ErrInvalidValue)
+	wantMention(t, err, "NaN")
+	for range 3 {
+		expect(t, c, 1, math.Inf(1), tiered.TierSource)
+	}
+	equal(t, "count", c.Stats().Unstorable, 4)
+	equal(t, "log lines", strings.Count(log.String(), "cannot be cached"), 1)
+
+	texts := newCache(t, g, newDatabase().config())
+	wantMention(t, texts.Set(t.Context(), "k", strings.Repeat("v", tiered.MaxValueBytes)), "limit is 16777216")
+}
+
+func TestCallersCannotChangeEachOthersValues(t *testing.T) {
+	type tags = map[string]int
+	for _, cost := range []func(tags) int64{nil, func(tags) int64 { return 100 }} {
+		c := alone(t, tiered.Config[int, tags]{Name: "tags", TTL: time.Hour, Clone: maps.Clone[tags], Cost: cost,
+			Load: func(context.Context, int) (tags, error) { return tags{"n": 1}, nil }})
+		written := tags{"n": 1}
+		must(t, c.Set(t.Context(), 1, written))
+		written["n"]++
+		for _, key := range []int{1, 1, 2, 2, 2} {
+			got, err := c.Get(t.Context(), key)
+			must(t, err)
+			equal(t, "n", got["n"], 1)
+			got["n"]++
+		}
+	}
+}

@@ -1,0 +1,206 @@
+package tiered_test
+
+import (
+	"context"
+	"math"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+const redisKeyOfK = "tiercache:@rows:k"
+
+func proxyTo(t *testing.T, server *redistest.Server) *faultproxy.Proxy {
+	t.Helper()
+	proxy, err := faultproxy.Start(server.Addr())
+	must(t, err)
+	t.Cleanup(proxy.Close)
+	return proxy
+}
+
+func cutOff(t *testing.T, proxy *faultproxy.Proxy, g *tiered.Group) {
+	t.Helper()
+	proxy.Refuse()
+	proxy.Cut()
+	awaitRedis(t, g, false)
+}
+
+func slowLoads(c *config) { c.LoadTimeout = time.Minute }
+
+func TestFleetLoadsAColdKeyOnce(t *testing.T) {
+	addr, db := redistest.Start(t).Addr(), newDatabase("k", "v")
+	var fleet []*cache
+	for range 4 {
+		fleet = append(fleet, instance(t, addr, db.config(slowLoads)))
+	}
+	held := db.holdNext()
+	var results []<-chan tiered.Result[string]
+	for i := range 1000 {
+		results = append(results, inBackground(t.Context(), fleet[i%4], "k"))
+	}
+	for _, c := range fleet {
+		eventually(t, "all callers", func() bool { return c.Stats().Answers.Shared == 249 })
+	}
+	held.release()
+	for _, r := range results {
+		equal(t, "value", (<-r).Value, "v")
+	}
+	equal(t, "loads", db.loads.Load(), 1)
+}
+
+func TestLeaseIsRenewedDuringALongLoad(t *testing.T) {
+	t.Parallel()
+	server, db := redistest.Start(t), newDatabase("k", "v")
+	a := instanceWith(t, l2.Config{URL: server.URL(), Timeout: 600 * time.Millisecond}, db.config(slowLoads))
+	b := instance(t, server.Addr(), db.config(slowLoads))
+	held := db.holdNext()
+	inBackground(t.Context(), a, "k")
+	<-held.reached
+	waiter := inBackground(t.Context(), b, "k")
+	time.Sleep(3 * time.Second) // the lease's life is 1.8 s, by Redis's clock
+	held.release()
+	equal(t, "tier", (<-waiter).Tier, tiered.TierL2)
+}
+
+func TestWriteOnAnotherInstanceVoidsTheLease(t *testing.T) {
+	for writeName, write := range writes {
+		for loadName, load := range loadsOfK {
+			t.Run(writeName+"/"+loadName, func(t *testing.T) {
+				server, db := redistest.Start(t), newDatabase("k", "v1")
+				cfg := db.config(db.batched, slowLoads)
+				// The loading instance cannot read the log, so only Redis can tell it.
+				must(t, server.Client().Do(t.Context(), "acl", "setuser", "deaf", "on", ">p", "~*", "+@all", "-xread").Err())
+				a := newCache(t, newGroup(t, tiered.GroupConfig{Redis: l2.Config{URL: "redis://deaf:p@" + server.Addr(), Timeout: patient}}), cfg)
+				b := instance(t, server.Addr(), cfg)
+				held := db.holdNext()
+				var loading sync.WaitGroup
+				loading.Go(func() { load(t.Context(), a) })
+				<-held.reached
+				db.put("k", "v2")
+				must(t, write(t.Context(), b))
+				held.release()
+				loading.Wait()
+				equal(t, "a new instance", lookup(t, instance(t, server.Addr(), cfg), "k").Value, "v2")
+				if writeName != "Clear" { // which, unheard, reaches it only with a heartbeat
+					equal(t, "the instance that loaded", lookup(t, a, "k").Value, "v2")
+				}
+			})
+		}
+	}
+}
+
+func TestHolderThatGetsNoValueGivesTheLeaseUp(t *testing.T) {
+	type floats = tiered.Config[string, float64]
+	for name, load := range map[string]func(context.Context, string) (float64, error){
+		"fails":         func(context.Context, string) (float64, error) { return 0, errDatabase },
+		"panics":        func(context.Context, string) (float64, error) { panic("boom") },
+		"cannot encode": func(context.Context, string) (float64, error) { return math.NaN(), nil },
+		"is refused":    func(context.Context, string) (float64, error) { return 1, nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := redistest.Start(t)
+			g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{URL: server.URL(), Timeout: patient}, Degrade: degrade.Config{Rate: 0.001}})
+			c := newCache(t, g, floats{Name: "rows", TTL: time.Hour, LoadTimeout: time.Minute, Load: load})
+			if name == "is refused" {
+				expect(t, c, "other", 1, tiered.TierSource)
+			}
+			lookup(t, c, "k")
+			equal(t, "keys left", server.Client().Exists(t.Context(), redisKeyOfK).Val(), 0)
+		})
+	}
+}
+
+func TestFormerHolderCanNeitherFillNorRelease(t *testing.T) {
+	for _, outcome := range []error{nil, errDatabase} {
+		server, old, current := redistest.Start(t), newDatabase("k", "v1"), newDatabase("k", "v2")
+		old.fail(outcome)
+		a, b := instance(t, server.Addr(), old.config(slowLoads)), instance(t, server.Addr(), current.config(slowLoads))
+		heldA, heldB := old.holdNext(), current.holdNext()
+		first := inBackground(t.Context(), a, "k")
+		<-heldA.reached
+		must(t, server.Client().Del(t.Context(), redisKeyOfK).Err()) // as when the lease runs out
+		second := inBackground(t.Context(), b, "k")
+		<-heldB.reached
+		heldA.release()
+		<-first
+		heldB.release()
+		<-second
+		expect(t, a, "k", "v2", tiered.TierL2)
+	}
+}
+
+func TestWaiterTakesOverFromADeadHolder(t *testing.T) {
+	t.Parallel()
+	server, db := redistest.Start(t), newDatabase("k", "v")
+	proxy := proxyTo(t, server)
+	a, b := instance(t, proxy.Addr(), db.config()), instance(t, server.Addr(), db.config())
+	held := db.holdNext()
+	inBackground(t.Context(), a, "k")
+	<-held.reached
+	cutOff(t, proxy, a.Group())
+	expect(t, b, "k", "v", tiered.TierSource)
+}
+
+func TestWaitForAnothersLoadIsBounded(t *testing.T) {
+	addr, db := redistest.Start(t).Addr(), newDatabase("k", "v")
+	a := instance(t, addr, db.config(slowLoads))
+	b := instance(t, addr, db.config(func(c *config) { c.LoadTimeout = 50 * time.Millisecond }))
+	held := db.holdNext()
+	inBackground(t.Context(), a, "k")
+	<-held.reached
+	wantErr(t, lookup(t, b, "k").Err, tiered.ErrUnavailable)
+	equal(t, "refusals", b.Stats().Refusals, tiered.RefusalStats{LeaseWait: 1})
+}
+
+// lateReply holds the reply to the first GET until it is released.
+type lateReply struct {
+	hold
+	once sync.Once
+}
+
+func (*lateReply) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*lateReply) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (l *lateReply) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		err, first := next(ctx, cmd), false
+		if cmd.Name() == "get" {
+			l.once.Do(func() { first = true })
+		}
+		if first {
+			close(l.reached)
+			<-l.released
+		}
+		return err
+	}
+}
+
+func TestReplyThatArrivesAfterAWriteStaysOutOfL1(t *testing.T) {
+	for name, write := range writes {
+		t.Run(name, func(t *testing.T) {
+			server, db := redistest.Start(t), newDatabase("k", "v1")
+			expect(t, instance(t, server.Addr(), db.config()), "k", "v1", tiered.TierSource)
+			late := &lateReply{hold: hold{make(chan struct{}), make(chan struct{})}}
+			server.Client().AddHook(late)
+			c := instanceWith(t, l2.Config{Client: server.Client(), Timeout: patient}, db.config())
+			reader := inBackground(t.Context(), c, "k")
+			<-late.reached
+			db.put("k", "v2")
+			must(t, write(t.Context(), c))
+			late.release()
+			must(t, (<-reader).Err) // it began before the write, so either value is right
+			equal(t, "a later read", lookup(t, c, "k").Value, "v2")
+		})
+	}
+}
