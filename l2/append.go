@@ -15,6 +15,11 @@ import (
 //	w                            the switches or the members changed
 const logField = "1"
 
+// replacedError means that the server which took an append is not the one which changed the entries.
+type replacedError struct{ by string }
+
+func (replacedError) Error() string { return "redis restarted or failed over during the write" }
+
 type appendRequest struct {
 	messages []any
 	// server is the Redis that confirmed the entries' changes. Another one may not have them.
@@ -79,7 +84,7 @@ func (s *Store) runAppends(requests []*appendRequest) {
 		case r.clears != nil:
 			s.adoptClear(r.clears.name, reply.number)
 		case r.server != reply.server:
-			r.err = errReplaced
+			r.err = replacedError{by: reply.server}
 		}
 		if r.err == nil {
 			s.history.sent.Add(uint64(len(r.messages)))

@@ -2,6 +2,7 @@ package l2
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -165,16 +166,19 @@ func (sp *Space) replayClear(ctx context.Context, sequence uint64) {
 
 func (sp *Space) replayKeys(ctx context.Context, keys []string, unsent map[string]unsentKey) error {
 	s := sp.store
-	server := s.history.currentServer()
-	commands := make([]command, len(keys))
-	for i, key := range keys {
-		commands[i] = sp.invalidateCommand(key, unsent[key].mark, true, "")
+	err := sp.resend(ctx, s.history.currentServer(), keys, unsent)
+	// Close cannot wait for a heartbeat to learn of a new server.
+	if replaced, ok := errors.AsType[replacedError](err); ok {
+		err = sp.resend(ctx, replaced.by, keys, unsent)
 	}
-	if err := s.run(commands...); err != nil {
+	if err != nil {
 		return err
 	}
-	if err := s.submitPatiently(ctx, sp.keysRequest(server, keys)); err != nil {
-		return err
+	for _, key := range keys {
+		// L1 took the value without Redis's word that no newer version had been written.
+		if unsent[key].mark != (record.Mark{}) {
+			s.listener.Invalidated(sp.name, key)
+		}
 	}
 	s.outbox.mu.Lock()
 	defer s.outbox.mu.Unlock()
@@ -185,4 +189,15 @@ func (sp *Space) replayKeys(ctx context.Context, keys []string, unsent map[strin
 		}
 	}
 	return nil
+}
+
+func (sp *Space) resend(ctx context.Context, server string, keys []string, unsent map[string]unsentKey) error {
+	commands := make([]command, len(keys))
+	for i, key := range keys {
+		commands[i] = sp.invalidateCommand(key, unsent[key].mark, true, "")
+	}
+	if err := sp.store.run(commands...); err != nil {
+		return err
+	}
+	return sp.store.submitPatiently(ctx, sp.keysRequest(server, keys))
 }

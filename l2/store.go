@@ -27,7 +27,6 @@ var (
 	errTimeout  = errors.New("redis did not answer in time")
 	errBypassed = errors.New("redis is bypassed")
 	errUnsent   = errors.New("redis has yet to get a write of this key")
-	errReplaced = errors.New("redis restarted or failed over during the write")
 )
 
 // Store is one group's connection to Redis.

@@ -3,11 +3,13 @@
 package redisconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,7 +17,11 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
-const poolSize = 10
+const (
+	poolSize = 10
+	// sampleKeys is enough to meet every shard of a cluster of hundreds.
+	sampleKeys = 4096
+)
 
 var errReplicaReads = errors.New("reads from replicas would bring back overwritten values; turn them off")
 
@@ -133,12 +139,30 @@ func fillDefaults(ioTimeout time.Duration, pool *int, timeouts ...*time.Duration
 	}
 }
 
-// EachMaster calls fn for every master at once, and returns the first error.
+// EachMaster calls fn at once for every master that serves keys, and returns the first error.
 func (c *Conn) EachMaster(ctx context.Context, fn func(context.Context, redis.Cmdable) error) error {
-	if cluster, ok := c.UniversalClient.(*redis.ClusterClient); ok {
-		return cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return fn(ctx, master) })
+	cluster, ok := c.UniversalClient.(*redis.ClusterClient)
+	if !ok {
+		return fn(ctx, c.UniversalClient)
 	}
-	return fn(ctx, c.UniversalClient)
+	// ForEachMaster will not do: Redis 7.0 lists a dead master that has been replaced until it returns.
+	masters := map[*redis.Client]bool{}
+	for key := range sampleKeys {
+		master, err := cluster.MasterForKey(ctx, strconv.Itoa(key))
+		if err != nil {
+			return err
+		}
+		masters[master] = true
+	}
+	results := make(chan error, len(masters))
+	for master := range masters {
+		go func() { results <- fn(ctx, master) }()
+	}
+	var first error
+	for range masters {
+		first = cmp.Or(first, <-results)
+	}
+	return first
 }
 
 // ReadTimeout is how long the client waits for a reply. A blocking command must end sooner.

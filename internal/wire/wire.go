@@ -21,7 +21,7 @@ type Budget struct{ Spent time.Duration }
 
 // Listener hears what the rest of the fleet does. Its methods must not call Redis.
 type Listener interface {
-	// Invalidated tells of another instance's write.
+	// Invalidated tells of another instance's write, or of our own that may have been outdated.
 	Invalidated(cache, key string)
 	Cleared(cache string)
 	// Missed means that invalidations may have been missed.
