@@ -19,14 +19,14 @@ import (
 )
 
 // maxLineBytes is far above the longest key: what exceeds it is no key file.
-const maxLineBytes = 1 << 20
+const maxLineBytes = 128 << 10
 
 var errNotText = errors.New("the line is not UTF-8 text; save the file as UTF-8")
 
 // File streams a text file with one key a line, as [tiered.Cache.FormatKey]
 // writes them. It is UTF-8, or UTF-16 with a byte order mark. Lines may end in
 // any way; blank ones, and spaces around a key, are ignored. A line that is no
-// key is listed in [Progress.Problems], and the run goes on.
+// key is listed in [Progress.Problems], and the run goes on. A file without keys fails it.
 func File(path string) Source {
 	return Source{kind: "file", read: func(ctx context.Context, _ tiered.Handle, to sink) error {
 		file, err := os.Open(path)
@@ -62,18 +62,24 @@ func scanKeys(r io.Reader, yield func(key) bool) error {
 	lines := bufio.NewScanner(transform.NewReader(r, xunicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLineBytes)
 	lines.Split(splitLines)
-	line := 1
+	line, empty := 1, true
 	for ; lines.Scan(); line++ {
 		k := key{text: strings.TrimFunc(lines.Text(), isPadding), line: line}
 		if !utf8.ValidString(k.text) || strings.ContainsRune(k.text, 0) {
 			k.err = errNotText
 		}
-		if k.text != "" && !yield(k) {
+		if k.text == "" {
+			continue
+		}
+		if empty = false; !yield(k) {
 			return nil
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is longer than 1 MiB; put one key on each line", line)
+		return fmt.Errorf("line %d is longer than 128 KiB; put one key on each line", line)
+	}
+	if empty && lines.Err() == nil {
+		return errors.New("there are none: every line is blank") // as a failed export leaves it
 	}
 	return lines.Err()
 }

@@ -83,6 +83,11 @@ func (r *run) execute() {
 // dispatch hands the feed's keys out in chunks, and returns why it stopped before their end, if it did.
 func (r *run) dispatch(feed *feed) error {
 	var gathered []key
+	defer func() {
+		for _, k := range gathered {
+			delete(r.keys, k.text)
+		}
+	}()
 	for size := r.nextSize(); ; {
 		// With no room and nothing under way, one more key tells a full L1 from a perfect fit.
 		var keys <-chan key
@@ -103,6 +108,7 @@ func (r *run) dispatch(feed *feed) error {
 		case k, open := <-keys:
 			if !open {
 				r.send(gathered)
+				gathered = nil
 				if feed.err == nil {
 					r.progress.Total = r.taken
 					feed.total.Store(int64(r.taken))
@@ -110,15 +116,15 @@ func (r *run) dispatch(feed *feed) error {
 				return feed.err
 			}
 			if r.take(k) {
-				if size <= 0 {
-					return errFull
-				}
 				gathered = append(gathered, k)
 			}
 		}
-		if len(gathered) > 0 && len(gathered) >= size && r.chunks < r.runner.cfg.Concurrency {
-			r.send(gathered)
-			gathered, size = nil, r.nextSize()
+		for size > 0 && len(gathered) >= size {
+			r.send(gathered[:size])
+			gathered, size = gathered[size:], r.nextSize()
+		}
+		if size <= 0 && r.chunks == 0 && len(gathered) > 0 {
+			return errFull
 		}
 	}
 }
