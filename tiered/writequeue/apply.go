@@ -1,0 +1,85 @@
+package writequeue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+type outcome struct {
+	err       error // nil if the database has the write
+	transient bool
+	cacheErr  error // the cache is closed, so another instance must do the write again
+}
+
+// attempt takes one write to the database and then to the cache.
+func (c *consumer[K, V]) attempt(ctx context.Context, m message) (o outcome) {
+	var write Write[K, V]
+	if o.err = contain(func() (err error) { write, err = c.queue.decode(m); return err }); o.err != nil {
+		return o
+	}
+	applyErr := contain(func() error {
+		ctx, cancel := context.WithTimeout(ctx, c.config.ApplyTimeout)
+		defer cancel()
+		err := c.config.Apply(ctx, write)
+		o.transient = err != nil && c.config.IsTransient != nil && c.config.IsTransient(err)
+		return err
+	})
+	// The cache runs the user's code too: its codec, Version, Clone and Cost.
+	stored := applyErr == nil && !write.Delete && contain(func() error { return c.store(ctx, write) }) == nil
+	if !stored {
+		// Also after an error, because the database may have committed all the same.
+		o.cacheErr = c.invalidate(m)
+	}
+	if !errors.Is(applyErr, tiered.ErrOutdated) {
+		o.err = applyErr
+	}
+	return o
+}
+
+// store asks Redis first, because a consumer that was paused in Apply may not
+// have noticed yet that it was replaced.
+func (c *consumer[K, V]) store(ctx context.Context, write Write[K, V]) error {
+	if err := c.lease.renew(ctx); err != nil {
+		return err
+	}
+	if err := c.queue.cache.Set(ctx, write.Key, write.Value); !errors.Is(err, tiered.ErrPending) {
+		return err
+	}
+	return nil
+}
+
+// invalidate needs no lease: a delete is right whoever does it, and whenever.
+// It fails only if the cache is closed.
+func (c *consumer[K, V]) invalidate(m message) error {
+	err := contain(func() error {
+		key, err := c.queue.cache.ParseKey(m.key)
+		if err != nil {
+			return err
+		}
+		return c.queue.cache.Delete(context.Background(), key)
+	})
+	if errors.Is(err, tiered.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+// contain runs the user's code, and turns a panic or a Goexit into an error.
+func contain(fn func() error) error {
+	result := make(chan error)
+	go func() {
+		err := errors.New("the function called runtime.Goexit")
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+			}
+			result <- err
+		}()
+		err = fn()
+	}()
+	return <-result
+}

@@ -1,0 +1,69 @@
+package writequeue
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var errLeaseLost = errors.New("the lease on the partition was lost")
+
+// lease is one consumer's turn at a partition. Redis refuses its scripts once
+// another token owns the partition.
+type lease struct {
+	partition *partition
+	token     string
+	length    time.Duration
+
+	held    context.Context // ends when the lease is lost, or may have run out
+	lose    context.CancelCauseFunc
+	renewer chan struct{} // closed when renewing has stopped
+}
+
+// acquire returns redis.Nil while another consumer has the partition.
+func acquire(ctx context.Context, p *partition, token string, length time.Duration) (*lease, error) {
+	asked := time.Now()
+	if err := p.run(ctx, acquireScript, token, length.Microseconds()).Err(); err != nil {
+		return nil, err
+	}
+	l := &lease{partition: p, token: token, length: length, renewer: make(chan struct{})}
+	l.held, l.lose = context.WithCancelCause(context.Background())
+	go l.keepRenewing(asked)
+	return l, nil
+}
+
+// keepRenewing counts the lease from before each request, so that it runs out
+// here no later than in Redis.
+func (l *lease) keepRenewing(asked time.Time) {
+	defer close(l.renewer)
+	expiry := time.AfterFunc(l.length-time.Since(asked), func() { l.lose(errLeaseLost) })
+	defer expiry.Stop()
+	for pause(l.held, l.length/5) {
+		asked := time.Now()
+		if l.renew(l.held) == nil {
+			expiry.Reset(l.length - time.Since(asked))
+		}
+	}
+}
+
+func (l *lease) renew(ctx context.Context) error {
+	return l.run(ctx, renewScript, l.length.Microseconds()).Err()
+}
+
+func (l *lease) run(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
+	cmd := l.partition.run(ctx, script, append([]any{l.token}, args...)...)
+	if errors.Is(cmd.Err(), redis.Nil) {
+		l.lose(errLeaseLost)
+		cmd.SetErr(errLeaseLost)
+	}
+	return cmd
+}
+
+// release spares the next consumer the wait. If it fails, the lease runs out.
+func (l *lease) release() {
+	l.lose(nil)
+	l.run(context.Background(), releaseScript)
+	<-l.renewer
+}

@@ -1,0 +1,171 @@
+// Package writequeue puts the concurrent writers of a cache's keys in order.
+//
+// Any instance enqueues a write in Redis. One consumer at a time applies each
+// key's writes to the database, in order and at least once, and then updates the
+// cache. Until then, reads return the earlier value. The queue is only as
+// durable as its Redis, which must be version 7.0 or later.
+package writequeue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/redisconn"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+var (
+	// ErrFull means that a write was not queued, because its partition is at
+	// MaxWrites or MaxBytes. Try later, and see whether writes are set aside.
+	ErrFull = errors.New("the queue is full")
+
+	// ErrEvictable means that Redis could evict queued writes. Give the queue a
+	// Redis whose maxmemory-policy is noeviction or volatile-*.
+	ErrEvictable = errors.New("the eviction policy could drop queued writes")
+)
+
+// Write is one queued change of a key.
+type Write[K comparable, V any] struct {
+	Key    K
+	Value  V // zero for a delete
+	Delete bool
+
+	// Sequence grows with each write of a key, and is the same on every delivery.
+	// A database that stores it, and ignores a write whose Sequence is not higher,
+	// is safe from repeats and from a consumer that was paused and replaced.
+	Sequence int64
+}
+
+// Queue is one instance's end of a cache's write queue. It is safe for concurrent use.
+type Queue[K comparable, V any] struct {
+	cache      *tiered.Cache[K, V]
+	config     Config[K, V]
+	conn       *redisconn.Conn
+	log        *slog.Logger
+	partitions []*partition
+	fitness    atomic.Pointer[fitness]
+
+	open    context.Context // ends when Close begins
+	shut    context.CancelFunc
+	workers sync.WaitGroup
+	close   func() error
+}
+
+// New joins the queue that is named after cache and, if config has an Apply,
+// starts to consume it. It fails if Redis is unfit to hold the queue. If Redis
+// cannot be reached, New succeeds, and writes are refused until it can.
+func New[K comparable, V any](cache *tiered.Cache[K, V], config Config[K, V]) (*Queue[K, V], error) {
+	if cache == nil {
+		return nil, errors.New("writequeue: the cache is nil")
+	}
+	q := &Queue[K, V]{cache: cache, config: config, log: cache.Group().Logger().With("queue", cache.Name())}
+	if err := q.connect(); err != nil {
+		return nil, q.wrap(err)
+	}
+	q.close = sync.OnceValue(func() error {
+		q.shut()
+		q.workers.Wait()
+		return q.conn.Close()
+	})
+	q.workers.Go(q.watchFitness)
+	for _, p := range q.partitions {
+		q.workers.Go(func() { p.producer.run(q.open) })
+		if config.Apply != nil {
+			q.workers.Go(newConsumer(q, p).run)
+		}
+	}
+	return q, nil
+}
+
+func (q *Queue[K, V]) connect() (err error) {
+	c := &q.config
+	c.fillDefaults(q.cache.Group())
+	if err := c.validate(); err != nil {
+		return err
+	}
+	if q.conn, err = redisconn.Open(c.URL, c.Client, c.Timeout); err != nil {
+		return err
+	}
+	for index := range c.Partitions {
+		p := newPartition(q.conn, c.Prefix, q.cache.Name(), index, c.Timeout)
+		p.producer = newProducer(p, c.MaxWrites, c.MaxBytes)
+		q.partitions = append(q.partitions, p)
+	}
+	q.open, q.shut = context.WithCancel(context.Background())
+	if err := q.checkFitness(); isUnfit(err) {
+		q.shut()
+		return errors.Join(err, q.conn.Close())
+	}
+	return nil
+}
+
+// Set queues a write of value to key, and returns once Redis holds it.
+//
+// After a timeout or a cancellation the write may or may not be queued, but it
+// never lands behind a later write of the key from this Queue, nor later than
+// Timeout after the call. It is safe to call again.
+func (q *Queue[K, V]) Set(ctx context.Context, key K, value V) error {
+	encoded, err := q.config.Codec.Marshal(value)
+	if err != nil {
+		return q.wrap(fmt.Errorf("%w: %w", tiered.ErrInvalidValue, err))
+	}
+	if len(encoded) > tiered.MaxValueBytes {
+		return q.wrap(fmt.Errorf("%w: it takes %d bytes; the limit is %d", tiered.ErrInvalidValue, len(encoded), tiered.MaxValueBytes))
+	}
+	return q.wrap(q.enqueue(ctx, key, opSet, string(encoded)))
+}
+
+// Delete queues the deletion of key, on the same terms as Set.
+func (q *Queue[K, V]) Delete(ctx context.Context, key K) error {
+	return q.wrap(q.enqueue(ctx, key, opDelete, ""))
+}
+
+func (q *Queue[K, V]) enqueue(ctx context.Context, key K, op, value string) error {
+	text, err := q.cache.FormatKey(key)
+	if err != nil {
+		return err
+	}
+	m := message{op: op, key: text, value: value}
+	switch refusal := q.fitness.Load().refusal; {
+	case q.open.Err() != nil:
+		return tiered.ErrClosed
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case refusal != nil:
+		return refusal
+	case m.size() > q.config.MaxBytes:
+		return fmt.Errorf("%w: with its key it takes %d bytes; MaxBytes is %d", tiered.ErrInvalidValue, m.size(), q.config.MaxBytes)
+	}
+	ctx, cancel := context.WithTimeout(ctx, q.config.Timeout)
+	defer cancel()
+	p := q.partitions[crc32.ChecksumIEEE([]byte(text))%uint32(len(q.partitions))]
+	return p.producer.submit(ctx, m)
+}
+
+// Close cancels the running calls of Apply, waits for them, and leaves the
+// partitions to other instances. Queued writes stay in Redis. Close the queue
+// before its group. Later calls of other methods get tiered.ErrClosed.
+func (q *Queue[K, V]) Close() error { return q.close() }
+
+func (q *Queue[K, V]) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("writequeue %s: %w", q.cache.Name(), err)
+}
+
+// pause reports whether d passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
