@@ -17,7 +17,7 @@ type Config struct {
 	// counts as at least one for each instance. The default is one second's worth.
 	Burst int
 	// Instances is the least size of the fleet to assume while it cannot be
-	// counted, which is whenever Redis is away. The default is 1.
+	// counted: without Redis, and for 5 s after Redis returns. The default is 1.
 	Instances int
 	// MaxConcurrent is how many loads this process may run at once. The default is 64.
 	MaxConcurrent int
@@ -43,7 +43,8 @@ type Config struct {
 	Calm time.Duration
 
 	// OnChange is called with each change of level, in order, from a goroutine of
-	// its own, which Close waits for. If it falls 64 changes behind, further ones are only logged.
+	// its own, which Close waits for, so it must not call Close. If it falls 64
+	// changes behind, further ones are only logged.
 	OnChange func(Change)
 }
 

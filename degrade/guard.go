@@ -29,18 +29,24 @@ var (
 	ErrShed = errors.New("loads are shed at this level")
 )
 
-// probesPerSecond is the trickle that tells a severe group when its database is back.
-const probesPerSecond = 4
+const (
+	// probesPerSecond is the trickle that tells a severe group when its database is back.
+	probesPerSecond = 4
+	// recountFor is how long the fleet takes to find Redis again. Until then a count may be short.
+	recountFor = 5 * time.Second
+)
 
 // Guard is one group's protection of its database.
 type Guard struct {
-	cfg     Config
-	logger  *slog.Logger
-	slots   chan struct{} // holds one value for each running load
-	waiting atomic.Int64  // loads waiting for a slot
-	crowded atomic.Bool   // a load found no slot during this tick
-	budget  budget
-	trickle *rate.Limiter
+	cfg       Config
+	logger    *slog.Logger
+	slots     chan struct{} // holds one value for each running load
+	waiting   atomic.Int64  // loads waiting for a slot
+	crowded   atomic.Bool   // a load found no slot during this tick
+	throttled atomic.Bool   // or no turn
+	budget    budget
+	catchUp   catchUp
+	trickle   *rate.Limiter
 
 	level  atomic.Int32
 	byHand atomic.Bool
@@ -54,6 +60,8 @@ type Guard struct {
 	manual     *verdict
 	redisDown  time.Time // since when; zero while Redis is in use or there is none
 	counted    int       // the last count of the fleet; 0 if there was none
+	uncounted  bool      // the fleet cannot be counted now
+	recounted  time.Time // when it could be again
 	history    []Change
 	closed     bool
 
@@ -108,8 +116,15 @@ func (g *Guard) SetInstances(n int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if n == 0 {
+		g.uncounted = true
 		g.budget.divide(max(g.counted, g.cfg.Instances), false)
 		return
+	}
+	if g.uncounted {
+		g.uncounted, g.recounted = false, time.Now()
+	}
+	if time.Since(g.recounted) < recountFor {
+		n = max(n, g.cfg.Instances)
 	}
 	g.budget.divide(n, g.counted == 0 && n > 1)
 	g.counted = n

@@ -10,7 +10,10 @@ const (
 	redisGrace = 750 * time.Millisecond
 	// Demand must be above a limit in each of overloadSpans spans of spanTicks to raise the level.
 	overloadSpans, spanTicks = 3, 2
-	// It holds the level while it is above holdShare of a limit over holdTicks.
+	// Callers that wait for their turn ask no faster than they are served, so
+	// while they queue, this share of the rate counts as above it.
+	queuedShare = 0.9
+	// Demand holds the level while it is above holdShare of a limit over holdTicks.
 	holdShare, holdTicks = 0.8, 8
 )
 
@@ -26,6 +29,7 @@ type evidence struct {
 	all, core series
 	share     float64
 	redisDown bool
+	behind    bool // an optional cache that is catching up found no room
 }
 
 // raises returns the highest level whose condition is met.
@@ -59,13 +63,17 @@ func (e evidence) overload() string {
 		return ""
 	}
 	const ticks = overloadSpans * spanTicks
-	aboveRate := e.share > 0
+	aboveRate, queued := e.share > 0, true
 	for from := 0; from < ticks; from += spanTicks {
 		aboveRate = aboveRate && e.demandRate(from, spanTicks) > e.share
+		queued = queued && e.all.sum(from, from+spanTicks).throttled > 0
 	}
+	demand, turns := float64(e.all.sum(0, ticks).demand), e.share*(ticks*tick).Seconds()
 	switch {
-	case aboveRate:
+	case aboveRate && demand > turns+chance(turns):
 		return fmt.Sprintf("demand of %.0f loads a second is above this instance's %.4g", e.demandRate(0, ticks), e.share)
+	case queued && demand > queuedShare*turns:
+		return fmt.Sprintf("demand of %.0f loads a second has used up this instance's %.4g", e.demandRate(0, ticks), e.share)
 	case e.all.sum(0, ticks).crowded == ticks:
 		return fmt.Sprintf("demand of %.0f loads a second needs more than the %d slots", e.demandRate(0, ticks), e.cfg.MaxConcurrent)
 	}
@@ -80,7 +88,8 @@ func (e evidence) demandRate(from, ticks int) float64 {
 // if that rests only on how long loads took in the past.
 func (e evidence) staysLoaded() (loaded, estimated bool) {
 	recent := e.all.sum(0, holdTicks)
-	if e.share > 0 && e.demandRate(0, holdTicks) > holdShare*e.share || recent.crowded > holdTicks/2 {
+	demand := max(e.demandRate(0, holdTicks), e.demandRate(0, len(e.all)))
+	if e.share > 0 && demand > holdShare*e.share || recent.crowded > holdTicks/2 {
 		return true, false
 	}
 	estimated = recent.work.Seconds()/(holdTicks*tick).Seconds() > holdShare*float64(e.cfg.MaxConcurrent)
@@ -95,7 +104,7 @@ func (e evidence) holds(overloaded bool) Level {
 		return Severe
 	case overloaded || e.core.staysNear(e.cfg.ErrorBelow):
 		return Error
-	case e.all.staysNear(e.cfg.WarningBelow):
+	case e.behind || e.all.staysNear(e.cfg.WarningBelow):
 		return Warning
 	}
 	return Normal

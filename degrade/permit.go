@@ -42,9 +42,11 @@ type Permit struct {
 }
 
 // HasSpare reports whether a load of priority [Spare] would get a slot and a turn.
-func (s *Source) HasSpare() bool {
-	g := s.guard
-	return g.waiting.Load() == 0 && len(g.slots) < (cap(g.slots)+1)/2 && g.budget.ample()
+func (s *Source) HasSpare() bool { return s.guard.hasRoom(0.5) }
+
+// hasRoom reports whether nobody waits, turns are ample, and less than this share of the slots is taken.
+func (g *Guard) hasRoom(share float64) bool {
+	return g.waiting.Load() == 0 && float64(len(g.slots)) < share*float64(cap(g.slots)) && g.budget.ample()
 }
 
 // Acquire gets a slot, a turn and the breaker's consent. If a load under way
@@ -56,10 +58,18 @@ func (s *Source) Acquire(ctx context.Context, priority Priority, outer <-chan *P
 	if priority == Patient {
 		deadline = deadline.Add(g.cfg.MaxWait)
 	}
-	if priority != Spare {
+	switch {
+	case priority == Spare:
+		if !s.HasSpare() {
+			return nil, ErrOverloaded
+		}
+	case s.optional && g.catchUp.on.Load() && !g.byHand.Load():
+		if !g.hasRoom(holdShare) {
+			g.catchUp.behind.Store(true)
+			return nil, ErrShed
+		}
+	default:
 		s.CountDemand()
-	} else if !s.HasSpare() {
-		return nil, ErrOverloaded
 	}
 
 	// The turn comes second, or loads that then waited for slots could start in a bunch.
@@ -121,11 +131,12 @@ func (g *Guard) takeSlot(ctx context.Context, deadline time.Time, outer <-chan *
 
 func (g *Guard) takeTurn(ctx context.Context, deadline time.Time, queued func()) error {
 	wait, ok := g.budget.reserve(deadline)
+	if ok && wait <= 0 {
+		return nil
+	}
+	g.throttled.Store(true)
 	if !ok {
 		return ErrRateLimited
-	}
-	if wait <= 0 {
-		return nil
 	}
 	queued()
 	select {

@@ -1,6 +1,9 @@
 package degrade
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	tick = 250 * time.Millisecond
@@ -16,10 +19,14 @@ type sample struct {
 	demand            int           // loads wanted, whether made, refused or shed
 	work              time.Duration // how long they would take
 	crowded           int           // ticks in which loads lacked a slot
+	throttled         int           // ticks in which loads lacked a turn
 }
 
 func (s sample) plus(o sample) sample {
-	return sample{s.succeeded + o.succeeded, s.failed + o.failed, s.demand + o.demand, s.work + o.work, s.crowded + o.crowded}
+	return sample{
+		s.succeeded + o.succeeded, s.failed + o.failed, s.demand + o.demand,
+		s.work + o.work, s.crowded + o.crowded, s.throttled + o.throttled,
+	}
 }
 
 func (s sample) loads() int { return s.succeeded + s.failed }
@@ -56,20 +63,39 @@ func (s series) sum(from, to int) (total sample) {
 	return total
 }
 
-// fallsBelow judges the newest loads that make a large enough sample.
+// fallsBelow reports whether the newest loads that make a large enough sample
+// are below the threshold, and they or a longer stretch are so by more than chance.
+// A deep fall is thus seen in a second, and a slight one within the window.
 func (s series) fallsBelow(threshold float64, minSample int) (recent sample, below bool) {
 	for i, one := range s {
-		if recent = recent.plus(one); i+1 >= recentTicks && recent.loads() >= minSample {
-			return recent, recent.failed >= minFailures && recent.success() < threshold
+		if recent = recent.plus(one); i+1 < recentTicks || recent.loads() < minSample {
+			continue
+		}
+		if recent.success() >= threshold {
+			break
+		}
+		allowed, margin := recent.allowance(threshold)
+		if recent.failed >= minFailures && float64(recent.failed) > allowed+margin {
+			return recent, true
 		}
 	}
 	return recent, false
 }
 
-// staysNear reports whether, over the whole window, loads fail at more than
-// half the rate that the threshold allows. It needs no minimum sample, since a
-// raised level may let few loads through.
+// staysNear reports whether the window's failures are too many to leave a level:
+// over half of what the threshold allows, or within chance of it. It needs no
+// minimum sample, since a raised level may let few loads through.
 func (s series) staysNear(threshold float64) bool {
 	all := s.sum(0, len(s))
-	return all.failed > 0 && all.success() < (1+threshold)/2
+	allowed, margin := all.allowance(threshold)
+	return all.failed > 0 && float64(all.failed) > min(allowed/2, allowed-margin)
 }
+
+// allowance is how many of the loads may fail at a threshold, and by how many chance may miss that.
+func (s sample) allowance(threshold float64) (allowed, margin float64) {
+	allowed = float64(s.loads()) * (1 - threshold)
+	return allowed, chance(allowed * threshold)
+}
+
+// chance is how far a count with this variance strays by itself: two standard deviations, and one.
+func chance(variance float64) float64 { return 2*math.Sqrt(variance) + 1 }

@@ -11,7 +11,7 @@ import (
 // remeasureAfter is how long a level may rest on the last known duration of a
 // shed cache's loads. Then one is let through, or a database that was slow
 // once would keep the cache shed for ever.
-const remeasureAfter = 15 * time.Second
+const remeasureAfter = 10 * time.Second
 
 // Source is one cache's way to the database.
 type Source struct {
@@ -24,12 +24,14 @@ type Source struct {
 	mu      sync.Mutex // guards the rest
 	breaker circuitbreaker.CircuitBreaker[struct{}]
 	state   circuitbreaker.State
-	era     uint64 // counts the breaker's changes, so that late results can be told apart
+	era     uint64    // counts the breaker's changes, so that late results can be told apart
+	since   time.Time // of the last such change
 	current sample
-	// loadTime is how long a successful load takes, as of measuredAt.
+	// loadTime is how long a load holds its slot, as of measuredAt.
 	loadTime   time.Duration
 	measuredAt time.Time
-	remeasure  bool
+	remeasure  bool // the next load may pass, to be timed
+	outdated   bool // its time replaces loadTime
 }
 
 // Source adds a cache. An optional one is the first to lose the database.
@@ -72,16 +74,23 @@ func (s *Source) Admit(nested bool) error {
 		if !s.remeasure {
 			return ErrShed
 		}
-		s.remeasure, s.measuredAt = false, time.Now()
-		s.loadTime = 0
+		s.remeasure, s.outdated, s.measuredAt = false, true, time.Now()
 	case level == Severe && !nested && !g.trickle.Allow():
 		return ErrShed
 	}
 	if s.state == circuitbreaker.HalfOpenState || s.breaker.RemainingDelay() > 0 {
-		s.current.failed++ // the database's doing, and all that shows of it while the breaker is open
-		return ErrBreakerOpen
+		return s.refuse()
 	}
 	return nil
+}
+
+// refuse counts a load that the breaker stops as failed: it is all that shows of
+// the database meanwhile. While a probe is out and not overdue, the database may be well.
+func (s *Source) refuse() error {
+	if s.state != circuitbreaker.HalfOpenState || time.Since(s.since) > s.guard.cfg.BreakerDelay {
+		s.current.failed++
+	}
+	return ErrBreakerOpen
 }
 
 func (s *Source) shedByHand() bool {
@@ -106,8 +115,7 @@ func (s *Source) pass() (era uint64, err error) {
 		return 0, ErrShed
 	}
 	if !s.breaker.TryAcquirePermit() {
-		s.current.failed++
-		return 0, ErrBreakerOpen
+		return 0, s.refuse()
 	}
 	s.noteState()
 	return s.era, nil
@@ -119,13 +127,10 @@ func (s *Source) record(era uint64, outcome Outcome, took time.Duration) {
 	switch outcome {
 	case Succeeded:
 		s.current.succeeded++
-		if s.loadTime == 0 {
-			s.loadTime = took
-		}
-		s.loadTime += (took - s.loadTime) / 4
-		s.measuredAt = time.Now()
+		s.measure(took)
 	case Failed:
 		s.current.failed++
+		s.measure(took)
 	}
 	switch {
 	case era != s.era:
@@ -137,12 +142,20 @@ func (s *Source) record(era uint64, outcome Outcome, took time.Duration) {
 	s.noteState()
 }
 
+func (s *Source) measure(took time.Duration) {
+	if s.loadTime == 0 || s.outdated {
+		s.loadTime = took
+	}
+	s.loadTime += (took - s.loadTime) / 4
+	s.outdated, s.measuredAt = false, time.Now()
+}
+
 func (s *Source) noteState() {
 	was, state := s.state, s.breaker.State()
 	if state == was {
 		return
 	}
-	s.state = state
+	s.state, s.since = state, time.Now()
 	s.era++
 	if was == circuitbreaker.ClosedState {
 		s.guard.logger.Warn("The database's breaker opened", "cache", s.name)

@@ -49,7 +49,11 @@ func (g *Guard) judge(wasEstimated bool) (estimated bool) {
 			g.auto.reason += ", but " + raised.reason
 		}
 		g.calmSince = time.Now()
+		if current == Error {
+			g.catchUp.begin()
+		}
 	}
+	g.catchUp.update(g.auto.level, e.behind, g.cfg.Calm)
 
 	everyone := e.redisDown || g.overloaded
 	for _, s := range g.sources {
@@ -66,9 +70,12 @@ func (g *Guard) gather(estimated bool) evidence {
 	if g.crowded.Swap(false) || g.waiting.Load() > 0 {
 		crowding.crowded = 1
 	}
+	if g.throttled.Swap(false) {
+		crowding.throttled = 1
+	}
 	g.crowding = g.crowding.push(crowding, length)
 
-	e := evidence{cfg: &g.cfg, all: slices.Clone(g.crowding)}
+	e := evidence{cfg: &g.cfg, all: slices.Clone(g.crowding), behind: g.catchUp.behind.Swap(false)}
 	e.redisDown = !g.redisDown.IsZero() && time.Since(g.redisDown) >= redisGrace
 	e.share, _ = g.budget.share()
 	for _, s := range g.sources {

@@ -1,0 +1,92 @@
+package degrade_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+)
+
+func TestBreakerLetsOneProbeThroughAfterItsDelay(t *testing.T) {
+	simulate(t, degrade.Config{}, func(r *rig) {
+		r.core.trip()
+		r.wantErr(r.optional.load(0, degrade.Succeeded), nil)
+		for _, outcome := range []degrade.Outcome{degrade.Failed, degrade.Inconclusive, degrade.Succeeded} {
+			r.core.wantBreaker("open")
+			time.Sleep(999 * time.Millisecond)
+			r.wantErr(r.core.load(0, degrade.Succeeded), degrade.ErrBreakerOpen)
+			time.Sleep(time.Millisecond)
+			probe := r.core.mustAcquire()
+			r.core.wantBreaker("half-open")
+			r.wantErr(r.core.load(0, degrade.Succeeded), degrade.ErrBreakerOpen)
+			probe.Release()
+			probe.Record(outcome)
+		}
+		r.core.wantBreaker("closed")
+	})
+}
+
+func TestLateResultDoesNotDecideAProbe(t *testing.T) {
+	simulate(t, degrade.Config{}, func(r *rig) {
+		early := r.core.mustAcquire()
+		r.core.trip()
+		time.Sleep(time.Second)
+		probe := r.core.mustAcquire()
+		early.Record(degrade.Succeeded)
+		r.core.wantBreaker("half-open")
+		probe.Record(degrade.Failed)
+		r.core.wantBreaker("open")
+	})
+}
+
+func TestProbeThatNeverRunsIsNotLost(t *testing.T) {
+	simulate(t, degrade.Config{Rate: 0.5, Burst: 10, MaxWait: 2 * time.Second}, func(r *rig) {
+		r.core.trip()
+		time.Sleep(time.Second)
+		_, err := r.core.acquire(degrade.Immediate)
+		r.wantErr(err, degrade.ErrRateLimited)
+		ctx, cancel := context.WithCancel(r.Context())
+		_, err = r.core.Acquire(ctx, degrade.Patient, nil, cancel)
+		r.wantErr(err, context.Canceled)
+
+		time.Sleep(2 * time.Second)
+		r.wantErr(r.core.load(0, degrade.Succeeded), nil)
+		r.core.wantBreaker("closed")
+		if running := r.Stats().Running; running != 0 {
+			r.Errorf("%d slots are still taken", running)
+		}
+	})
+}
+
+func TestProbeThatHangsHoldsTheLevel(t *testing.T) {
+	simulate(t, degrade.Config{}, func(r *rig) {
+		r.core.trip()
+		time.Sleep(time.Second)
+		probe := r.core.mustAcquire()
+		r.core.run(pattern{perSecond: 100})
+		time.Sleep(time.Minute)
+		r.wantLevels(errorLevel)
+		probe.Record(degrade.Failed)
+		r.reaches(normal, recovery)
+	})
+}
+
+func TestRefusalsAndInconclusiveLoadsAreNoFailures(t *testing.T) {
+	simulate(t, degrade.Config{Rate: 1, Burst: 1001, MaxConcurrent: 1, MaxWait: -1}, func(r *rig) {
+		for range 1000 {
+			r.wantErr(r.core.load(0, degrade.Inconclusive), nil)
+		}
+		running := r.core.mustAcquire()
+		for range 1000 {
+			r.wantErr(r.core.load(0, degrade.Failed), degrade.ErrOverloaded)
+		}
+		running.Release()
+		for range 1000 {
+			r.wantErr(r.core.load(0, degrade.Failed), degrade.ErrRateLimited)
+		}
+		time.Sleep(5 * time.Second)
+		r.core.wantBreaker("closed")
+		r.wantLevels()
+	})
+}

@@ -1,0 +1,33 @@
+package degrade
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// maxCatchUp is when optional caches that are still behind count as demand again.
+const maxCatchUp = time.Minute
+
+// catchUp is the time after Error in which optional caches load what they have
+// missed. That backlog would raise the level again, so they take only the room
+// that core caches leave, and what they load is not demand: it was counted when it was shed.
+type catchUp struct {
+	on     atomic.Bool
+	behind atomic.Bool // a load found no room during this tick
+
+	began, behindAt time.Time // guarded by Guard.mu
+}
+
+func (c *catchUp) begin() {
+	c.began, c.behindAt = time.Now(), time.Now()
+	c.on.Store(true)
+}
+
+func (c *catchUp) update(level Level, behind bool, calm time.Duration) {
+	if behind {
+		c.behindAt = time.Now()
+	}
+	if level != Warning || time.Since(c.behindAt) >= calm || time.Since(c.began) >= maxCatchUp {
+		c.on.Store(false)
+	}
+}

@@ -1,0 +1,70 @@
+package degrade_test
+
+import (
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+)
+
+func TestEachChangeGoesToTheCallbackTheLogAndTheHistory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		var alerts []degrade.Change
+		r := newRig(t, degrade.Config{OnChange: func(c degrade.Change) { alerts = append(alerts, c) }}, slog.NewTextHandler(&log, nil))
+		r.SetManual(new(warning), "drill")
+		r.SetManual(new(warning), "drill")
+		r.SetManual(nil, "")
+		start := time.Now()
+		for range 10 {
+			r.wantErr(r.core.load(0, degrade.Succeeded), nil)
+		}
+		r.core.trip()
+		time.Sleep(recovery)
+		r.Close()
+
+		want := []degrade.Change{
+			{At: start, From: normal, To: warning, Reason: "drill", Manual: true},
+			{At: start, From: warning, To: normal, Reason: "back to automatic: all is well"},
+			{At: start.Add(time.Second), From: normal, To: errorLevel, Reason: "10 of the last 20 core loads succeeded (50.0%, below 90%)"},
+			{At: start.Add(14 * time.Second), From: errorLevel, To: warning, Reason: "calm for 4s after error"},
+			{At: start.Add(18 * time.Second), From: warning, To: normal, Reason: "calm for 4s after warning"},
+		}
+		if history := r.Stats().History; !slices.Equal(history, want) || !slices.Equal(alerts, want) {
+			t.Errorf("history: %+v\nalerts: %+v\nwant: %+v", history, alerts, want)
+		}
+		if lines := strings.Count(log.String(), "\n"); lines != len(want)+1 ||
+			!strings.Contains(log.String(), `level=WARN msg="The level changed" from=normal to=error reason="10 of the last 20`) ||
+			!strings.Contains(log.String(), `msg="The database's breaker opened" cache=core`) {
+			t.Errorf("want a line for each change and one for the breaker, got:\n%s", &log)
+		}
+	})
+}
+
+func TestCallbackThatHangsOrPanicsStopsNothing(t *testing.T) {
+	hang, calls := chan struct{}(nil), 0
+	cfg := degrade.Config{OnChange: func(degrade.Change) {
+		calls++
+		<-hang
+		panic("no pager")
+	}}
+	simulate(t, cfg, func(r *rig) {
+		hang = make(chan struct{})
+		for i := range 201 {
+			r.SetManual(new(degrade.Level(1+i%2)), "")
+			synctest.Wait()
+		}
+		if history := r.Stats().History; len(history) != 64 || history[63].To != warning {
+			r.Errorf("want the last 64 changes, got %+v", history)
+		}
+		close(hang)
+		r.Close()
+		if calls != 65 {
+			r.Errorf("OnChange was called %d times, want once and then for the 64 that waited", calls)
+		}
+	})
+}
