@@ -15,6 +15,7 @@ test: export TIERCACHE_REQUIRE_REDIS := 1
 test: export TIERCACHE_REQUIRE_BROWSER := 1
 test: programs lint
 	$(call in_each_module,go test -race ./...)
+	go test ./l1 # again, for the tests of admission, which the race detector defeats
 
 lint: $(GOLANGCI)
 	$(call in_each_module,"$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./...)

@@ -20,11 +20,6 @@ const (
 	// ahead of Ristretto's ageing.
 	reportsPerTurnover = 8
 
-	countersPerEntry = 10
-	bytesPerCounter  = 4
-	// assumedEntrySize sizes the counters when the budget is in bytes.
-	assumedEntrySize = 1024
-	maxCounters      = 1 << 28
 	// maxBacklog keeps Ristretto's buffer far from full, where it drops inserts.
 	maxBacklog = 1024
 )
@@ -53,12 +48,8 @@ type policy[K comparable, V any] struct {
 }
 
 func newPolicy[K comparable, V any](c *Cache[K, V], cfg Config) (*policy[K, V], error) {
-	entries := max(cfg.MaxEntries, cfg.MaxBytes/assumedEntrySize, 16)
-	counters := min(entries, maxCounters/countersPerEntry) * countersPerEntry
-	p := &policy[K, V]{cache: c, capacity: cfg.MaxEntries}
-	if cfg.MaxBytes > 0 {
-		p.capacity = max(cfg.MaxBytes-counters*bytesPerCounter, 1)
-	}
+	counters, capacity := divide(cfg)
+	p := &policy[K, V]{cache: c, capacity: capacity}
 	p.windowBudget = int64(float64(p.capacity) * windowShare)
 	var err error
 	p.main, err = ristretto.NewCache(&ristretto.Config[uint64, *node[K, V]]{

@@ -1,0 +1,34 @@
+//go:build !race
+
+// Ristretto gathers frequencies in a sync.Pool, which the race detector empties at random.
+
+package l1_test
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/tiercache/tiercache/l1"
+)
+
+func TestHotKeysSurviveAScan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, misses := newCache(t, l1.Config{MaxEntries: 1000}), 0
+		// A hot key is read again only after 2,000 others have passed.
+		for i := range 60_000 {
+			if key := i / 10 % 200; i%10 == 0 && c.Get(key) == nil {
+				put(c, key, 0, 0)
+				if i >= 40_000 {
+					misses++
+				}
+			}
+			put(c, 1000+i, 0, 0)
+			if i%32 == 0 {
+				synctest.Wait()
+			}
+		}
+		if misses > 200 {
+			t.Fatalf("%d of the last 2,000 hot reads missed", misses)
+		}
+	})
+}
