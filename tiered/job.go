@@ -13,7 +13,7 @@ import (
 const (
 	// maxJobs bounds a cache's goroutines, which outlive callers that leave.
 	maxJobs = 16_384
-	// Those who wait for another's lease poll at a twentieth of the time waited so far, within these bounds.
+	// Those who wait for another's lease poll at a fiftieth of the time waited so far, within these bounds.
 	minPoll, maxPoll = time.Millisecond, 50 * time.Millisecond
 )
 
@@ -133,7 +133,7 @@ func (c *Cache[K, V]) work(j *job[K, V]) {
 		case waited >= c.cfg.LoadTimeout:
 			c.refuse(j, theirs, j.priority, errLeaseWait)
 			return
-		case !c.group.pause(min(max(waited/20, minPoll), maxPoll, c.cfg.LoadTimeout-waited)):
+		case !c.group.pause(min(max(waited/50, minPoll), maxPoll, c.cfg.LoadTimeout-waited)):
 			c.abort(j, ErrClosed)
 			return
 		}
