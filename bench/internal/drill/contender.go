@@ -1,0 +1,39 @@
+// Package drill puts a fleet of caches through faults under load, and checks
+// what they answer and what their database sees.
+package drill
+
+import (
+	"context"
+
+	"github.com/tiercache/tiercache/degrade"
+)
+
+// Contender is a cache that can be drilled.
+type Contender struct {
+	Name string
+	// Open starts one instance of the fleet.
+	Open func(Env) (Instance, error)
+	// Bound is set if the cache makes tiercache's promises, so that a broken one fails the drill.
+	Bound bool
+}
+
+// Env is what an instance is built from.
+type Env struct {
+	Settings
+	RedisAddr string
+	// Query reads rows from the database in one call, and leaves out the absent ones.
+	Query func(ctx context.Context, ids []int64) (map[int64]Row, error)
+}
+
+// Instance is one process's cache.
+type Instance struct {
+	// Get returns or wraps tiered.ErrNotFound for an absent row.
+	Get func(ctx context.Context, id int64) (Row, error)
+	// Write tells the cache of a committed row. If it returns nil, this instance may not answer with an older one.
+	Write func(ctx context.Context, row Row) error
+	Close func()
+	// GetMany warms the cache. Without it, Get does.
+	GetMany func(ctx context.Context, ids []int64) (map[int64]Row, error)
+	// Level is nil for a cache without levels.
+	Level func() degrade.Level
+}

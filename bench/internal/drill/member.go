@@ -1,0 +1,103 @@
+package drill
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+// Only one row in writtenEvery is ever written. A write may rightly empty a
+// cache of its row, so it is the others that have to be answered in an outage.
+const writtenEvery = 10
+
+func writable(id int64) bool { return id%writtenEvery == writtenEvery-1 }
+
+// verdict is what became of a read.
+type verdict int
+
+const (
+	answered    verdict = iota
+	failed              // with an error, on a key that the instance did not hold
+	abandoned           // with an error, on a key that it held
+	wrong               // with what the database never had
+	overwritten         // with a version older than one written through this instance
+	verdictCount
+)
+
+// member is an instance, with what the drill knows that it must answer.
+type member struct {
+	Instance
+	db       *database
+	staleFor time.Duration
+	written  []atomic.Int64 // by id, the newest version written here
+	readAt   []atomic.Int64 // by id, the ReadAt of the row last answered with
+	querying atomic.Int64
+}
+
+func newMember(s Settings, db *database) *member {
+	return &member{db: db, staleFor: s.StaleFor, written: make([]atomic.Int64, s.Keys), readAt: make([]atomic.Int64, s.Keys)}
+}
+
+func (m *member) read(ctx context.Context, id int64) verdict {
+	if !m.db.has(id) {
+		return m.readAbsent(ctx, id)
+	}
+	written, readAt := m.written[id].Load(), m.readAt[id].Load()
+	row, err := m.Get(ctx, id)
+	switch {
+	case errors.Is(err, tiered.ErrNotFound):
+		return wrong
+	case err != nil && !writable(id) && time.Since(time.Unix(0, readAt)) < m.staleFor:
+		return abandoned
+	case err != nil:
+		return failed
+	case row.ID != id || row.Version > m.db.versions[id].Load() || row.Text != rowOf(id, row.Version).Text:
+		return wrong
+	case row.Version < written:
+		return overwritten
+	}
+	m.readAt[id].Store(row.ReadAt)
+	return answered
+}
+
+func (m *member) readAbsent(ctx context.Context, id int64) verdict {
+	switch _, err := m.Get(ctx, id); {
+	case errors.Is(err, tiered.ErrNotFound):
+		return answered
+	case err == nil:
+		return wrong
+	}
+	return failed
+}
+
+func (m *member) warm(ctx context.Context, ids []int64) error {
+	if m.GetMany != nil {
+		return m.warmInBatch(ctx, ids)
+	}
+	for _, id := range ids {
+		row, err := m.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		m.readAt[id].Store(row.ReadAt)
+	}
+	return nil
+}
+
+func (m *member) warmInBatch(ctx context.Context, ids []int64) error {
+	rows, err := m.GetMany(ctx, ids)
+	for id, row := range rows {
+		m.readAt[id].Store(row.ReadAt)
+	}
+	return err
+}
+
+// write must not overlap another write.
+func (m *member) write(ctx context.Context, id int64) {
+	if row, committed := m.db.update(id); committed && m.Write(ctx, row) == nil {
+		m.written[id].Store(row.Version)
+	}
+}

@@ -1,0 +1,57 @@
+package drill
+
+import (
+	"fmt"
+	"time"
+)
+
+// leastTravel is the least time allowed between the guard's admitting a call and the database's counting it.
+const leastTravel = 10 * time.Millisecond
+
+// finding is the outcome of a check.
+type finding struct {
+	ok   bool
+	text string
+}
+
+func findingf(ok bool, format string, args ...any) finding {
+	return finding{ok, fmt.Sprintf(format, args...)}
+}
+
+// promises are the checks that fail a drill.
+func (r result) promises() []finding {
+	// Calls that a pause holds up on their way reach the database closer together than they were admitted.
+	travel := max(leastTravel, r.lateness.percentile(100))
+	burst := float64(r.Burst) + r.budget*travel.Seconds()
+	findings := []finding{
+		findingf(r.verdicts[wrong] == 0, "%d wrong answers", r.verdicts[wrong]),
+		findingf(r.verdicts[overwritten] == 0, "%d answers with an overwritten value", r.verdicts[overwritten]),
+		findingf(r.verdicts[abandoned] == 0, "%d reads of cached keys unanswered", r.verdicts[abandoned]),
+		findingf(r.peakBacklog <= burst, "%.0f database calls beyond the rate, where the burst is %d", r.peakBacklog, r.Burst),
+		findingf(r.peakAtOnce <= r.Concurrency, "%d database calls at once from an instance, where the limit is %d", r.peakAtOnce, r.Concurrency),
+	}
+	return append(append(findings, r.oneLoad()...), r.staysFlat()...)
+}
+
+func (r result) oneLoad() []finding {
+	if len(r.rounds) == 0 {
+		return nil
+	}
+	most := 0
+	for _, round := range r.rounds {
+		most = max(most, round.loads)
+	}
+	return []finding{findingf(most <= 1, "loads in a stampede: %d", most)}
+}
+
+func (r result) staysFlat() []finding {
+	if len(r.samples) == 0 {
+		return nil
+	}
+	earlyHeap, lateHeap, heapGrew := growth(r.samples, func(s sample) int { return s.heap }, heapLeeway)
+	early, late, grew := growth(r.samples, func(s sample) int { return s.goroutines }, goroutineLeeway)
+	return []finding{
+		findingf(!heapGrew, "heap from %.1f to %.1f MiB", float64(earlyHeap)/mebibyte, float64(lateHeap)/mebibyte),
+		findingf(!grew, "goroutines from %d to %d", early, late),
+	}
+}

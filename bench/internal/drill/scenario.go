@@ -1,0 +1,52 @@
+package drill
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+type scenario struct {
+	name, title string
+	plan        func(Settings) plan
+	fleet       int  // if not 1
+	cold        bool // the caches start empty
+	onRequest   bool // left out of "all"
+	// drive makes the load and the faults. The default is [run.driveFaults].
+	drive   func(*run, context.Context)
+	targets []target
+}
+
+var scenarios = []scenario{
+	{name: "stampede", title: "1,000 callers on one cold key", plan: stampedePlan, fleet: 4, cold: true,
+		drive: (*run).driveStampede, targets: []target{lastWaiterPrompt}},
+	{name: "mass-expiry", title: "All keys expire together", plan: massExpiryPlan},
+	{name: "absent-flood", title: "A flood of absent keys", plan: once(absentFlood, 3*time.Second)},
+	{name: "redis-frozen", title: "Redis frozen", plan: once(redisFrozen, 6*time.Second), targets: []target{allAnswered, p99Low}},
+	{name: "redis-killed", title: "Redis killed", plan: once(redisKilled, 5*time.Second)},
+	{name: "redis-flushed", title: "Redis flushed", plan: once(redisFlush, 3*time.Second)},
+	{name: "db-slow", title: "Database slow", plan: once(databaseSlow, 5*time.Second)},
+	{name: "db-down", title: "Database down", plan: once(databaseDown, 5*time.Second), targets: []target{allAnswered, databaseSpared}},
+	{name: "both-down", title: "Redis and the database down", plan: once(bothDown, 5*time.Second)},
+	{name: "surge", title: "Five times the traffic", plan: once(surge, 4*time.Second)},
+	{name: "cold-start", title: "A start with both tiers empty", plan: coldStartPlan, cold: true},
+	{name: "soak", title: "Recurring faults", plan: soakPlan, fleet: 2, onRequest: true, drive: (*run).driveSoak},
+}
+
+func once(f fault, length time.Duration) func(Settings) plan {
+	return func(s Settings) plan {
+		end := s.Lead + cmp.Or(s.Fault, length)
+		return plan{episodes: []episode{{f, s.Lead, end}}, length: end + s.Recovery}
+	}
+}
+
+// massExpiryPlan needs no fault: the keys were warmed together, just before the run.
+func massExpiryPlan(s Settings) plan {
+	s.Lead = s.TTL * 3 / 4
+	return once(fault{}, s.TTL/4+3*time.Second)(s)
+}
+
+func coldStartPlan(s Settings) plan {
+	s.Lead = 0
+	return once(fault{}, 4*time.Second)(s)
+}
