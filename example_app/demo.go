@@ -1,0 +1,80 @@
+package main
+
+import (
+	_ "embed"
+	"html/template"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/faultproxy"
+)
+
+//go:embed demo.html
+var demoHTML string
+
+var demoPage = template.Must(template.New("demo").Parse(demoHTML))
+
+// demo is the controls that harm this instance's Redis link and database.
+type demo struct {
+	catalog *catalog
+	proxy   *faultproxy.Proxy
+
+	mu     sync.Mutex // guards frozen, and orders the controls
+	frozen bool
+}
+
+func (d *demo) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// Another site could point a name of its own at 127.0.0.1, and so pass for the same origin.
+	if !isLoopback((&url.URL{Host: r.Host}).Hostname()) {
+		refuse(w, http.StatusForbidden, "the demo answers only as localhost or a loopback address")
+		return
+	}
+	if r.Method != http.MethodPost {
+		d.show(w)
+		return
+	}
+	if !d.apply(r.PathValue("control")) {
+		refuse(w, http.StatusNotFound, "the controls are freeze-redis, slow-db, break-db and heal")
+		return
+	}
+	http.Redirect(w, r, "/demo/", http.StatusSeeOther)
+}
+
+func (d *demo) apply(control string) (known bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	db := d.catalog.db
+	switch control {
+	case "freeze-redis":
+		d.frozen = true
+		d.proxy.Stall()
+	case "slow-db", "break-db":
+		db.slow.Store(control == "slow-db")
+		db.broken.Store(control == "break-db")
+	case "heal":
+		d.frozen = false
+		d.proxy.Resume()
+		db.slow.Store(false)
+		db.broken.Store(false)
+	default:
+		return false
+	}
+	return true
+}
+
+func (d *demo) show(w http.ResponseWriter) {
+	d.mu.Lock()
+	state := struct {
+		Frozen, Slow, Broken bool
+		Guard                degrade.Stats
+	}{d.frozen, d.catalog.db.slow.Load(), d.catalog.db.broken.Load(), d.catalog.group.Stats().Guard}
+	d.mu.Unlock()
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'")
+	_ = demoPage.Execute(w, state) // fails only if the client has gone
+}
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
