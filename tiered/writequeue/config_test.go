@@ -134,7 +134,9 @@ func TestManualsACLIsEnough(t *testing.T) {
 	denials, err := f.server.Client().ACLLog(t.Context(), 10).Result()
 	f.must(err)
 	for _, denial := range denials {
-		t.Errorf("denied: %s", denial.Object)
+		if denial.Object != "client|setinfo" { // optional, as the manual says
+			t.Errorf("denied: %s", denial.Object)
+		}
 	}
 
 	f.must(f.server.Client().ACLSetUser(t.Context(), "queue", "-info").Err())
