@@ -16,7 +16,8 @@ func Example() {
 	changes := make(chan degrade.Change, 1)
 	group, err := tiered.NewGroup(tiered.GroupConfig{Degrade: degrade.Config{
 		Rate:          500, // loads a second, for the whole fleet
-		MaxConcurrent: 32,
+		Instances:     4,   // the least fleet to assume without Redis
+		MaxConcurrent: 32,  // loads at once, in this process
 		OnChange:      func(c degrade.Change) { changes <- c },
 	}})
 	if err != nil {
@@ -34,7 +35,8 @@ func Example() {
 	}
 
 	ctx := context.Background()
-	if err := group.SetLevel(ctx, degrade.Error, tiered.Switch{Reason: "index rebuild", For: time.Hour}); err != nil {
+	err = group.SetLevel(ctx, degrade.Error, tiered.Switch{Reason: "index rebuild", For: time.Hour})
+	if err != nil {
 		log.Fatal(err)
 	}
 	change := <-changes
