@@ -102,6 +102,11 @@ func (s *Store) refused(err error) {
 
 func (s *Store) failed(err error) {
 	s.health.failures.Add(1)
+	s.health.mu.Lock()
+	s.health.err, s.health.errAt = err, time.Now()
+	s.health.mu.Unlock()
+	// One silent shard among several may never open the breaker, and its successor must be found all the same.
+	s.conn.Refresh(s.life)
 	s.health.breaker.RecordFailure()
 	if s.health.breaker.IsOpen() && s.health.up() {
 		s.markDown(err)

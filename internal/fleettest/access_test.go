@@ -75,8 +75,10 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 			must(t, a.Group().Close())
 			a.wantNoPassword()
 			for _, master := range masters {
-				if denied := master.Client().ACLLog(ctx, 10); len(denied.Val()) > 0 || denied.Err() != nil {
-					t.Errorf("Redis denied %+v (%v)", denied.Val()[0], denied.Err())
+				denials, err := master.Client().ACLLog(ctx, 10).Result()
+				must(t, err)
+				for _, denial := range denials {
+					t.Errorf("Redis denied %s (%s)", denial.Object, denial.Reason)
 				}
 			}
 		})

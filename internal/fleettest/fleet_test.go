@@ -175,7 +175,7 @@ func (in *instance) disagreement(keys ...int) error {
 	for i, got := range in.LookupMany(ctx, keys) {
 		want, err := in.db.current(keys[i])
 		if got.Value != want || !errors.Is(got.Err, err) || got.Stale {
-			return fmt.Errorf("key %d: got %+v, but the database has %+v (%v)", keys[i], got, want, err)
+			return fmt.Errorf("key %d: got %+v, but the database has %+v (absent: %t)", keys[i], got, want, err != nil)
 		}
 	}
 	return nil

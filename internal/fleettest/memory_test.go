@@ -16,13 +16,20 @@ import (
 
 func TestEvictionNeverBringsBackAnOldValue(t *testing.T) {
 	t.Parallel()
-	server, db, keys := redistest.Start(t, "--maxmemory", "4mb", "--maxmemory-policy", "allkeys-lru"), newDatabase(), span(0, 100)
+	for _, policy := range []string{"allkeys-lru", "volatile-lru"} {
+		t.Run(policy, func(t *testing.T) { testEviction(t, policy) })
+	}
+}
+
+func testEviction(t *testing.T, policy string) {
+	t.Parallel()
+	server, db, keys := redistest.Start(t, "--maxmemory", "4mb", "--maxmemory-policy", policy), newDatabase(), span(0, 100)
 	a, b := join(t, db, l2.Config{URL: server.URL()}), join(t, db, l2.Config{URL: server.URL()})
 	stop := traffic(t, keys, a, b)
 	ballast := strings.Repeat("x", 32<<10)
 	for batch := range 30 {
 		for i := range 20 {
-			must(t, server.Client().Set(ctx, fmt.Sprint("ballast:", batch, ":", i), ballast, 0).Err())
+			must(t, server.Client().Set(ctx, fmt.Sprint("ballast:", batch, ":", i), ballast, ttl).Err())
 		}
 		must(t, a.overwrite(1000+batch))
 		converge([]int{1000 + batch}, b)

@@ -59,6 +59,18 @@ func BenchmarkRecoveryAfterReturn(b *testing.B) {
 	}
 }
 
+// A firewall forgets the open connections, and new ones work. The clock starts when the instance gives Redis up.
+func BenchmarkRecoveryAfterSilentDrop(b *testing.B) {
+	server := redistest.Start(b)
+	measureRecovery(b, func() (string, func(*instance)) {
+		link := proxyTo(b, server)
+		return "redis://" + link.Addr(), func(in *instance) {
+			link.HoldExisting()
+			in.awaitDown()
+		}
+	})
+}
+
 // turn ends the servers of one turn of a benchmark before the next begins.
 type turn struct {
 	testing.TB

@@ -153,7 +153,8 @@ func TestFailoverToALaggingReplicaIsNoticed(t *testing.T) {
 
 func TestClusterSpreadsKeysAndSurvivesTheLossOfAnotherShardsMaster(t *testing.T) {
 	t.Parallel()
-	cluster, db, keys := redistest.StartCluster(t), newDatabase(), span(0, 600)
+	// With partial coverage the log's shard goes on working, so nothing but the failed writes tells of the failover.
+	cluster, db, keys := redistest.StartCluster(t, "--cluster-require-full-coverage", "no"), newDatabase(), span(0, 600)
 	a, b := join(t, db, l2.Config{URL: cluster.URL()}), join(t, db, l2.Config{URL: cluster.URL()})
 	wantStored := func(least, most int) {
 		t.Helper()

@@ -96,6 +96,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 		if err != nil {
 			return nil, discreet(err)
 		}
+		o.DisableIdentity = true // an ACL that names CLIENT SETINFO is invalid on Redis 7.0
 		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries, o.MaintNotificationsConfig = true, -1, 1, noNotifications
 		fillDefaults(ioTimeout, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
 		return redis.NewClient(o), nil
@@ -109,9 +110,12 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 		case o.ReplicaOnly || o.RouteByLatency || o.RouteRandomly:
 			return nil, errReplicaReads
 		}
+		o.DisableIdentity = true
 		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries = true, -1, 1
 		fillDefaults(ioTimeout, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
-		return redis.NewFailoverClient(o), nil
+		client := redis.NewFailoverClient(o)
+		client.AddHook(keepDialling{})
+		return client, nil
 	case "cluster":
 		o, err := redis.ParseClusterURL(u.String())
 		switch {
@@ -120,6 +124,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 		case o.ReadOnly || o.RouteByLatency || o.RouteRandomly:
 			return nil, errReplicaReads
 		}
+		o.DisableIdentity = true
 		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries, o.MaintNotificationsConfig = true, -1, 1, noNotifications
 		// Shorter than a call's deadline, so that asking a frozen node for the slots leaves time to ask the next.
 		fillDefaults(ioTimeout*3/4, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
