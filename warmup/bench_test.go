@@ -17,7 +17,7 @@ import (
 // rate that sets the pace and at one that does not. budget-used is the worst
 // span's queries above the rate, as a share of the burst: over 1, the run fails.
 func BenchmarkWarm(b *testing.B) {
-	for _, rate := range []int{200, 5000} {
+	for _, rate := range []int{100, 5000} {
 		for _, keys := range []int{100_000, 1_000_000} {
 			b.Run(fmt.Sprintf("rate=%d/keys=%d", rate, keys), func(b *testing.B) {
 				var heap, used float64
