@@ -73,6 +73,9 @@ func (b *browser) visit(url string) {
 
 func (b *browser) click(selector string) {
 	b.t.Helper()
+	// A notice may cover the edge of the window.
+	b.await(element(selector) + "?.checkVisibility()")
+	run(b, chromedp.Evaluate[chromedp.Void](element(selector)+`.scrollIntoView({block: "center"})`))
 	run(b, chromedp.Click(chromedp.CSS(selector)))
 }
 

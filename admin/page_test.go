@@ -86,14 +86,14 @@ func TestPage(t *testing.T) {
 		s.see("#tile-redis", "Up")
 		redis.Kill()
 		s.see("#tile-redis", "Down")
-		_ = s.words.Delete(t.Context(), "k")
+		s.call(200, "DELETE", "/caches/words/keys/k", "")
+		s.see("#tile-outbox", "1 write")
+		s.see("#level", "warning")
+		s.see("#reason", "Redis")
 		s.click("#bypass")
 		s.click("#yes")
 		s.see("#toast.warn", "locally only")
 		s.see("#active", "this instance only")
-		s.see("#tile-outbox", "1 write")
-		s.see("#level", "warning")
-		s.see("#reason", "Redis")
 	})
 }
 
@@ -118,6 +118,7 @@ func asksForTheToken(t *testing.T, s *site) {
 func steersSwitches(t *testing.T, s *site) {
 	s.open()
 	s.typeIn("#why", "failover")
+	s.typeIn("#for", "8")
 	s.click("[data-level=severe]")
 	s.see("#confirm", "No cache will load")
 	s.click("#yes")
@@ -126,8 +127,9 @@ func steersSwitches(t *testing.T, s *site) {
 	s.see("#reason", "failover")
 	s.see("#effect", "No cache loads")
 	s.see("#history", "normal → severe")
-	s.see("#active", "60 min left")
+	s.see("#active", "8 h left")
 	s.click("#active button")
+	s.await(element("#active li") + " === null")
 	s.see("#level", "normal")
 
 	s.chooseWords()
@@ -137,7 +139,6 @@ func steersSwitches(t *testing.T, s *site) {
 		s.see("#active", title)
 		s.click("#active button")
 		s.await(element("#active li") + " === null")
-		s.click("#toast button")
 	}
 
 	// Neither way of declining may reuse the last answer.

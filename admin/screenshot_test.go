@@ -94,18 +94,20 @@ func TestScreenshots(t *testing.T) {
 		failingPercent.Store(percent)
 		time.Sleep(d)
 	}
-	failAt(0, 20*time.Second)
+	failAt(0, 25*time.Second)
 	failAt(5, 14*time.Second)
-	failAt(25, 16*time.Second)
+	failAt(25, 17*time.Second)
 	b.typeIn("#warm-keys", "sku-1000\nsku-1001")
 	b.click("#warm")
 	b.typeIn("#key", "sku-1001\n")
 	b.click("#toast button")
 	b.click("#refresh-hot")
 	b.see("#warm-state", "Done")
-	for name, width := range map[string]int64{"admin.png": 1280, "admin-phone.png": 375} {
+	save := func(name string, width int64) {
 		run(b, chromedp.EmulateViewport(width, 800))
 		time.Sleep(1200 * time.Millisecond) // a poll redraws the charts
 		must(t, os.WriteFile(filepath.Join(*screenshots, name), run(b, chromedp.FullScreenshot(100)), 0o644))
 	}
+	save("admin.png", 1280)
+	save("admin-phone.png", 375)
 }

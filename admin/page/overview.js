@@ -6,7 +6,7 @@ function effectOf(level, manual) {
   return {
     normal: "Every cache loads from the database. A failed call falls to the next tier, or to a stale value.",
     warning: "The caches affected answer with stale values at once and renew them in the background. Scheduled warm-ups and filter rebuilds wait.",
-    error: "Optional caches have stopped loading: they answer with cached, stale or fallback values, or an error. Core caches keep the database.",
+    error: "Optional caches have stopped loading: what they have not cached gets a fallback or an error. Core caches still load.",
     severe: `No cache loads${manual ? " at all" : ", but for a few probes"}. What is not cached gets its fallback, or an error.`,
   }[level];
 }
@@ -53,8 +53,10 @@ function outboxHealth({ redis, outbox }) {
 function budgetHealth({ budget, instances }) {
   const slots = `${budget.running} of ${budget.max_concurrent} slots in use, ${budget.waiting} waiting.`;
   const tone = budget.waiting ? "warn" : "";
-  if (!budget.rate) return [tone, "No rate limit", slots];
-  return [tone, `${figure(budget.share)} loads/s`, `${figure(budget.rate)}/s over ${plural(instances, "instance")}. ${slots}`];
+  const last = samples.at(-1);
+  const loads = last ? figure(groupRate(last, "succeeded") + groupRate(last, "failed")) : "–";
+  if (!budget.rate) return [tone, loads, `No rate limit. ${slots}`];
+  return [tone, `${loads} of ${figure(budget.share)}`, `Budget ${figure(budget.rate)} for ${plural(instances, "instance")}. ${slots}`];
 }
 
 function showHistory({ history: changes }) {
@@ -64,7 +66,7 @@ function showHistory({ history: changes }) {
     return el("li", "",
       el("time", "dim", day === today ? clock(at) : `${day} ${clock(at)}`),
       el("span", `tag ${to}`, `${from} → ${to}${manual ? ", by hand" : ""}`),
-      reason);
+      el("p", "", reason));
   });
   fill($("#history"), items.length ? items.reverse() : [el("li", "dim", "The level has not changed since this instance started.")]);
 }
