@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	width, panelHeight = 660, 115
+	width, panelHeight = 660, 125
 	titleHeight        = 34
 	legendWidth        = 135
 	margin             = 10
@@ -93,8 +93,8 @@ func (c Chart) SVG() []byte {
 	title := text.Style{Color: color.Black, Font: sans(13), Handler: plot.DefaultTextHandler, YAlign: draw.YTop}
 	page.FillText(title, vg.Point{X: margin, Y: page.Max.Y - margin}, c.Title)
 
-	tiles := draw.Tiles{Rows: len(plots), Cols: 1, PadY: margin, PadTop: titleHeight, PadBottom: margin, PadLeft: margin, PadRight: legendWidth}
-	for i, row := range plot.Align(plots, tiles, page) {
+	tiles := draw.Tiles{Rows: len(plots), Cols: 1, PadY: margin}
+	for i, row := range plot.Align(plots, tiles, draw.Crop(page, margin, -legendWidth, margin, -titleHeight)) {
 		plots[i][0].Draw(row[0])
 	}
 	c.legend().Draw(draw.Crop(page, width-legendWidth+margin, 0, 0, -titleHeight))

@@ -11,9 +11,9 @@ import (
 const (
 	longestCycle = 20 * time.Second
 	fewestCycles = 6
-	// A soak fails if a figure grows by a fifth and by these amounts on top.
+	// A soak fails if a figure grows by a tenth and by these amounts on top.
 	heapLeeway      = 1 << 20
-	goroutineLeeway = 5
+	goroutineLeeway = 10
 	mebibyte        = 1 << 20
 )
 
@@ -43,17 +43,17 @@ func (r *run) driveSoak(ctx context.Context) {
 			if !r.sleepUntil(ctx, e.to+(e.to-e.from)*5/2) {
 				return
 			}
-			s := sample{at: r.now(), goroutines: restingGoroutines(ctx), heap: liveHeap() - r.size()}
+			s := sample{at: r.now(), goroutines: restingGoroutines(ctx, (e.to-e.from)/4), heap: liveHeap() - r.size()}
 			r.samples = append(r.samples, s)
 			fmt.Fprintf(r.progress, "  %6v  heap %.1f MiB, %d goroutines\n", s.at.Round(time.Second), float64(s.heap)/mebibyte, s.goroutines)
 		}
 	})
 }
 
-// restingGoroutines is the least of several counts, which leaves out most reads in flight.
-func restingGoroutines(ctx context.Context) int {
+// restingGoroutines is the least of many counts, which leaves out most reads in flight.
+func restingGoroutines(ctx context.Context, over time.Duration) int {
 	least := runtime.NumGoroutine()
-	for i := 0; i < 20 && sleep(ctx, 2*time.Millisecond); i++ {
+	for end := time.Now().Add(over); time.Now().Before(end) && sleep(ctx, time.Millisecond); {
 		least = min(least, runtime.NumGoroutine())
 	}
 	return least
@@ -70,7 +70,7 @@ func liveHeap() int {
 func growth(samples []sample, figure func(sample) int, leeway int) (early, late int, grew bool) {
 	third := len(samples) / 3
 	early, late = median(samples[:third], figure), median(samples[len(samples)-third:], figure)
-	return early, late, late > early+early/5+leeway
+	return early, late, late > early+early/10+leeway
 }
 
 func median[T any, N int | time.Duration](items []T, figure func(T) N) N {
