@@ -207,9 +207,9 @@ func TestShortReadTimeoutDoesNotBreakTheLog(t *testing.T) {
 	// A busy machine may miss 200 ms now and then, but not at each idle read.
 	eventually(t, func() error {
 		before := in.redis().Failures
-		time.Sleep(time.Second)
+		time.Sleep(2 * time.Second) // longer than the longest pause between probes
 		if s := in.redis(); s.Failures != before || !s.Following {
-			return fmt.Errorf("an idle second had failures: %+v", *s)
+			return fmt.Errorf("idle reads failed: %+v", *s)
 		}
 		return nil
 	})
