@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,4 +68,45 @@ func TestCallbackThatHangsOrPanicsStopsNothing(t *testing.T) {
 			r.Errorf("OnChange was called %d times, want once and then for the 64 that waited", calls)
 		}
 	})
+}
+
+// logFunc is a logger's output.
+type logFunc func()
+
+func (f logFunc) Write(line []byte) (int, error) {
+	f()
+	return len(line), nil
+}
+
+// A pipe that nobody reads blocks the logger just when there is most to say.
+func TestLoggerThatBlocksHoldsUpNoOtherCaller(t *testing.T) {
+	for name, announce := range map[string]func(*rig){
+		"manual level":    func(r *rig) { r.SetManual(new(warning), "") },
+		"automatic level": func(r *rig) { r.SetRedis(false) },
+		"breaker": func(r *rig) {
+			for range 10 {
+				_ = r.core.load(0, degrade.Failed)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// Not under synctest, which cannot wait for a goroutine that is stuck on a mutex.
+			blocked, resume := make(chan struct{}), make(chan struct{})
+			r := newRig(t, degrade.Config{}, slog.NewTextHandler(logFunc(sync.OnceFunc(func() { close(blocked); <-resume })), nil))
+			defer close(resume)
+			r.traffic.Go(func() { announce(r) })
+			<-blocked
+
+			answered := make(chan struct{})
+			r.traffic.Go(func() {
+				defer close(answered)
+				_, _ = r.Stats(), r.core.Admit(false)
+			})
+			select {
+			case <-answered:
+			case <-time.After(10 * time.Second):
+				t.Error("the guard is locked while it logs")
+			}
+		})
+	}
 }

@@ -57,6 +57,7 @@ type Guard struct {
 	auto       verdict
 	calmSince  time.Time
 	overloaded bool // demand has raised the level, which has not fallen since
+	estimated  bool // and only the estimated cost of shed loads is holding it
 	manual     *verdict
 	redisDown  time.Time // since when; zero while Redis is in use or there is none
 	counted    int       // the last count of the fleet; 0 if there was none

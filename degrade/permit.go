@@ -148,7 +148,9 @@ func (g *Guard) takeTurn(ctx context.Context, deadline time.Time, queued func())
 }
 
 // Record tells the breaker and the level how the load went. Call it exactly once.
-func (p *Permit) Record(outcome Outcome) { p.source.record(p.era, outcome, time.Since(p.start)) }
+func (p *Permit) Record(outcome Outcome) {
+	p.source.logBreaker(p.source.record(p.era, outcome, time.Since(p.start)))
+}
 
 // Release frees the slot. Call it exactly once, when the loader has returned.
 // A load that has borrowed the slot keeps it until its own loader returns.

@@ -121,9 +121,11 @@ func (s *Source) pass() (era uint64, err error) {
 	return s.era, nil
 }
 
-func (s *Source) record(era uint64, outcome Outcome, took time.Duration) {
+// record returns the breaker's state before and after.
+func (s *Source) record(era uint64, outcome Outcome, took time.Duration) (was, now circuitbreaker.State) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	was = s.state
 	switch outcome {
 	case Succeeded:
 		s.current.succeeded++
@@ -140,6 +142,7 @@ func (s *Source) record(era uint64, outcome Outcome, took time.Duration) {
 		s.breaker.RecordFailure()
 	}
 	s.noteState()
+	return was, s.state
 }
 
 func (s *Source) measure(took time.Duration) {
@@ -151,15 +154,18 @@ func (s *Source) measure(took time.Duration) {
 }
 
 func (s *Source) noteState() {
-	was, state := s.state, s.breaker.State()
-	if state == was {
-		return
+	if state := s.breaker.State(); state != s.state {
+		s.state, s.since = state, time.Now()
+		s.era++
 	}
-	s.state, s.since = state, time.Now()
-	s.era++
-	if was == circuitbreaker.ClosedState {
+}
+
+func (s *Source) logBreaker(was, now circuitbreaker.State) {
+	switch {
+	case was == now:
+	case was == circuitbreaker.ClosedState:
 		s.guard.logger.Warn("The database's breaker opened", "cache", s.name)
-	} else if state == circuitbreaker.ClosedState {
+	case now == circuitbreaker.ClosedState:
 		s.guard.logger.Info("The database's breaker closed", "cache", s.name)
 	}
 }

@@ -15,10 +15,10 @@ const historyLength = 64
 func (g *Guard) watch(ctx context.Context) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for estimated := false; ; {
+	for {
 		select {
 		case <-ticker.C:
-			estimated = g.judge(estimated)
+			g.transition(g.judge)
 		case <-ctx.Done():
 			g.mu.Lock()
 			defer g.mu.Unlock()
@@ -29,13 +29,13 @@ func (g *Guard) watch(ctx context.Context) {
 	}
 }
 
-func (g *Guard) judge(wasEstimated bool) (estimated bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	e := g.gather(wasEstimated)
+// judge needs g.mu.
+func (g *Guard) judge() {
+	e := g.gather()
 	raised := e.raises()
 	loaded, estimated := e.staysLoaded()
 	g.overloaded = e.overload() != "" || g.overloaded && g.auto.level >= Error
+	g.estimated = g.overloaded && estimated
 	held := e.holds(g.overloaded && loaded)
 
 	switch current := g.auto.level; {
@@ -59,12 +59,10 @@ func (g *Guard) judge(wasEstimated bool) (estimated bool) {
 	for _, s := range g.sources {
 		s.affected.Store(g.auto.level > Normal && (everyone || s.affected.Load() || s.past.staysNear(g.cfg.WarningBelow)))
 	}
-	g.publish()
-	return estimated && g.overloaded
 }
 
 // gather ends the tick.
-func (g *Guard) gather(estimated bool) evidence {
+func (g *Guard) gather() evidence {
 	length := int(g.cfg.Window / tick)
 	var crowding sample
 	if g.crowded.Swap(false) || g.waiting.Load() > 0 {
@@ -79,7 +77,7 @@ func (g *Guard) gather(estimated bool) evidence {
 	e.redisDown = !g.redisDown.IsZero() && time.Since(g.redisDown) >= redisGrace
 	e.share, _ = g.budget.share()
 	for _, s := range g.sources {
-		s.past = s.past.push(s.endTick(estimated), length)
+		s.past = s.past.push(s.endTick(g.estimated), length)
 		e.all = e.all.plus(s.past)
 		if !s.optional {
 			e.core = e.core.plus(s.past)
@@ -90,13 +88,11 @@ func (g *Guard) gather(estimated bool) evidence {
 
 // SetManual overrides the automatic level, or with nil returns to it.
 func (g *Guard) SetManual(level *Level, reason string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.manual = nil
+	var manual *verdict
 	if level != nil {
-		g.manual = &verdict{*level, cmp.Or(reason, "set by hand")}
+		manual = &verdict{*level, cmp.Or(reason, "set by hand")}
 	}
-	g.publish()
+	g.transition(func() { g.manual = manual })
 }
 
 func (g *Guard) inForce() verdict {
@@ -106,30 +102,41 @@ func (g *Guard) inForce() verdict {
 	return verdict{g.auto.level, cmp.Or(g.auto.reason, "all is well")}
 }
 
-// publish is the one place where the level in force changes.
-func (g *Guard) publish() {
+// transition is the one way in which the level in force changes. It runs update
+// under g.mu, and logs outside it, since a logger may block.
+func (g *Guard) transition(update func()) {
+	g.mu.Lock()
+	update()
+	change, changed := g.publish()
+	g.mu.Unlock()
+	if !changed {
+		return
+	}
+	severity := slog.LevelInfo
+	if change.To > change.From {
+		severity = slog.LevelWarn
+	}
+	g.logger.Log(context.Background(), severity, "The level changed",
+		"from", change.From, "to", change.To, "reason", change.Reason, "manual", change.Manual)
+}
+
+func (g *Guard) publish() (change Change, changed bool) {
 	now, manual := g.inForce(), g.manual != nil
-	change := Change{At: time.Now(), From: g.Level(), To: now.level, Reason: now.reason, Manual: manual}
+	change = Change{At: time.Now(), From: g.Level(), To: now.level, Reason: now.reason, Manual: manual}
 	wasManual := g.byHand.Swap(manual)
 	if change.From == change.To && manual == wasManual || g.closed {
-		return
+		return change, false
 	}
 	if wasManual && !manual {
 		change.Reason = "back to automatic: " + change.Reason
 	}
 	g.level.Store(int32(change.To))
 	g.history = append(g.history[max(0, len(g.history)+1-historyLength):], change)
-
-	severity := slog.LevelInfo
-	if change.To > change.From {
-		severity = slog.LevelWarn
-	}
-	g.logger.Log(context.Background(), severity, "The level changed",
-		"from", change.From, "to", change.To, "reason", change.Reason, "manual", manual)
 	select {
 	case g.alerts <- change:
 	default:
 	}
+	return change, true
 }
 
 // alert calls OnChange away from every lock, so that it may be slow or call the group.
