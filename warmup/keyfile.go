@@ -26,7 +26,7 @@ var errNotText = errors.New("the line is not UTF-8 text; save the file as UTF-8"
 // File streams a text file with one key a line, as [tiered.Cache.FormatKey]
 // writes them. It is UTF-8, or UTF-16 with a byte order mark. Lines may end in
 // any way; blank ones, and spaces around a key, are ignored. A line that is no
-// key is listed in [Progress.Problems], and the run goes on. A file without keys fails it.
+// key is listed in [Progress.Problems], and the run goes on. A file with no valid key fails it.
 func File(path string) Source {
 	return Source{kind: "file", read: func(ctx context.Context, _ tiered.Handle, to sink) error {
 		file, err := os.Open(path)

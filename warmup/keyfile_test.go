@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tiercache/tiercache/tiered"
@@ -79,5 +80,25 @@ func TestFileIsReadAnewForEachRun(t *testing.T) {
 		must(t, os.WriteFile(path, []byte(key), 0o600))
 		warm(t, c, source)
 		equal(t, key+" is resident", c.Handle().Resident(key), true)
+	}
+}
+
+func TestSourceInWhichNothingIsAKeyIsNotWarm(t *testing.T) {
+	for name, text := range map[string]string{
+		"a header alone":       "id\n",
+		"a table":              "id,name\n1,tea\n2,jam\n",
+		"UTF-16 with no mark":  "1\x00\n\x002\x00\n\x00",
+		"a list with no lines": "1, 2, 3",
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRunner(t, new(database).cache(t, alone), warmup.Config{Source: warmup.Text([]byte(text))})
+				synctest.Wait()
+				status := r.Status()
+				equal(t, "state", status.Progress.State, warmup.Failed)
+				wantText(t, status.Progress.Error, "line 1: ")
+				equal(t, "warm or ready", status.Warm || status.Ready, false)
+			})
+		})
 	}
 }

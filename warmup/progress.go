@@ -1,6 +1,10 @@
 package warmup
 
-import "time"
+import (
+	"fmt"
+	"slices"
+	"time"
+)
 
 // State says whether a run is under way, or how it ended.
 type State string
@@ -8,11 +12,11 @@ type State string
 // The states of a run.
 const (
 	Running State = "running"
-	// Done means that every key was found, absent or skipped.
+	// Done means that every key was found, absent, invalid or a repeat.
 	Done State = "done"
 	// Full means that the run stopped, with keys left, once it had warmed as many as L1 can hold.
 	Full State = "full"
-	// Failed means that the source failed, or that some keys did in spite of retries.
+	// Failed means that the source failed or had only invalid keys, or that some keys failed in spite of retries.
 	Failed    State = "failed"
 	Cancelled State = "cancelled"
 )
@@ -65,6 +69,8 @@ type Problem struct {
 	Error string `json:"error"`
 }
 
+func (p Problem) describe() string { return fmt.Sprintf("line %d: %s", p.Line, p.Error) }
+
 // Status is a snapshot of a runner.
 type Status struct {
 	// Cache is the cache's name.
@@ -82,3 +88,9 @@ type Status struct {
 func (p *Progress) found() int { return p.Loaded + p.FromRedis + p.Cached }
 
 func (p *Progress) sum() int { return p.found() + p.Absent + p.Failed + p.Invalid + p.Skipped }
+
+func (p *Progress) clone() Progress {
+	c := *p
+	c.Problems = slices.Clone(p.Problems)
+	return c
+}

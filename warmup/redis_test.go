@@ -2,6 +2,7 @@ package warmup_test
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -179,4 +180,32 @@ func TestTwoInstancesWarmingTogetherLoadEachKeyOnce(t *testing.T) {
 		equal(t, "resident", r.Status().Progress.Resident, 2000)
 	}
 	equal(t, "rows read", db.rows.Load(), 2010)
+}
+
+// A run that begins while its cache may not load fails, and nothing would repeat it.
+func TestRewarmWaitsUntilTheCacheMayLoad(t *testing.T) {
+	t.Parallel()
+	for name, bar := range map[string]func(context.Context, *tiered.Group) error{
+		"shed": func(ctx context.Context, g *tiered.Group) error {
+			return g.SetLevel(ctx, degrade.Error, tiered.Switch{})
+		},
+		"static": func(ctx context.Context, g *tiered.Group) error { return g.SetStatic(ctx, "", tiered.Switch{}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := redistest.Start(t)
+			c := new(database).cache(t, on(server), func(c *config) { c.Optional = true })
+			r, g := newRunner(t, c, warmup.Config{Retries: tiered.Off}), c.Group()
+			_, err := c.GetMany(t.Context(), []int{1, 2, 3})
+			must(t, err)
+			must(t, bar(t.Context(), g))
+			must(t, server.Client().FlushAll(t.Context()).Err())
+			eventually(t, "the loss to be noticed", func() bool { return g.Stats().Redis.Losses > 0 })
+			time.Sleep(1500 * time.Millisecond) // the runner looks twice a second
+
+			must(t, errors.Join(g.LiftLevel(t.Context()), g.LiftStatic(t.Context(), "")))
+			eventually(t, "a run to end", func() bool { s := r.Status(); return s.Progress != nil && !s.Running })
+			wantCounts(t, *r.Status().Progress, counts{State: warmup.Done, Total: 3, Loaded: 3, Resident: 3})
+		})
+	}
 }

@@ -46,7 +46,7 @@ func (r *Runner) logResult(p Progress) {
 		attrs = append(attrs, slog.String("error", p.Error))
 	}
 	if len(p.Problems) > 0 {
-		attrs = append(attrs, slog.String("first_problem", fmt.Sprintf("line %d: %s", p.Problems[0].Line, p.Problems[0].Error)))
+		attrs = append(attrs, slog.String("first_problem", p.Problems[0].describe()))
 	}
 	if p.State == Failed || p.Invalid > 0 {
 		level = slog.LevelWarn

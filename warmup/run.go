@@ -242,6 +242,8 @@ func (r *run) conclude(stopped error) {
 		p.State, r.err = Failed, stopped
 	case p.Failed > 0:
 		p.State, r.err = Failed, fmt.Errorf("warmup: %d keys failed, the first with: %w", p.Failed, r.firstErr)
+	case p.Invalid > 0 && p.Invalid == p.Done:
+		p.State, r.err = Failed, fmt.Errorf("warmup: the source has no valid key; %s", p.Problems[0].describe())
 	case crashed != nil:
 		p.State, r.err = Failed, fmt.Errorf("warmup: parsing a key %w", crashed)
 	case stopped != nil:

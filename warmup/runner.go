@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -216,10 +215,4 @@ func isClosed(c <-chan struct{}) bool {
 	default:
 		return false
 	}
-}
-
-func (p *Progress) clone() Progress {
-	c := *p
-	c.Problems = slices.Clone(p.Problems)
-	return c
 }

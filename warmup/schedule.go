@@ -57,20 +57,25 @@ func (r *Runner) giveUpWaiting() {
 	}
 }
 
-// rewarm returns how many losses have been dealt with. The outage itself raises
-// the level, so only severe, at which nothing may load, holds it up.
+// rewarm returns how many losses have been dealt with.
 func (r *Runner) rewarm(handled uint64) uint64 {
 	if r.cfg.RewarmKeys == tiered.Off {
 		return handled
 	}
 	redis := r.redis()
-	if redis.Losses == handled || !redis.Up || redis.Bypassed || r.cache.Group().Level() == degrade.Severe {
+	if redis.Losses == handled || !redis.Up || redis.Bypassed || !r.mayLoad() {
 		return handled
 	}
 	if _, err := r.begin(r.life, "redis-loss", Request{Source: localHot(r.cfg.RewarmKeys)}); err != nil {
 		return handled
 	}
 	return redis.Losses
+}
+
+// mayLoad does not ask for the normal level, which the outage itself has raised.
+func (r *Runner) mayLoad() bool {
+	cache, level := r.cache.Stats(), r.cache.Group().Level()
+	return !cache.Static && (level < degrade.Error || level == degrade.Error && !cache.Optional)
 }
 
 // redis is zero for L1 alone.
