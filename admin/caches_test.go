@@ -142,3 +142,24 @@ func TestWarmupOutlivesItsRequestAndCanBeCancelled(t *testing.T) {
 		s.call(200, "DELETE", target, "").has("warmup.running", "false", "warmup.progress.state", "cancelled")
 	})
 }
+
+// Every other route takes JSON whatever its Content-Type, and curl calls it a form.
+func TestJSONIsNotTakenForAKeyUnlessItIsMarkedAsText(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const target = "/caches/words/warmup"
+		s := newService(t, "")
+		for _, body := range []string{`{"reload": true}`, "[\n  \"a\",\n  \"b\"\n]\n"} {
+			s.call(415, "POST", target, body).says("error", "text/plain")
+		}
+		s.get(target).has("warmup", "null")
+
+		for _, keys := range []string{"42", `"quoted"`, "{a}", "[1]\n[2]"} {
+			s.warm("words", "", keys).has("warmup.progress.state", "done")
+		}
+		asText := request("POST", target, `{"id":1}`)
+		asText.Header.Set("Content-Type", "text/plain;charset=UTF-8")
+		s.send(202, asText)
+		synctest.Wait()
+		equal(t, "a key that is JSON is resident", s.words.Handle().Resident(`{"id":1}`), true)
+	})
+}

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"encoding/json"
 	"log/slog"
 	"mime"
 	"net/http"
@@ -57,6 +58,9 @@ func (c *call) readWarmup() (request warmup.Request, err error) {
 	switch kind, _, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type")); {
 	case kind == "application/json" || kind == "multipart/form-data":
 		return request, refuse(http.StatusUnsupportedMediaType, "the body must be text with one key a line, not %s; options go in the query", kind)
+	case kind != "text/plain" && isJSONDocument(body):
+		return request, refuse(http.StatusUnsupportedMediaType,
+			"the body must be text with one key a line, not JSON; options go in the query. If it is a key, send Content-Type: text/plain")
 	case c.query.Has("source"):
 		return request, badRequest(`give a body of keys or query parameter "source", not both`)
 	case len(bytes.TrimSpace(body)) == 0:
@@ -64,6 +68,12 @@ func (c *call) readWarmup() (request warmup.Request, err error) {
 	}
 	request.Source = warmup.Text(body)
 	return request, nil
+}
+
+// isJSONDocument leaves out numbers and strings, which are likelier to be keys.
+func isJSONDocument(body []byte) bool {
+	body = bytes.TrimSpace(body)
+	return (bytes.HasPrefix(body, []byte("{")) || bytes.HasPrefix(body, []byte("["))) && json.Valid(body)
 }
 
 func (h *handler) cancelWarmup(c *call) error {
