@@ -3,13 +3,14 @@ groups:
   - name: tiercache
     rules:
       - alert: TiercacheLevelWarning
-        expr: max by (job, group) (tiercache_automatic_level) == 1
+        # Over a minute, so that a level that keeps rising and falling counts as raised.
+        expr: max by (job, group) (max_over_time(tiercache_automatic_level[1m])) >= 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.group }}: some loads fail, or Redis is not in use"
+          summary: "{{ $labels.group }}: loads fail or exceed the budget, or Redis is not in use"
       - alert: TiercacheLevelError
-        expr: max by (job, group) (tiercache_automatic_level) == 2
+        expr: max by (job, group) (tiercache_automatic_level) >= 2
         for: 1m
         labels: {severity: critical}
         annotations:
