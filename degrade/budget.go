@@ -1,6 +1,7 @@
 package degrade
 
 import (
+	"math"
 	"sync"
 	"time"
 
@@ -32,6 +33,7 @@ func (b *budget) init(cfg Config) {
 func (b *budget) divide(instances int, joining bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	growth := float64(b.instances) / float64(instances)
 	b.instances = instances
 	if b.limiter == nil {
 		return
@@ -39,6 +41,11 @@ func (b *budget) divide(instances int, joining bool) {
 	now := time.Now()
 	b.limiter.SetLimitAt(now, rate.Limit(b.rate/float64(instances)))
 	b.limiter.SetBurstAt(now, max(1, b.burst/instances))
+	// Booked turns keep their times, which a faster rate must not hand out again.
+	booked := max(0, -b.limiter.TokensAt(now))
+	for range int(math.Ceil(booked * (growth - 1))) {
+		b.limiter.ReserveN(now, 1)
+	}
 	if spare := int(b.limiter.TokensAt(now)) - 1; joining && spare > 0 {
 		b.limiter.AllowN(now, spare)
 	}

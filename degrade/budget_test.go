@@ -166,3 +166,32 @@ func TestShareFollowsTheFleet(t *testing.T) {
 		want("alone without Redis", 40)
 	})
 }
+
+func TestLargerShareDoesNotHandOutBookedTimesAgain(t *testing.T) {
+	simulate(t, degrade.Config{Rate: 100, Burst: 1, MaxConcurrent: 200, MaxWait: time.Minute}, func(r *rig) {
+		var mu sync.Mutex
+		var starts []time.Time
+		for _, instances := range []int{2, 1} {
+			r.SetInstances(instances)
+			for range 50 {
+				r.traffic.Go(func() {
+					if r.core.load(0, degrade.Succeeded) == nil {
+						mu.Lock()
+						defer mu.Unlock()
+						starts = append(starts, time.Now())
+					}
+				})
+			}
+			synctest.Wait()
+		}
+		r.traffic.Wait()
+		if len(starts) != 100 {
+			r.Fatalf("%d loads ran, want 100", len(starts))
+		}
+		for i := 1; i < len(starts); i++ {
+			if gap := starts[i].Sub(starts[i-1]); gap < 10*time.Millisecond-time.Microsecond {
+				r.Fatalf("load %d came %v after the one before, at 100 a second with a burst of 1", i, gap)
+			}
+		}
+	})
+}
