@@ -3,6 +3,7 @@ package admin_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/url"
 	"testing"
 	"testing/synctest"
@@ -162,4 +163,18 @@ func TestJSONIsNotTakenForAKeyUnlessItIsMarkedAsText(t *testing.T) {
 		synctest.Wait()
 		equal(t, "a key that is JSON is resident", s.words.Handle().Resident(`{"id":1}`), true)
 	})
+}
+
+func TestEmptyKeyFileDoesNotWarmOtherKeys(t *testing.T) {
+	s := newService(t, "")
+	empty := func(query, kind string) *http.Request {
+		r := request("POST", "/caches/words/warmup"+query, "")
+		r.Header.Set("Content-Type", kind)
+		return r
+	}
+	for _, kind := range []string{"application/x-www-form-urlencoded", "text/plain; charset=utf-8"} {
+		s.send(400, empty("?reload=true", kind)).says("error", "no keys")
+	}
+	s.get("/caches/words/warmup").has("warmup", "null")
+	s.send(202, empty("?source=hot", "application/x-www-form-urlencoded"))
 }

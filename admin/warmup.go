@@ -52,10 +52,14 @@ func (c *call) readWarmup() (request warmup.Request, err error) {
 		request.Source = warmup.Hot()
 	}
 	body, err := c.readBody(maxKeyListBytes)
-	if err != nil || len(body) == 0 {
+	if err != nil {
 		return request, err
 	}
 	switch kind, _, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type")); {
+	case len(body) == 0 && (kind == "" || kind == "application/json" || c.query.Has("source")):
+		return request, nil
+	case len(body) == 0: // as curl sends the empty file of a failed export
+		return request, badRequest("the body has no keys; to warm the usual keys, send neither a body nor a Content-Type")
 	case kind == "application/json" || kind == "multipart/form-data":
 		return request, refuse(http.StatusUnsupportedMediaType, "the body must be text with one key a line, not %s; options go in the query", kind)
 	case kind != "text/plain" && isJSONDocument(body):
