@@ -46,3 +46,23 @@ func Example() {
 	// 9 from l1
 	// 1 loaded, 2 resident; line 3 is no key
 }
+
+// The application's own.
+var users *tiered.Cache[int64, string]
+
+// A new instance warms itself with what the fleet is reading.
+func ExampleHot() {
+	ctx := context.Background()
+	runner, err := warmup.New(users.Handle(), warmup.Config{Source: warmup.Hot()}) // starts at once
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = runner.Wait(ctx) // or answer the readiness probe with runner.Ready()
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	// By hand, ahead of a rush:
+	result, err := runner.Run(ctx, warmup.Request{Source: warmup.File("sale.txt"), Reload: true})
+	fmt.Println(result.State, result.Resident, err)
+}

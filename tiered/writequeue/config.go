@@ -72,7 +72,8 @@ type Config[K comparable, V any] struct {
 	// Timeout bounds Set and Delete, and each call to Redis. The default is 2 s.
 	Timeout time.Duration
 
-	// Codec encodes queued values. The default is JSON, whatever the cache uses.
+	// Codec encodes queued values. The default is JSON, whatever the cache uses,
+	// and Apply gets only what survives the encoding.
 	Codec tiered.Codec[V]
 }
 

@@ -40,9 +40,11 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer queue.Close()
+	defer queue.Close() // before the group
 
-	switch err := queue.Set(context.Background(), "tea", 450); {
+	ctx := context.Background()
+	err = queue.Set(ctx, "tea", 450) // or queue.Delete(ctx, "tea")
+	switch {
 	case errors.Is(err, writequeue.ErrFull):
 		fmt.Println("not queued; try later")
 	case err != nil:
