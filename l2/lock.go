@@ -18,7 +18,7 @@ const (
 )
 
 // Lock waits for the key's fleet-wide lock and keeps it until unlock is called.
-// If it cannot be sure to hold the lock any longer, it calls lost.
+// If it cannot be sure to hold the lock any longer, it calls lost, at the latest within unlock.
 func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {
 	s := sp.store
 	l := &lock{
@@ -42,7 +42,13 @@ func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func
 	return func() {
 		release()
 		keeper.Wait()
-		_ = s.doAnyway(new(wire.Budget), l.command("free")) // or it expires
+		free := l.command("free")
+		// If this fails, the lock expires.
+		if s.doAnyway(new(wire.Budget), free) == nil {
+			if held, err := free.Bool(); err == nil && !held {
+				lost()
+			}
+		}
 	}, nil
 }
 

@@ -26,6 +26,7 @@ var (
 
 // The first letter of an entry script's reply.
 const (
+	replyBusy     = 'b'
 	replyEntry    = 'e'
 	replyLease    = 'l'
 	replyOutdated = 'o'

@@ -15,6 +15,10 @@ import (
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
+// maxHolders is how many leases a reader sees end without an entry before it
+// loads for itself and stores nothing. Leases are not granted in turn, so it could wait for ever.
+const maxHolders = 2
+
 // Space is one cache's part of Redis.
 type Space struct {
 	store     *Store
@@ -100,6 +104,13 @@ func (sp *Space) Acquire(ctx context.Context, budget *wire.Budget, slots []*wire
 			slot.Token, slot.Generation = rest, generation
 		case replyEntry:
 			sp.examine(slot, rest)
+		case replyBusy:
+			if rest != slot.Holder {
+				slot.Holder, slot.Holders = rest, slot.Holders+1
+			}
+			if slot.Holders > maxHolders {
+				slot.Err = wire.ErrVoided
+			}
 		}
 	}
 }

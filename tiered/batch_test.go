@@ -171,3 +171,22 @@ func TestPreloadWaitsForRoomAndLiveReadsDoNot(t *testing.T) {
 		equal(t, "level", c.Group().Level(), degrade.Normal)
 	})
 }
+
+func TestNotFoundFromLoadManyHidesNoRow(t *testing.T) {
+	c := alone(t, newDatabase("a", "1").config(func(c *config) {
+		c.LoadMany = func(context.Context, []string) (map[string]string, error) { return nil, tiered.ErrNotFound }
+	}))
+	_, err := c.GetMany(t.Context(), []string{"a", "absent"})
+	wantMention(t, err, "leave absent rows out")
+	expect(t, c, "a", "1", tiered.TierSource)
+}
+
+func TestNotFoundFromTheFallbackHidesNoOutage(t *testing.T) {
+	db := newDatabase("k", "v")
+	db.fail(errDatabase)
+	c := alone(t, db.config(func(c *config) {
+		c.Fallback = func(context.Context, string, error) (string, error) { return "", tiered.ErrNotFound }
+	}))
+	_, err := c.GetMany(t.Context(), []string{"k"})
+	wantErr(t, err, errDatabase)
+}

@@ -30,7 +30,8 @@ type Config[K comparable, V any] struct {
 	// there is none. Callers share its result, which must depend on the key alone.
 	// Its context has the first caller's values, and LoadTimeout as its deadline.
 	Load func(ctx context.Context, key K) (V, error)
-	// LoadMany reads several rows in one query and leaves out the absent ones.
+	// LoadMany reads several rows in one query and leaves out the absent ones;
+	// ErrNotFound for several keys is a failure, since it does not say which.
 	// Batches and warm-up use it; without it they call Load for each key.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
 	// BatchSize is the most keys that LoadMany gets at once. The default is 100, the most 1,000.

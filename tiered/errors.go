@@ -18,7 +18,7 @@ var (
 	// ErrPending means that a write or a switch holds in this process, and that
 	// Redis gets it when it can. There is no need to repeat it.
 	ErrPending = errors.New("tiered: done here, pending in Redis")
-	// ErrOutdated means that the cache already knows a newer version. Nothing was changed.
+	// ErrOutdated means that the cache already knows a newer version, and has kept that.
 	ErrOutdated = wire.ErrOutdated
 	// ErrClosed means that the group has been closed.
 	ErrClosed = errors.New("tiered: closed")

@@ -2,10 +2,13 @@ package tiered_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/l2"
@@ -91,4 +94,16 @@ func ExampleCache_Update() {
 	})
 	fmt.Println(p.Name, err)
 	// Output: product 1 (sale) <nil>
+}
+
+func ExampleNewGroup_suppliedClient() {
+	tlsConfig := &tls.Config{ServerName: "cache.internal"}
+	client := redis.NewClient(&redis.Options{Addr: "cache.internal:6379", TLSConfig: tlsConfig})
+	defer client.Close()
+	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Client: client}})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer group.Close()
 }

@@ -94,8 +94,8 @@ func (c *Cache[K, V]) newFilter() *filter {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
-			if text, err := c.FormatKey(key); err == nil { // a key without one cannot be read either
-				add(text)
+			if r, err := c.refOf(key); err == nil { // a key without a text cannot be read either
+				add(r.text)
 			}
 		}
 		return ctx.Err()

@@ -73,7 +73,11 @@ func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], req request
 	j := &job[K, V]{ctx: ctx, request: req}
 	for i := range reads {
 		r := &reads[i]
+		previous := r.flight
 		if r.flight, r.leads = c.join(r.ref, req.preload); r.leads {
+			if previous != nil {
+				r.flight.slot.Err = previous.slot.Err // a second try gets no second time budget
+			}
 			j.flights = append(j.flights, r.flight)
 		} else if !r.flight.hasLanded() {
 			c.counters.shared.Add(1)

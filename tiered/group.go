@@ -58,8 +58,8 @@ type Group struct {
 	unreachable bool
 }
 
-// NewGroup starts a group. It waits up to half a second for Redis, and connects
-// later by itself if that is not enough. Close it when done.
+// NewGroup starts a group. It waits for Redis for up to half a second, or its
+// Timeout if longer, and connects later by itself if that is not enough. Close it when done.
 func NewGroup(cfg GroupConfig) (*Group, error) {
 	cfg.Name = cmp.Or(cfg.Name, "default")
 	if !validName.MatchString(cfg.Name) {

@@ -52,8 +52,7 @@ func (c *Cache[K, V]) launch(j *job[K, V]) {
 		return
 	}
 	if c.space != nil {
-		c.space.Get(j.ctx, &j.budget, slotsOf(j.flights))
-		c.takeFetched(j)
+		c.fetch(j)
 	}
 	if j.redisOnly {
 		c.refuse(j, j.flights, j.priority, degrade.ErrOverloaded)
@@ -63,6 +62,23 @@ func (c *Cache[K, V]) launch(j *job[K, V]) {
 		part := *j
 		part.flights = flights
 		c.start(&part)
+	}
+}
+
+func (c *Cache[K, V]) fetch(j *job[K, V]) {
+	returned := false
+	defer func() {
+		if !returned { // the codec has ended the caller's goroutine
+			c.abort(j, errExited)
+		}
+	}()
+	c.space.Get(j.ctx, &j.budget, slotsOf(j.flights))
+	c.takeFetched(j)
+	returned = true
+	for _, f := range j.flights {
+		if left := j.ctx.Err(); left != nil && errors.Is(f.slot.Err, left) {
+			f.slot.Err = nil // the caller left; Redis did not fail
+		}
 	}
 }
 
@@ -76,9 +92,6 @@ func (c *Cache[K, V]) chunkSize(batch bool) int {
 func (c *Cache[K, V]) start(j *job[K, V]) {
 	j.inbox = make(chan *degrade.Permit, 1)
 	for _, f := range j.flights {
-		if left := j.ctx.Err(); left != nil && errors.Is(f.slot.Err, left) {
-			f.slot.Err = nil // the caller left; Redis did not fail
-		}
 		f.inbox.Store(&j.inbox)
 		f.lend()
 	}
@@ -143,21 +156,19 @@ func (c *Cache[K, V]) work(j *job[K, V]) {
 // takeFetched lands the flights for which Redis had an answer.
 func (c *Cache[K, V]) takeFetched(j *job[K, V]) {
 	now := c.now()
-	j.flights = slices.DeleteFunc(j.flights, func(f *flight[K, V]) bool {
+	for _, f := range j.flights {
 		e := c.fetchedEntry(f, j.notBefore, now)
 		if e == nil {
-			return false
+			continue
 		}
-		f.stale = now.local >= e.Expires
-		if !f.stale || !j.background && c.revalidating() {
-			f.entry, f.tier = e, TierL2
+		if stale := now.local >= e.Expires; stale && (j.background || !c.revalidating()) {
+			c.keepStandIn(f, e)
+		} else {
+			f.entry, f.tier, f.stale = e, TierL2, stale
 			c.land(f, e, false)
-			return true
 		}
-		f.stale = false
-		c.keepStandIn(f, e)
-		return false
-	})
+	}
+	j.flights = slices.DeleteFunc(j.flights, (*flight[K, V]).hasLanded)
 	c.l1.Settle()
 }
 

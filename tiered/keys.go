@@ -57,6 +57,9 @@ func (c *Cache[K, V]) refOf(key K) (ref[K], error) {
 	if again, _ := c.ParseKey(text); err == nil && again != key {
 		err = fmt.Errorf("%w: UnmarshalText gives unequal keys for %.100q", ErrInvalidKey, text)
 	}
+	if err == nil {
+		text, err = c.FormatKey(key) // UnmarshalText may give one key for several texts
+	}
 	return ref[K]{key, text}, err
 }
 
@@ -85,9 +88,16 @@ func (c *Cache[K, V]) FormatKey(key K) (text string, err error) {
 	return text, checkKeyLength(text)
 }
 
-func marshalKey[K comparable](key K) (string, error) {
+func marshalKey[K comparable](key K) (_ string, err error) {
+	defer catch(&err)
 	text, err := any(&key).(textKey).MarshalText()
 	return string(text), err
+}
+
+// unmarshalKey gets texts from the log and the hot set, on goroutines where a panic would end the process.
+func unmarshalKey[K comparable](key *K, text string) (err error) {
+	defer catch(&err)
+	return any(key).(textKey).UnmarshalText([]byte(text))
 }
 
 // ParseKey undoes [Cache.FormatKey].
@@ -107,7 +117,7 @@ func (c *Cache[K, V]) ParseKey(text string) (key K, err error) {
 		n, err = strconv.ParseUint(text, 10, v.Type().Bits())
 		v.SetUint(n)
 	case marshaledKey:
-		err = any(&key).(textKey).UnmarshalText([]byte(text))
+		err = unmarshalKey(&key, text)
 	}
 	if number := (*strconv.NumError)(nil); errors.As(err, &number) {
 		err = number.Err // without the text, which is quoted below at a bounded length

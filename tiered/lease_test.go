@@ -2,8 +2,10 @@ package tiered_test
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -163,7 +165,7 @@ func TestWaitForAnothersLoadIsBounded(t *testing.T) {
 // lateReply holds the reply to the first GET until it is released.
 type lateReply struct {
 	hold
-	once sync.Once
+	gets atomic.Int64
 }
 
 func (*lateReply) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -174,11 +176,8 @@ func (*lateReply) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proc
 
 func (l *lateReply) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		err, first := next(ctx, cmd), false
-		if cmd.Name() == "get" {
-			l.once.Do(func() { first = true })
-		}
-		if first {
+		err := next(ctx, cmd)
+		if cmd.Name() == "get" && l.gets.Add(1) == 1 {
 			close(l.reached)
 			<-l.released
 		}
@@ -203,4 +202,55 @@ func TestReplyThatArrivesAfterAWriteStaysOutOfL1(t *testing.T) {
 			equal(t, "a later read", lookup(t, c, "k").Value, "v2")
 		})
 	}
+}
+
+// On a key that is written faster than it loads, or never stored, others can take every lease first.
+func TestWaiterThatNeverGetsItsTurnLoadsForItself(t *testing.T) {
+	server, db := redistest.Start(t), newDatabase("k", "v")
+	c := instance(t, server.Addr(), db.config())
+	turns := 0
+	leaseToAnother := func() {
+		turns++
+		head := fmt.Sprintf("tc1%016d%021d%018d%013d", 1<<52, 0, turns, time.Now().Add(30*time.Second).UnixMilli())
+		must(t, server.Client().Set(t.Context(), redisKeyOfK, head, 0).Err())
+	}
+	leaseToAnother()
+	result := inBackground(t.Context(), c, "k")
+	eventually(t, "the read to end", func() bool { leaseToAnother(); return len(result) > 0 })
+	r := <-result
+	must(t, r.Err)
+	equal(t, "value", r.Value, "v")
+	equal(t, "stored without a lease", c.Handle().Resident("k"), false)
+}
+
+func TestSetThatAFullRedisRefusesLeavesNoLease(t *testing.T) {
+	for name, change := range map[string]func(*config){"plain": func(*config) {}, "versioned": versioned} {
+		t.Run(name, func(t *testing.T) {
+			server, db := redistest.Start(t), newDatabase("k", "2")
+			// The lease of a Set would last for twice patient, which is longer than this.
+			cfg := db.config(change, func(c *config) { c.LoadTimeout = patient })
+			a, b := instance(t, server.Addr(), cfg), instance(t, server.Addr(), cfg)
+			must(t, a.Set(t.Context(), "k", "1"))
+			must(t, server.Client().ConfigSet(t.Context(), "maxmemory", "1").Err())
+			must(t, a.Set(t.Context(), "k", "2"))
+			if cfg.Version != nil {
+				wantErr(t, b.Set(t.Context(), "k", "1"), tiered.ErrOutdated)
+			}
+			expect(t, b, "k", "2", tiered.TierSource)
+		})
+	}
+}
+
+func TestReaderThatJoinsAPreloadPaysOneTimeBudget(t *testing.T) {
+	server, db := redistest.Start(t), newDatabase("k", "v")
+	late := &lateReply{hold: hold{make(chan struct{}), make(chan struct{})}}
+	server.Client().AddHook(late)
+	c := instanceWith(t, l2.Config{Client: server.Client(), Timeout: time.Second}, db.config())
+	var preload sync.WaitGroup
+	defer preload.Wait()
+	defer late.release()
+	preload.Go(func() { c.Handle().Preload(t.Context(), []string{"k"}, false) })
+	<-late.reached
+	equal(t, "value", lookup(t, c, "k").Value, "v")
+	equal(t, "GETs", late.gets.Load(), 1)
 }

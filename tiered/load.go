@@ -110,7 +110,10 @@ func (c *Cache[K, V]) query(j *job[K, V], flights []*flight[K, V], permit *degra
 // callLoader leaves absent rows out, whichever loader it calls.
 func (c *Cache[K, V]) callLoader(ctx context.Context, keys []K, batch bool) (rows map[K]V, err error) {
 	if batch && c.cfg.LoadMany != nil {
-		rows, err = c.cfg.LoadMany(ctx, keys)
+		// The error does not say which row is absent, and must not be taken for any key's answer.
+		if rows, err = c.cfg.LoadMany(ctx, keys); len(keys) > 1 && errors.Is(err, ErrNotFound) {
+			return nil, errors.New("LoadMany must leave absent rows out, but it returned: " + err.Error())
+		}
 	} else {
 		var value V
 		if value, err = c.cfg.Load(ctx, keys[0]); err == nil {
@@ -173,16 +176,33 @@ func (c *Cache[K, V]) prepareFill(f *flight[K, V], rows map[K]V, began moment) (
 		// The value is right, only not storable: its readers get it, and the log says why they wait.
 		f.entry = &entry[V]{Value: item[V]{value: value, found: true, loaded: began.local}}
 		c.reportUnstorable(f.text, err)
+		f.slot.Fill = c.erasure(f)
 		return err
 	}
 	f.entry.Epoch = f.epoch
 	if f.entry.Value.mark.Below(c.newestMark(f.key)) {
 		return ErrOutdated
 	}
+	if fill == nil {
+		fill = c.erasure(f)
+	}
 	if !f.void.Load() {
 		f.slot.Fill = fill
 	}
 	return nil
+}
+
+// erasure is the fill for an answer that is not stored. It removes the older
+// entry that Redis has, if any, which would otherwise go on standing in.
+func (c *Cache[K, V]) erasure(f *flight[K, V]) *wire.Value {
+	if len(f.slot.Seen) == 0 {
+		return nil
+	}
+	w := &wire.Value{Keep: max(c.markLife, time.Millisecond)}
+	if f.entry.Value.found {
+		w.Mark = f.entry.Value.mark
+	}
+	return w
 }
 
 func (c *Cache[K, V]) reportUnstorable(key string, err error) {

@@ -217,3 +217,47 @@ func TestHotKeysOutliveTheInstance(t *testing.T) {
 	equal(t, "keys", len(hot), 50)
 	equal(t, "hottest", hot[0].Key, "7")
 }
+
+func TestAnswerThatIsNotStoredStillReplacesTheStaleValueInRedis(t *testing.T) {
+	for name, loaded := range map[string]struct {
+		value string
+		err   error
+	}{
+		"not found":       {"", tiered.ErrNotFound},
+		"past its Expiry": {"revoked", nil},
+		"too large":       {strings.Repeat("x", tiered.MaxValueBytes), nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := instance(t, redistest.Start(t).Addr(), config{
+				Name: "rows", TTL: time.Millisecond, StaleFor: tiered.Forever, Revalidate: true,
+				NotFoundTTL: tiered.Off, LoadTimeout: time.Minute,
+				Load: func(context.Context, string) (string, error) { return loaded.value, loaded.err },
+				Expiry: func(_, v string) (end time.Time) {
+					if v == "revoked" {
+						end = time.Now().Add(-time.Second)
+					}
+					return end
+				},
+			})
+			must(t, c.Set(t.Context(), "k", "old"))
+			eventually(t, "the old value to go", func() bool { return lookup(t, c, "k").Value != "old" })
+		})
+	}
+}
+
+func TestOutdatedWriteDropsWhatIsOlderStill(t *testing.T) {
+	for name, write := range map[string]func(*cache) error{
+		"Set":           func(c *cache) error { return c.Set(t.Context(), "k", "2") },
+		"DeleteVersion": func(c *cache) error { return c.DeleteVersion(t.Context(), "k", 2) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			addr, db := redistest.Start(t).Addr(), newDatabase("k", "1")
+			a, b := instance(t, addr, db.config(versioned)), instance(t, addr, db.config(versioned))
+			expect(t, a, "k", "1", tiered.TierSource)
+			db.put("k", "3") // by a writer that has yet to call the cache
+			b.Handle().Preload(t.Context(), []string{"k"}, true)
+			wantErr(t, write(a), tiered.ErrOutdated)
+			expect(t, a, "k", "3", tiered.TierL2)
+		})
+	}
+}

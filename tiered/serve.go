@@ -12,7 +12,7 @@ import (
 type read[K comparable, V any] struct {
 	ref[K]
 	result *Result[V]
-	flight *flight[K, V] // nil once there is a result
+	flight *flight[K, V] // the last that it has joined
 	leads  bool
 	renew  bool // the answer was stale, and is to be renewed in the background
 }
@@ -153,6 +153,8 @@ func (c *Cache[K, V]) fallBack(ctx context.Context, r *read[K, V], cause error) 
 		*r.result = Result[V]{Value: value, Tier: TierFallback}
 	case errors.Is(err, cause):
 		c.fail(r, err)
+	case errors.Is(err, ErrNotFound):
+		c.fail(r, cause) // the fallback has no value, but the row may exist
 	default:
 		c.fail(r, fmt.Errorf("%w; and the fallback: %w", cause, err))
 	}

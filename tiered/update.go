@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,7 @@ const maxLockWait = 30 * time.Second
 // Without Redis, or after waiting 30 s for the lock, fn does not run and Update
 // returns [ErrUnavailable]. With [ErrPending] and [ErrOutdated], fn has succeeded
 // and the value is its own. The lock is advisory: a failover of Redis can grant it twice.
+// Let calls return before closing the group, which invalidates nothing for them.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, fn func(context.Context) (V, error)) (value V, err error) {
 	if c.group.isClosed() {
 		return value, ErrClosed
@@ -27,22 +29,30 @@ func (c *Cache[K, V]) Update(ctx context.Context, key K, fn func(context.Context
 	}
 	locked, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	unlock, err := c.lock(ctx, r, func() { cancel(ErrLockLost) })
+	var lost atomic.Bool // locked keeps only its first cause, which may be the caller's
+	unlock, err := c.lock(ctx, r, func() {
+		lost.Store(true)
+		cancel(ErrLockLost)
+	})
 	if err != nil {
 		_ = c.invalidate(ctx, noMark, r)
 		return value, err
 	}
-	defer unlock()
 
 	// A function that fails or panics may have committed all the same.
 	sure := false
 	defer func() {
-		if !sure {
-			_ = c.invalidate(ctx, noMark, r)
+		if !sure && errors.Is(c.invalidate(ctx, noMark, r), ErrClosed) {
+			err = errors.Join(ErrClosed, err)
+		}
+		unlock()
+		// The lock went after its last renewal, so the value may have replaced a later one.
+		if sure && lost.Load() && !errors.Is(c.invalidate(ctx, noMark, r), ErrClosed) {
+			err = ErrLockLost
 		}
 	}()
 	value, err = fn(locked)
-	if errors.Is(context.Cause(locked), ErrLockLost) && !errors.Is(err, ErrLockLost) {
+	if lost.Load() && !errors.Is(err, ErrLockLost) {
 		return value, errors.Join(ErrLockLost, err)
 	}
 	if err != nil {

@@ -89,3 +89,29 @@ func TestFailedUpdateInvalidatesAndUnlocks(t *testing.T) {
 	_, err := c.Update(t.Context(), "k", func(context.Context) (string, error) { panic("it ran without Redis") })
 	wantErr(t, err, tiered.ErrUnavailable)
 }
+
+func TestLockLostAfterItsLastRenewalIsNoticed(t *testing.T) {
+	server, db := redistest.Start(t), newDatabase("k", "v0")
+	a, b := instance(t, server.Addr(), db.config()), instance(t, server.Addr(), db.config())
+	_, err := a.Update(t.Context(), "k", func(context.Context) (string, error) {
+		db.put("k", "v1")
+		must(t, server.Client().Del(t.Context(), "tiercache:#lock:rows:k").Err())
+		hear(t, a.Group(), func() error {
+			_, err := b.Update(t.Context(), "k", func(context.Context) (string, error) { db.put("k", "v2"); return "v2", nil })
+			return err
+		})
+		return "v1", nil
+	})
+	wantErr(t, err, tiered.ErrLockLost)
+	expect(t, a, "k", "v2", tiered.TierSource)
+}
+
+func TestUpdateOvertakenByCloseSaysSo(t *testing.T) {
+	c := instance(t, redistest.Start(t).Addr(), newDatabase().config())
+	_, err := c.Update(t.Context(), "k", func(ctx context.Context) (string, error) {
+		must(t, c.Group().Close())
+		<-ctx.Done()
+		return "v", nil
+	})
+	wantErr(t, err, tiered.ErrClosed)
+}

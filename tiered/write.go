@@ -57,6 +57,7 @@ func (c *Cache[K, V]) setEverywhere(ctx context.Context, r ref[K], e *entry[V], 
 	defer c.endWrite(r.key)
 	switch err := c.space.Set(writeContext(ctx), r.text, fill); {
 	case errors.Is(err, ErrOutdated):
+		c.drop(r.key, e.Value.mark) // what L1 has is older still
 		return err
 	case errors.Is(err, wire.ErrVoided):
 		c.drop(r.key, e.Value.mark)
@@ -111,12 +112,13 @@ func (c *Cache[K, V]) invalidate(ctx context.Context, mark record.Mark, refs ...
 		c.filter.add(r.text)
 	}
 	if c.space != nil {
-		if err = c.space.Delete(writeContext(ctx), mark, texts...); errors.Is(err, ErrOutdated) {
-			return err
-		}
+		err = c.space.Delete(writeContext(ctx), mark, texts...)
 	}
 	for _, r := range refs {
 		c.drop(r.key, mark)
+	}
+	if errors.Is(err, ErrOutdated) {
+		return err
 	}
 	return pending(err)
 }

@@ -49,6 +49,9 @@ type Slot struct {
 	// Token is set while the caller holds the key's lease, taken in Generation.
 	Token      string
 	Generation uint64
+	// Holder is the last of the Holders leases that the caller has found taken.
+	Holder  string
+	Holders int
 	// Fill is what to store under the lease; nil gives the lease up.
 	Fill *Value
 }

@@ -8,7 +8,7 @@ if r and r.stamp ~= '' and r.stamp ~= seen then
 end
 if r and r.deadline > now and r.deadline <= now + LONGEST_LEASE then
   if string.sub(r.token, 1, #nonce) == nonce then return 'l' .. r.token end
-  return 'b'
+  return 'b' .. r.token
 end
 
 local token = newToken(nonce)

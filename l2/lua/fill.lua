@@ -11,9 +11,19 @@ elseif below(mark, r.mark) then
 end
 
 local record = head(generation, mark, NO_LEASE) .. body
+local stored
 if ttl == '0' then
-  redis.call('SET', key, record)
+  stored = redis.pcall('SET', key, record)
 else
-  redis.call('SET', key, record, 'PX', ttl)
+  stored = redis.pcall('SET', key, record, 'PX', ttl)
 end
-return 's'
+if not (type(stored) == 'table' and stored.err) then return 's' end
+
+-- A full Redis refused it. The lease must end all the same, and deleting first lets the mark's SET through.
+local MIN_MARK_LIFE = 60000
+local left = redis.call('PTTL', key)
+redis.call('DEL', key)
+if r.mark ~= NO_MARK then
+  redis.pcall('SET', key, head(generation, r.mark, NO_LEASE), 'PX', string.format('%.0f', math.max(left, MIN_MARK_LIFE)))
+end
+return stored
