@@ -228,7 +228,8 @@ func TestAnswerThatIsNotStoredStillReplacesTheStaleValueInRedis(t *testing.T) {
 		"too large":       {strings.Repeat("x", tiered.MaxValueBytes), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := instance(t, redistest.Start(t).Addr(), config{
+			server := redistest.Start(t)
+			c := instance(t, server.Addr(), config{
 				Name: "rows", TTL: time.Millisecond, StaleFor: tiered.Forever, Revalidate: true,
 				NotFoundTTL: tiered.Off, LoadTimeout: time.Minute,
 				Load: func(context.Context, string) (string, error) { return loaded.value, loaded.err },
@@ -240,7 +241,9 @@ func TestAnswerThatIsNotStoredStillReplacesTheStaleValueInRedis(t *testing.T) {
 				},
 			})
 			must(t, c.Set(t.Context(), "k", "old"))
-			eventually(t, "the old value to go", func() bool { return lookup(t, c, "k").Value != "old" })
+			eventually(t, "the old value to go", func() bool {
+				return lookup(t, c, "k").Value != "old" && !strings.HasSuffix(server.Client().Get(t.Context(), redisKeyOfK).Val(), `"old"`)
+			})
 		})
 	}
 }
