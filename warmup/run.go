@@ -236,6 +236,7 @@ func (r *run) conclude(stopped error) {
 	switch {
 	case r.runner.groupClosed():
 		p.State, r.err = Cancelled, tiered.ErrClosed
+		p.Resident = 0 // L1 is about to be emptied, if it is not yet
 	case r.ctx.Err() != nil:
 		p.State, r.err = Cancelled, context.Cause(r.ctx)
 	case stopped != nil && !errors.Is(stopped, errFull):
