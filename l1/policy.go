@@ -22,6 +22,10 @@ const (
 
 	// maxBacklog keeps Ristretto's buffer far from full, where it drops inserts.
 	maxBacklog = 1024
+	// minSlack spares a cache of few entries a wait on each insert.
+	minSlack = 32
+	// offersAtOnce entries leave a full window together, since waking Ristretto costs more than an offer.
+	offersAtOnce = 16
 )
 
 // policy decides what stays: a first-in, first-out window, and Ristretto behind it.
@@ -32,6 +36,7 @@ type policy[K comparable, V any] struct {
 	cache        *Cache[K, V]
 	capacity     int64
 	windowBudget int64
+	slack        int64 // by how much the cache may run over before a writer waits for Ristretto
 
 	alive  sync.RWMutex // held for reading around each call of main, which panics if closed in use
 	closed bool
@@ -51,6 +56,7 @@ func newPolicy[K comparable, V any](c *Cache[K, V], cfg Config) (*policy[K, V], 
 	counters, capacity := divide(cfg)
 	p := &policy[K, V]{cache: c, capacity: capacity}
 	p.windowBudget = int64(float64(p.capacity) * windowShare)
+	p.slack = max(capacity/64, min(capacity/4, minSlack))
 	var err error
 	p.main, err = ristretto.NewCache(&ristretto.Config[uint64, *node[K, V]]{
 		NumCounters:        counters,
@@ -114,13 +120,17 @@ func (p *policy[K, V]) enter(n *node[K, V]) {
 
 // settle offers Ristretto what no longer fits the window.
 func (p *policy[K, V]) settle() {
-	if !p.overfull.Load() {
+	if !p.overfull.Load() || !p.overfull.Swap(false) {
 		return
 	}
 	p.alive.RLock()
 	defer p.alive.RUnlock()
-	for !p.closed {
-		n, catchUp := p.popOverflow()
+	for offers := 0; !p.closed; offers++ {
+		keep := p.windowBudget
+		if offers < offersAtOnce {
+			keep -= keep / 2
+		}
+		n, catchUp := p.popAbove(keep)
 		if n == nil {
 			return
 		}
@@ -136,11 +146,10 @@ func (p *policy[K, V]) settle() {
 	}
 }
 
-func (p *policy[K, V]) popOverflow() (n *node[K, V], catchUp bool) {
+func (p *policy[K, V]) popAbove(keep int64) (n *node[K, V], catchUp bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.windowCost <= p.windowBudget {
-		p.overfull.Store(false)
+	if p.windowCost <= keep {
 		return nil, false
 	}
 	n = p.head
@@ -150,7 +159,7 @@ func (p *policy[K, V]) popOverflow() (n *node[K, V], catchUp bool) {
 	p.windowCost -= n.cost
 	p.backlog++
 	p.backlogCost += n.cost
-	if p.backlog >= maxBacklog || p.backlogCost > p.capacity/64 {
+	if p.backlog >= maxBacklog || p.backlogCost > p.slack {
 		p.backlog, p.backlogCost, catchUp = 0, 0, true
 	}
 	return n, catchUp

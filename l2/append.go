@@ -53,10 +53,11 @@ func (s *Store) submit(ctx context.Context, request *appendRequest) error {
 
 // submitPatiently appends whatever the breaker says, for the outbox.
 func (s *Store) submitPatiently(ctx context.Context, request *appendRequest) error {
-	for queue := s.appends; ; {
+	for in := s.appends.In; ; {
 		select {
-		case queue <- request:
-			queue = nil
+		case in <- request:
+			in = nil
+			s.appends.Ring()
 		case <-request.done:
 			return request.err
 		case <-ctx.Done():

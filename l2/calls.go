@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/batch"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -49,32 +50,44 @@ func (s *Store) post(commands ...command) {
 		return
 	}
 	select {
-	case s.calls <- &call{commands: commands, done: make(chan struct{})}:
+	case s.calls.In <- &call{commands: commands, done: make(chan struct{})}:
+		s.calls.Ring()
 	default:
 	}
 }
 
 // await queues a request and waits for it until the budget is spent, the
 // breaker opens or ctx ends.
-func await[T any](ctx context.Context, s *Store, budget *wire.Budget, queue chan<- T, request T, done <-chan struct{}) error {
+func await[T any](ctx context.Context, s *Store, budget *wire.Budget, queue *batch.Queue[T], request T, done <-chan struct{}) error {
 	down := s.health.downSignal()
 	if closed(down) {
 		return errDown
 	}
 	start, left := time.Now(), s.cfg.Timeout-budget.Spent
-	timer := time.NewTimer(left)
-	defer timer.Stop()
-	defer func() { budget.Spent += time.Since(start) }()
+	timer, reused := s.timers.Get().(*time.Timer)
+	if reused {
+		timer.Reset(left)
+	} else {
+		timer = time.NewTimer(left)
+	}
+	defer func() {
+		timer.Stop()
+		s.timers.Put(timer)
+		budget.Spent += time.Since(start)
+	}()
 
+	in := queue.In
 	select {
-	case queue <- request:
-		queue = nil
+	case in <- request:
+		in = nil
+		queue.Ring()
 	default:
 	}
 	for {
 		select {
-		case queue <- request:
-			queue = nil
+		case in <- request:
+			in = nil
+			queue.Ring()
 		case <-done:
 			return nil
 		case <-ctx.Done():

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 
@@ -203,7 +205,6 @@ func (sp *Space) admit(budget *wire.Budget, slots []*wire.Slot) []*wire.Slot {
 	} else if budget.Spent >= sp.store.cfg.Timeout {
 		barred = errTimeout
 	}
-	admitted := make([]*wire.Slot, 0, len(slots))
 	for _, slot := range slots {
 		slot.Entry, slot.Corrupt = nil, false
 		switch {
@@ -212,11 +213,13 @@ func (sp *Space) admit(budget *wire.Budget, slots []*wire.Slot) []*wire.Slot {
 			slot.Err = barred
 		case sp.awaitsWrite(slot.Key):
 			slot.Err = errUnsent
-		default:
-			admitted = append(admitted, slot)
 		}
 	}
-	return admitted
+	failed := func(slot *wire.Slot) bool { return slot.Err != nil }
+	if slices.ContainsFunc(slots, failed) {
+		return slices.DeleteFunc(slices.Clone(slots), failed)
+	}
+	return slots
 }
 
 // ask runs one command for each slot, and reports whether there are replies to read.
@@ -232,7 +235,7 @@ func (sp *Space) ask(ctx context.Context, budget *wire.Budget, slots []*wire.Slo
 }
 
 func (sp *Space) examine(slot *wire.Slot, text string) {
-	data := []byte(text)
+	data := unsafe.Slice(unsafe.StringData(text), len(text)) // the reply is ours alone, as in redis.StringCmd.Bytes
 	slot.Seen = record.Stamp(data)
 	entry, generation, err := record.Decode(data)
 	slot.Corrupt = errors.Is(err, record.ErrCorrupt)

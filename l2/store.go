@@ -41,8 +41,9 @@ type Store struct {
 	// controlKeys are the log, the shared state and the members, in one Cluster slot.
 	controlKeys []string
 
-	calls   chan *call
-	appends chan *appendRequest
+	calls   *batch.Queue[*call]
+	appends *batch.Queue[*appendRequest]
+	timers  sync.Pool // of stopped *time.Timer
 
 	health   health
 	history  history
@@ -78,8 +79,8 @@ func Open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.B
 		instance:    rand.Text()[:12],
 		ioTimeout:   ioTimeout,
 		controlKeys: []string{control + "log", control + "state", control + "members"},
-		calls:       make(chan *call, queueLength),
-		appends:     make(chan *appendRequest, queueLength),
+		calls:       batch.NewQueue[*call](queueLength),
+		appends:     batch.NewQueue[*appendRequest](queueLength),
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.health.init()
@@ -87,9 +88,9 @@ func Open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.B
 	s.outbox.wake = make(chan struct{}, 1)
 
 	for range pipelines {
-		s.workers.Go(func() { batch.Serve(s.life, s.calls, pipelineLength, (*call).size, s.runCalls) })
+		s.workers.Go(func() { s.calls.Serve(s.life, pipelineLength, (*call).size, s.runCalls) })
 	}
-	s.workers.Go(func() { batch.Serve(s.life, s.appends, pipelineLength, (*appendRequest).size, s.runAppends) })
+	s.workers.Go(func() { s.appends.Serve(s.life, pipelineLength, (*appendRequest).size, s.runAppends) })
 	s.workers.Go(s.keepFlushing)
 	contact := make(chan struct{})
 	s.workers.Go(func() { s.follow(sync.OnceFunc(func() { close(contact) })) })

@@ -65,12 +65,13 @@ func (c *Cache[K, V]) inFlight(key K) bool {
 
 // fly gives each read a flight, and starts those that are new.
 func (c *Cache[K, V]) fly(ctx context.Context, reads []read[K, V], req request) {
-	c.launch(c.board(ctx, reads, req))
+	j := c.board(ctx, reads, req)
+	c.launch(&j)
 }
 
 // board gives each read a flight, and returns the job of running those that are new.
-func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], req request) *job[K, V] {
-	j := &job[K, V]{ctx: ctx, request: req}
+func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], req request) job[K, V] {
+	j := job[K, V]{ctx: ctx, request: req, flights: make([]*flight[K, V], 0, len(reads))}
 	for i := range reads {
 		r := &reads[i]
 		previous := r.flight

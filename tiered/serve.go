@@ -192,7 +192,7 @@ func (c *Cache[K, V]) refresh(ctx context.Context, reads []read[K, V], batch boo
 	j := c.board(context.WithoutCancel(ctx), due, request{priority: degrade.Immediate, batch: batch, background: true})
 	renew := func() {
 		defer func() { <-c.refreshes }()
-		c.launch(j)
+		c.launch(&j)
 		for i := range due {
 			if due[i].leads {
 				<-due[i].flight.done
@@ -200,7 +200,7 @@ func (c *Cache[K, V]) refresh(ctx context.Context, reads []read[K, V], batch boo
 		}
 	}
 	if !c.group.spawn(renew) {
-		c.abort(j, ErrClosed)
+		c.abort(&j, ErrClosed)
 		<-c.refreshes
 	}
 }
