@@ -24,7 +24,7 @@ const (
 	maxBacklog = 1024
 	// minSlack spares a cache of few entries a wait on each insert.
 	minSlack = 32
-	// offersAtOnce entries leave a full window together, since waking Ristretto costs more than an offer.
+	// offersAtOnce entries leave the window of a full cache together, since waking Ristretto costs more than an offer.
 	offersAtOnce = 16
 )
 
@@ -125,9 +125,10 @@ func (p *policy[K, V]) settle() {
 	}
 	p.alive.RLock()
 	defer p.alive.RUnlock()
+	full := p.cache.used.Load() > p.capacity // until then, no entry may be put at risk early
 	for offers := 0; !p.closed; offers++ {
 		keep := p.windowBudget
-		if offers < offersAtOnce {
+		if full && offers < offersAtOnce {
 			keep -= keep / 2
 		}
 		n, catchUp := p.popAbove(keep)

@@ -272,3 +272,14 @@ func TestHotReportIsGolden(t *testing.T) {
 		t.Errorf("got %v (%v), want %v", got, err, want)
 	}
 }
+
+func TestShedNoteIsGolden(t *testing.T) {
+	f := newFixture(t)
+	first := func() bool { return f.FirstToShed(new(wire.Budget), []string{"42"}, time.Minute) }
+	if !first() || first() {
+		t.Error("a key must be news once")
+	}
+	if got, want := f.redis.Get(ctx, "shop:#shed:users:45192").Val(), "ts1841265288"; got != want {
+		t.Errorf("Redis has %q, want %q", got, want)
+	}
+}

@@ -22,6 +22,7 @@ var (
 	syncScript       = newScript("audit", "sync")
 	lockScript       = newScript("lock")
 	hotScript        = newScript("hot")
+	shedScript       = newScript("shed")
 )
 
 // The first letter of an entry script's reply.

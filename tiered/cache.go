@@ -115,6 +115,9 @@ func (c *Cache[K, V]) Name() string { return c.cfg.Name }
 // Group returns the cache's group.
 func (c *Cache[K, V]) Group() *Group { return c.group }
 
+// Codec returns the cache's codec, for packages that store its values elsewhere.
+func (c *Cache[K, V]) Codec() Codec[V] { return c.cfg.Codec }
+
 func (c *Cache[K, V]) bar(barred bool) { c.barred.Store(barred) }
 
 func (c *Cache[K, V]) close() { c.l1.Close() }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/tally"
 )
 
@@ -32,7 +33,7 @@ func (n *counters) countLoad(rows int, err error, took time.Duration) {
 		n.found.Add(1)
 	case err == nil:
 		n.notFound.Add(1)
-	case errors.Is(err, errPanicked):
+	case errors.Is(err, crash.Err):
 		n.panicked.Add(1)
 	case errors.Is(err, context.DeadlineExceeded):
 		n.timedOut.Add(1)

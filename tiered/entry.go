@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l1"
@@ -55,7 +56,7 @@ func plus(a, b time.Duration) time.Duration {
 // prepare makes what the tiers store of a value that was true at the given
 // moment. The wire value is nil without Redis, or if the entry is already dead.
 func (c *Cache[K, V]) prepare(r ref[K], value V, at moment) (e *entry[V], w *wire.Value, err error) {
-	defer catch(&err)
+	defer crash.Catch(&err)
 	rec := record.Entry{Loaded: at.wall, Expires: at.wall.Add(c.jittered(c.cfg.TTL))}
 	if c.cfg.Expiry != nil {
 		rec.Ends = c.cfg.Expiry(r.key, value)
@@ -96,7 +97,7 @@ func (c *Cache[K, V]) roundTrip(value V) (data []byte, decoded V, err error) {
 
 // decode makes an L1 entry of one from Redis.
 func (c *Cache[K, V]) decode(r ref[K], rec *record.Entry, now moment) (e *entry[V], err error) {
-	defer catch(&err)
+	defer crash.Catch(&err)
 	if rec.Schema != c.schema {
 		return nil, errOtherSchema
 	}

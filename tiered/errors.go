@@ -3,7 +3,6 @@ package tiered
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -37,8 +36,6 @@ var (
 	errLeaseWait   = errors.New("another instance's load did not finish within LoadTimeout")
 	errNoRedis     = errors.New("the group has no Redis")
 	errOtherSchema = errors.New("the entry is of another schema")
-	errPanicked    = errors.New("panic")
-	errExited      = fmt.Errorf("%w: runtime.Goexit", errPanicked)
 )
 
 func unavailable(reason error) error { return fmt.Errorf("%w: %w", ErrUnavailable, reason) }
@@ -48,11 +45,4 @@ func pending(cause error) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrPending, cause)
-}
-
-// catch, when deferred, turns a panic in the user's code into an error.
-func catch(err *error) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("%w: %v\n%s", errPanicked, r, debug.Stack())
-	}
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/bits-and-blooms/bloom/v3"
+
+	"github.com/tiercache/tiercache/internal/crash"
 )
 
 const maxFilterCapacity = 1 << 30
@@ -89,7 +91,7 @@ type sieve struct {
 func (c *Cache[K, V]) newFilter() *filter {
 	cfg := c.cfg.Filter.withDefaults()
 	list := func(ctx context.Context, add func(string)) (err error) {
-		defer catch(&err)
+		defer crash.Catch(&err)
 		for key, err := range cfg.Keys(ctx) {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"github.com/bits-and-blooms/bloom/v3"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/crash"
 )
 
 // Builds that nobody asked for are this far apart, and further after each failure.
@@ -115,7 +116,7 @@ func (f *filter) build() error {
 // scan runs the user's iterator on a goroutine of its own, in case it calls Goexit.
 func (f *filter) scan(s *sieve) (rows int, err error) {
 	done := make(chan struct{})
-	err = errExited
+	err = crash.ErrExited
 	go func() {
 		defer close(done)
 		err = f.list(f.group.life, func(text string) {

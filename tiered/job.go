@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -69,7 +70,7 @@ func (c *Cache[K, V]) fetch(j *job[K, V]) {
 	returned := false
 	defer func() {
 		if !returned { // the codec has ended the caller's goroutine
-			c.abort(j, errExited)
+			c.abort(j, crash.ErrExited)
 		}
 	}()
 	c.space.Get(j.ctx, &j.budget, slotsOf(j.flights))
@@ -98,7 +99,7 @@ func (c *Cache[K, V]) start(j *job[K, V]) {
 	run := func() {
 		defer c.jobs.Add(-1)
 		// The user's code may end this goroutine, and nobody must be left waiting.
-		defer func() { c.abort(j, errExited) }()
+		defer func() { c.abort(j, crash.ErrExited) }()
 		c.work(j)
 	}
 	if c.jobs.Add(1) > maxJobs {
@@ -213,8 +214,8 @@ func (c *Cache[K, V]) refuse(j *job[K, V], flights []*flight[K, V], priority deg
 	noRoom := errors.Is(reason, degrade.ErrOverloaded) || errors.Is(reason, degrade.ErrRateLimited)
 	if j.priority != degrade.Spare {
 		c.counters.countRefusal(reason)
-		if errors.Is(reason, degrade.ErrShed) && c.anyNewlyShed(flights) {
-			c.source.CountDemand()
+		if errors.Is(reason, degrade.ErrShed) {
+			defer c.countShed(j, c.newlyShed(flights)) // once the readers have their answers
 		}
 	}
 	for _, f := range flights {
@@ -239,26 +240,4 @@ func (c *Cache[K, V]) landFailed(j *job[K, V], flights []*flight[K, V], err erro
 		f.err = err
 		c.land(f, nil, false)
 	}
-}
-
-// maxShedKeys bounds each shard's memory of shed keys.
-const maxShedKeys = 2048
-
-// anyNewlyShed reports whether loading these keys would have been demand. A key
-// that is not loaded misses on every read, but would be loaded once in a TTL;
-// counting every miss would keep the level up for ever.
-func (c *Cache[K, V]) anyNewlyShed(flights []*flight[K, V]) (found bool) {
-	now := c.l1.Now()
-	for _, f := range flights {
-		s := c.shardOf(f.key)
-		s.mu.Lock()
-		if s.shed == nil || len(s.shed) >= maxShedKeys {
-			s.shed = map[uint64]time.Duration{}
-		}
-		if hash := c.hash(f.key); now >= s.shed[hash] {
-			s.shed[hash], found = plus(now, c.jittered(c.cfg.TTL)), true
-		}
-		s.mu.Unlock()
-	}
-	return found
 }

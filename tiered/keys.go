@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+
+	"github.com/tiercache/tiercache/internal/crash"
 )
 
 // MaxKeyBytes is the longest that a key's text may be.
@@ -89,14 +91,14 @@ func (c *Cache[K, V]) FormatKey(key K) (text string, err error) {
 }
 
 func marshalKey[K comparable](key K) (_ string, err error) {
-	defer catch(&err)
+	defer crash.Catch(&err)
 	text, err := any(&key).(textKey).MarshalText()
 	return string(text), err
 }
 
 // unmarshalKey gets texts from the log and the hot set, on goroutines where a panic would end the process.
 func unmarshalKey[K comparable](key *K, text string) (err error) {
-	defer catch(&err)
+	defer crash.Catch(&err)
 	return any(key).(textKey).UnmarshalText([]byte(text))
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -79,12 +80,12 @@ func (c *Cache[K, V]) query(j *job[K, V], flights []*flight[K, V], permit *degra
 
 	began, returned := time.Now(), make(chan loaded[K, V], 1)
 	go func(batch bool) {
-		result := loaded[K, V]{err: errExited, outcome: degrade.Failed}
+		result := loaded[K, V]{err: crash.ErrExited, outcome: degrade.Failed}
 		defer func() {
 			permit.Release()
 			returned <- result
 		}()
-		defer catch(&result.err)
+		defer crash.Catch(&result.err)
 		rows, err := c.callLoader(ctx, keys, batch)
 		result = loaded[K, V]{rows, err, c.outcomeOf(err)}
 	}(j.batch)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/crash"
 )
 
 // feed reads a source on a goroutine of its own, a chunk ahead of the run. Nobody
@@ -33,13 +35,13 @@ func (r *Runner) startFeed(ctx context.Context, source Source) *feed {
 	go func() {
 		defer close(f.keys)
 		for attempt := 0; ; attempt++ {
-			err := isolate(func() error { return source.read(ctx, r.cache, to) })
+			err := crash.Contain(func() error { return source.read(ctx, r.cache, to) })
 			if err == nil {
 				f.err = ctx.Err()
 				return
 			}
 			// A second reading may come in another order, so one that has begun cannot be resumed.
-			if begun || !source.remote || errors.Is(err, errCrashed) || !r.backOff(ctx, attempt) {
+			if begun || !source.remote || errors.Is(err, crash.Err) || !r.backOff(ctx, attempt) {
 				f.err = fmt.Errorf("warmup: reading the keys: %w", err)
 				return
 			}

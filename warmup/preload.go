@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -33,7 +34,7 @@ func (r *Runner) preload(ctx context.Context, keys []key, reload bool) chunk {
 			return chunk{keys, outcomes}
 		}
 		var tried []tiered.Preloaded
-		crashed := isolate(func() error {
+		crashed := crash.Contain(func() error {
 			tried = r.cache.Preload(ctx, texts, reload)
 			return nil
 		})

@@ -2,9 +2,9 @@ package warmup
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
+
+	"github.com/tiercache/tiercache/internal/crash"
 )
 
 const maxReports = 64
@@ -23,7 +23,7 @@ func (r *Runner) report(p Progress) {
 func (r *Runner) deliverReports() {
 	failing := false
 	for p := range r.reports {
-		err := isolate(func() error {
+		err := crash.Contain(func() error {
 			r.cfg.OnProgress(p)
 			return nil
 		})
@@ -52,23 +52,4 @@ func (r *Runner) logResult(p Progress) {
 		level = slog.LevelWarn
 	}
 	r.logger.LogAttrs(context.Background(), level, "Warm-up ended", attrs...)
-}
-
-// errCrashed is wrapped when the user's code has not returned.
-var errCrashed = errors.New("did not return")
-
-// isolate runs fn, which reaches the user's code, so that a panic or Goexit is an error.
-func isolate(fn func() error) error {
-	result := make(chan error, 1)
-	go func() {
-		err := fmt.Errorf("%w: it called runtime.Goexit", errCrashed)
-		defer func() {
-			if p := recover(); p != nil {
-				err = fmt.Errorf("%w: panic: %v", errCrashed, p)
-			}
-			result <- err
-		}()
-		err = fn()
-	}()
-	return <-result
 }

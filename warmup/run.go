@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -224,7 +225,7 @@ func (r *run) conclude(stopped error) {
 	left := max(p.Total, r.taken) - p.sum()
 	p.Skipped += left
 	p.Done = p.sum()
-	crashed := isolate(func() error {
+	crashed := crash.Contain(func() error {
 		for text := range r.keys {
 			if r.runner.cache.Resident(text) {
 				p.Resident++

@@ -68,6 +68,7 @@ type round struct {
 	db     *database
 	fleet  []*instance
 	stormy atomic.Bool
+	lossy  atomic.Bool // Redis has lost data in this episode, locks included
 	// turns keeps to the rule for writers of one key: only deletes may overlap.
 	turns   [keyCount]sync.RWMutex
 	backups []backup
@@ -162,6 +163,7 @@ func (r *round) awaitAgreement(fleet ...*instance) {
 // storm runs one episode's traffic and faults. If Redis lost data, it returns each instance's count of losses before that.
 func (r *round) storm() (noticedBefore []uint64) {
 	restart := r.chooseRestart()
+	r.lossy.Store(false)
 	var actors sync.WaitGroup
 	defer actors.Wait()
 	defer r.stormy.Store(false)
@@ -204,6 +206,7 @@ func (r *round) chooseRestart() func() (noticedBefore []uint64) {
 
 func (r *round) restore(from backup) (noticedBefore []uint64) {
 	r.history.noteFault("Redis restarts from %d bytes of backup", len(from.rdb))
+	r.lossy.Store(true)
 	r.server.Kill()
 	for _, in := range r.fleet {
 		noticedBefore = append(noticedBefore, in.redis().Losses)
@@ -318,7 +321,9 @@ func (r *round) write(i int, rng *rand.Rand) {
 	}
 	for _, e.row = range written {
 		r.history.add(e)
-		if e.err != nil && !errors.Is(e.err, tiered.ErrPending) && (!r.racing || !errors.Is(e.err, tiered.ErrOutdated)) {
+		explained := e.err == nil || errors.Is(e.err, tiered.ErrPending) ||
+			r.racing && errors.Is(e.err, tiered.ErrOutdated) || r.lossy.Load() && errors.Is(e.err, tiered.ErrLockLost)
+		if !explained {
 			r.t.Errorf("instance %d: %s of %+v: %v", i, e.what, e.row, e.err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
+	"github.com/tiercache/tiercache/warmup"
 )
 
 // deployment is a Sentinel set or a Cluster.
@@ -170,6 +171,13 @@ func TestClusterSpreadsKeysAndSurvivesTheLossOfAnotherShardsMaster(t *testing.T)
 	must(t, a.overwrite(keys...))
 	wantStored(0, 0)
 	converge(keys, b)
+	newcomer := join(t, db, l2.Config{URL: cluster.URL()})
+	warmer, err := warmup.New(newcomer.Handle(), warmup.Config{Source: warmup.Slice(newcomer.Cache, span(0, 1200))})
+	must(t, err)
+	must(t, warmer.Wait(ctx))
+	newcomer.wantFrom(tiered.TierL1, span(0, 1200)...)
+	wantStored(300, 500)
+	must(t, newcomer.Group().Close())
 	if s := a.redis(); s.Refusals != 0 {
 		t.Fatalf("Redis refused a batch: %+v", *s)
 	}

@@ -3,9 +3,8 @@ package writequeue
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -18,10 +17,10 @@ type outcome struct {
 // attempt takes one write to the database and then to the cache.
 func (c *consumer[K, V]) attempt(ctx context.Context, m message) (o outcome) {
 	var write Write[K, V]
-	if o.err = contain(func() (err error) { write, err = c.queue.decode(m); return err }); o.err != nil {
+	if o.err = crash.Contain(func() (err error) { write, err = c.queue.decode(m); return err }); o.err != nil {
 		return o
 	}
-	applyErr := contain(func() error {
+	applyErr := crash.Contain(func() error {
 		ctx, cancel := context.WithTimeout(ctx, c.config.ApplyTimeout)
 		defer cancel()
 		err := c.config.Apply(ctx, write)
@@ -29,7 +28,7 @@ func (c *consumer[K, V]) attempt(ctx context.Context, m message) (o outcome) {
 		return err
 	})
 	// The cache runs the user's code too: its codec, Version, Clone and Cost.
-	stored := applyErr == nil && !write.Delete && contain(func() error { return c.store(ctx, write) }) == nil
+	stored := applyErr == nil && !write.Delete && crash.Contain(func() error { return c.store(ctx, write) }) == nil
 	if !stored {
 		// Also after an error, because the database may have committed all the same.
 		o.cacheErr = c.invalidate(m)
@@ -55,7 +54,7 @@ func (c *consumer[K, V]) store(ctx context.Context, write Write[K, V]) error {
 // invalidate needs no lease: a delete is right whoever does it, and whenever.
 // It fails only if the cache is closed.
 func (c *consumer[K, V]) invalidate(m message) error {
-	err := contain(func() error {
+	err := crash.Contain(func() error {
 		key, err := c.queue.cache.ParseKey(m.key)
 		if err != nil {
 			return err
@@ -66,20 +65,4 @@ func (c *consumer[K, V]) invalidate(m message) error {
 		return err
 	}
 	return nil
-}
-
-// contain runs the user's code, and turns a panic or a Goexit into an error.
-func contain(fn func() error) error {
-	result := make(chan error)
-	go func() {
-		err := errors.New("the function called runtime.Goexit")
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
-			}
-			result <- err
-		}()
-		err = fn()
-	}()
-	return <-result
 }

@@ -72,8 +72,8 @@ type Config[K comparable, V any] struct {
 	// Timeout bounds Set and Delete, and each call to Redis. The default is 2 s.
 	Timeout time.Duration
 
-	// Codec encodes queued values. The default is JSON, whatever the cache uses,
-	// and Apply gets only what survives the encoding.
+	// Codec encodes queued values. Apply gets only what survives the encoding.
+	// The default is the cache's codec.
 	Codec tiered.Codec[V]
 }
 
@@ -112,8 +112,8 @@ func (c *Config[K, V]) validate() error {
 	return nil
 }
 
-func (c *Config[K, V]) fillDefaults(group *tiered.Group) {
-	shared := group.Redis()
+func (c *Config[K, V]) fillDefaults(cache *tiered.Cache[K, V]) {
+	shared := cache.Group().Redis()
 	if c.URL == "" && c.Client == nil {
 		c.Client = shared.Client
 	}
@@ -128,6 +128,6 @@ func (c *Config[K, V]) fillDefaults(group *tiered.Group) {
 	c.PollInterval = cmp.Or(c.PollInterval, 50*time.Millisecond)
 	c.Timeout = cmp.Or(c.Timeout, 2*time.Second)
 	if c.Codec == nil {
-		c.Codec = tiered.JSON[V]{}
+		c.Codec = cache.Codec()
 	}
 }

@@ -56,7 +56,8 @@ func (paddedCodec) Marshal(n int) ([]byte, error) {
 func TestBadWriteIsRefusedAtOnce(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	a := f.start(testConfig{Apply: f.apply, Codec: paddedCodec{}, MaxBytes: 100})
+	f.codec = paddedCodec{} // the queue takes the cache's
+	a := f.start(testConfig{Apply: f.apply, MaxBytes: 100})
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	for want, err := range map[string]error{

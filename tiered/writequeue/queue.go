@@ -85,7 +85,7 @@ func New[K comparable, V any](cache *tiered.Cache[K, V], config Config[K, V]) (*
 
 func (q *Queue[K, V]) connect() (err error) {
 	c := &q.config
-	c.fillDefaults(q.cache.Group())
+	c.fillDefaults(q.cache)
 	if err := c.validate(); err != nil {
 		return err
 	}

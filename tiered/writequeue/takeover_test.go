@@ -84,7 +84,7 @@ func TestConsumerPausedInApplyNeitherCachesNorAcknowledges(t *testing.T) {
 	var stored atomic.Bool
 	f.codec = watchedCodec{onMarshal: func() { stored.Store(true) }}
 	former, successor := f.newGate(), f.newGate()
-	a := f.start(testConfig{Lease: time.Hour, Apply: func(ctx context.Context, w testWrite) error {
+	a := f.start(testConfig{Lease: time.Hour, Codec: tiered.JSON[int]{}, Apply: func(ctx context.Context, w testWrite) error {
 		defer former.pass()
 		return f.apply(ctx, w)
 	}})
@@ -119,7 +119,7 @@ func TestConsumerPausedWhileCachingLeavesNoOlderValue(t *testing.T) {
 	f := newFleet(t)
 	paused := f.newGate()
 	f.codec = watchedCodec{onMarshal: paused.pass}
-	a := f.start(testConfig{Apply: f.apply, Lease: time.Hour})
+	a := f.start(testConfig{Apply: f.apply, Lease: time.Hour, Codec: tiered.JSON[int]{}})
 	f.codec = nil
 	f.set(a, "tea", 1, 2)
 	<-paused.reached
