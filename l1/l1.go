@@ -52,17 +52,18 @@ type Entry[V any] struct {
 // old one's node, so an update costs Ristretto nothing.
 type node[K comparable, V any] struct {
 	entry    atomic.Pointer[Entry[V]] // nil once the node has left the cache
-	reported atomic.Uint32            // see policy.report
-	heat     atomic.Uint32            // recent reads, estimated
-	admitted atomic.Bool              // has moved from the window to Ristretto
+	key      K
+	reported atomic.Uint32 // see policy.report
+	heat     atomic.Uint32 // recent reads, estimated
+	admitted atomic.Bool   // has moved from the window to Ristretto
 	cost     int64
 	next     *node[K, V] // in the window
-	key      K
 }
 
 // Cache holds entries within a budget. It is safe for concurrent use.
 type Cache[K comparable, V any] struct {
 	index  *xsync.Map[K, *node[K, V]]
+	front  front[K, V]
 	coarse atomic.Int64  // a recent reading of Now
 	epoch  atomic.Uint64 // entries of an earlier epoch are suspect
 	floor  atomic.Uint64 // entries of an epoch below this are cleared
@@ -86,8 +87,10 @@ func New[K comparable, V any](cfg Config) (*Cache[K, V], error) {
 	if cfg.MaxBytes < 0 || cfg.MaxEntries < 0 || (cfg.MaxBytes > 0) == (cfg.MaxEntries > 0) {
 		return nil, errors.New("l1: exactly one of MaxBytes and MaxEntries must be positive")
 	}
+	shares := divide(cfg)
 	c := &Cache[K, V]{
 		index: xsync.NewMap[K, *node[K, V]](),
+		front: make(front[K, V], shares.frontSlots),
 		start: time.Now(),
 		seed:  maphash.MakeSeed(),
 		hits:  new(tally.Striped),
@@ -96,7 +99,7 @@ func New[K comparable, V any](cfg Config) (*Cache[K, V], error) {
 		c.overhead = indexOverhead + int64(unsafe.Sizeof(node[K, V]{})+unsafe.Sizeof(Entry[V]{}))
 	}
 	var err error
-	if c.policy, err = newPolicy(c, cfg); err != nil {
+	if c.policy, err = newPolicy(c, shares); err != nil {
 		return nil, err
 	}
 	var ctx context.Context
@@ -114,9 +117,12 @@ func (c *Cache[K, V]) At(t time.Time) time.Duration { return t.Sub(c.start) }
 
 // Get returns the key's entry if it is fresh and not suspect, else nil. It counts as a use.
 func (c *Cache[K, V]) Get(key K) *Entry[V] {
-	n, ok := c.index.Load(key)
-	if !ok {
-		return nil
+	hash := c.hash(key)
+	n := c.front.slot(hash).Load()
+	if n == nil || n.key != key || n.entry.Load() == nil {
+		if n, _ = c.index.Load(key); n == nil {
+			return nil
+		}
 	}
 	if n.reported.Load() != c.policy.allowance.Load() {
 		c.policy.report(n)
@@ -128,11 +134,16 @@ func (c *Cache[K, V]) Get(key K) *Entry[V] {
 	if time.Duration(c.coarse.Load()) >= e.coarseUntil && c.Now() >= e.Expires {
 		return nil
 	}
-	if c.hits.Inc() && n.heat.Load() < math.MaxInt32 {
-		n.heat.Add(tally.SampleRate)
+	if c.hits.Inc() {
+		c.front.promote(hash, n)
+		if n.heat.Load() < math.MaxInt32 {
+			n.heat.Add(tally.SampleRate)
+		}
 	}
 	return e
 }
+
+func (c *Cache[K, V]) hash(key K) uint64 { return maphash.Comparable(c.seed, key) }
 
 // Peek returns the key's entry even if it is stale or suspect, else nil. It does not count as a use.
 func (c *Cache[K, V]) Peek(key K) *Entry[V] {
@@ -168,9 +179,15 @@ func (c *Cache[K, V]) Put(key K, e *Entry[V], size int64) {
 	n.entry.Store(e)
 	n.reported.Store(c.policy.allowance.Load() - reportBurst)
 	c.used.Add(cost)
-	if old, ok = c.index.LoadAndStore(key, n); ok {
+	// The old node ends within the index's lock, or the front could serve it after a later write.
+	c.index.Compute(key, func(current *node[K, V], _ bool) (*node[K, V], xsync.ComputeOp) {
+		old, ok = current, current != nil && current.entry.Swap(nil) != nil
+		return n, xsync.UpdateOp
+	})
+	if ok {
 		n.heat.Store(old.heat.Load())
-		c.discard(old)
+		c.unlink(old)
+		c.policy.forget(old)
 	}
 	c.policy.enter(n)
 }
@@ -212,6 +229,7 @@ func (c *Cache[K, V]) evict(n *node[K, V]) {
 
 func (c *Cache[K, V]) unlink(n *node[K, V]) {
 	c.used.Add(-n.cost)
+	c.front.drop(c.hash(n.key), n)
 	c.index.Compute(n.key, func(current *node[K, V], _ bool) (*node[K, V], xsync.ComputeOp) {
 		if current == n {
 			return nil, xsync.DeleteOp
@@ -260,5 +278,5 @@ func (c *Cache[K, V]) Close() {
 	c.stopTicks()
 	c.ticking.Wait()
 	c.policy.close()
-	c.index.Clear()
+	c.DeleteFunc(func(*Entry[V]) bool { return true })
 }

@@ -2,7 +2,6 @@ package l1
 
 import (
 	"fmt"
-	"hash/maphash"
 	"sync"
 	"sync/atomic"
 
@@ -52,14 +51,13 @@ type policy[K comparable, V any] struct {
 	backlogCost int64 // and their cost, which no budget covers yet
 }
 
-func newPolicy[K comparable, V any](c *Cache[K, V], cfg Config) (*policy[K, V], error) {
-	counters, capacity := divide(cfg)
-	p := &policy[K, V]{cache: c, capacity: capacity}
+func newPolicy[K comparable, V any](c *Cache[K, V], shares shares) (*policy[K, V], error) {
+	p := &policy[K, V]{cache: c, capacity: shares.capacity}
 	p.windowBudget = int64(float64(p.capacity) * windowShare)
-	p.slack = max(capacity/64, min(capacity/4, minSlack))
+	p.slack = max(p.capacity/64, min(p.capacity/4, minSlack))
 	var err error
 	p.main, err = ristretto.NewCache(&ristretto.Config[uint64, *node[K, V]]{
-		NumCounters:        counters,
+		NumCounters:        shares.counters,
 		MaxCost:            p.capacity - p.windowBudget,
 		BufferItems:        64,
 		IgnoreInternalCost: true,
@@ -71,8 +69,6 @@ func newPolicy[K comparable, V any](c *Cache[K, V], cfg Config) (*policy[K, V], 
 	}
 	return p, nil
 }
-
-func (p *policy[K, V]) hash(n *node[K, V]) uint64 { return maphash.Comparable(p.cache.seed, n.key) }
 
 // report tells Ristretto of a hit. That costs several times what the hit does,
 // so each node has an allowance, which grows only as other entries come in:
@@ -92,7 +88,7 @@ func (p *policy[K, V]) count(n *node[K, V]) {
 	p.alive.RLock()
 	defer p.alive.RUnlock()
 	if !p.closed {
-		p.main.Get(p.hash(n))
+		p.main.Get(p.cache.hash(n.key))
 	}
 }
 
@@ -137,7 +133,7 @@ func (p *policy[K, V]) settle() {
 		}
 		if n.entry.Load() != nil {
 			n.admitted.Store(true)
-			if !p.main.Set(p.hash(n), n, n.cost) {
+			if !p.main.Set(p.cache.hash(n.key), n, n.cost) {
 				p.cache.evict(n)
 			}
 		}
@@ -175,7 +171,7 @@ func (p *policy[K, V]) forget(n *node[K, V]) {
 	p.alive.RLock()
 	defer p.alive.RUnlock()
 	if !p.closed {
-		p.main.Del(p.hash(n))
+		p.main.Del(p.cache.hash(n.key))
 	}
 }
 
