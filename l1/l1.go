@@ -147,12 +147,23 @@ func (c *Cache[K, V]) hash(key K) uint64 { return maphash.Comparable(c.seed, key
 
 // Peek returns the key's entry even if it is stale or suspect, else nil. It does not count as a use.
 func (c *Cache[K, V]) Peek(key K) *Entry[V] {
-	if n, ok := c.index.Load(key); ok {
-		if e := n.entry.Load(); e != nil && c.kept(e, c.Now()) {
-			return e
-		}
+	n, ok := c.index.Load(key)
+	if !ok {
+		return nil
 	}
-	return nil
+	e := n.entry.Load()
+	if e == nil { // Put may be replacing the node, which it does within the index's lock
+		c.index.Compute(key, func(current *node[K, V], present bool) (*node[K, V], xsync.ComputeOp) {
+			if present {
+				e = current.entry.Load()
+			}
+			return current, xsync.CancelOp
+		})
+	}
+	if e == nil || !c.kept(e, c.Now()) {
+		return nil
+	}
+	return e
 }
 
 func (c *Cache[K, V]) kept(e *Entry[V], now time.Duration) bool {

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -162,4 +163,25 @@ func TestHottestFollowsTheTraffic(t *testing.T) {
 			t.Fatalf("hottest are %s", got)
 		}
 	})
+}
+
+func TestAKeyNeverVanishesWhileItIsReplaced(t *testing.T) {
+	c := newCache(t, l1.Config{MaxBytes: 64 << 20})
+	put(c, 1, 0, 1)
+	var replaced atomic.Bool
+	go func() {
+		defer replaced.Store(true)
+		for i := range 10_000 {
+			put(c, 1, i, int64(i%2)*500) // unlike sizes, so each needs a new node
+		}
+	}()
+	missed := 0
+	for !replaced.Load() {
+		if c.Peek(1) == nil {
+			missed++
+		}
+	}
+	if missed > 0 {
+		t.Errorf("Peek found nothing %d times", missed)
+	}
 }
