@@ -11,9 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/leaktest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -25,7 +24,7 @@ type (
 
 var errDatabase = errors.New("the database is down")
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // database is a table of strings whose loads can be counted, failed and held.
 type database struct {

@@ -11,9 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/leaktest"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -27,7 +26,7 @@ type (
 
 var errDatabase = errors.New("the database is down")
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // database has a row for each key that is not negative.
 type database struct {

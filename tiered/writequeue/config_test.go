@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
+	"github.com/tiercache/tiercache/internal/leaktest"
 	"github.com/tiercache/tiercache/tiered"
 	"github.com/tiercache/tiercache/tiered/writequeue"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestWrongSettingIsNamed(t *testing.T) {
 	cache := fleetOn(t, "").newCache()
