@@ -57,7 +57,7 @@ func run(ctx context.Context, opts options) error {
 	}
 	defer listener.Close()
 
-	shownToken := "YOUR_TOKEN"
+	shownToken := "<the value of -admin-token>"
 	if opts.adminToken == "" {
 		opts.adminToken = rand.Text()
 		shownToken = opts.adminToken

@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"encoding/json"
+	"log/slog"
 	"strings"
 	"time"
 )
@@ -14,7 +15,11 @@ func (g *Group) applySwitches() {
 	on := g.switchesOn()
 	for name, sw := range on {
 		if was, ok := g.switches[name]; !ok || !was.Since.Equal(sw.Since) {
-			g.logger.Warn("A switch is on", "switch", name, "reason", sw.Reason, "until", sw.Until)
+			until := slog.Time("until", sw.Until)
+			if sw.Until.IsZero() {
+				until = slog.String("until", "lifted")
+			}
+			g.logger.Warn("A switch is on", "switch", name, "reason", sw.Reason, until)
 		}
 	}
 	for name := range g.switches {
