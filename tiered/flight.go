@@ -161,6 +161,11 @@ func (c *Cache[K, V]) land(f *flight[K, V], e *entry[V], replace bool) {
 func (c *Cache[K, V]) fill(f *flight[K, V], e *entry[V], replace bool) {
 	switch {
 	case !f.current():
+		// If only the epoch has moved and every write would have reached the flight,
+		// what it loaded is no worse than the other suspect entries.
+		if e != nil && !e.Value.fromRedis && c.shardOf(f.key).flights[f.key] == f {
+			c.l1.Put(f.key, e, e.Value.size)
+		}
 	case e != nil:
 		c.l1.Put(f.key, e, e.Value.size)
 	case replace:

@@ -254,3 +254,53 @@ func TestReaderThatJoinsAPreloadPaysOneTimeBudget(t *testing.T) {
 	equal(t, "value", lookup(t, c, "k").Value, "v")
 	equal(t, "GETs", late.gets.Load(), 1)
 }
+
+func TestLoadThatLosesItsLeaseCanStillStandIn(t *testing.T) {
+	for name, lose := range map[string]func(*testing.T, *redis.Client, *cache){
+		"evicted": func(t *testing.T, server *redis.Client, _ *cache) {
+			equal(t, "leases removed", server.Del(t.Context(), "tiercache:@rows:k").Val(), 1)
+		},
+		"flushed": func(t *testing.T, server *redis.Client, c *cache) {
+			must(t, server.FlushAll(t.Context()).Err())
+			eventually(t, "the loss to be noticed", func() bool { return c.Group().Stats().Redis.Losses > 0 })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, db := redistest.Start(t), newDatabase("k", "v1")
+			c := instance(t, server.Addr(), db.config(staleForAnHour, slowLoads))
+			held, result := db.holdNext(), inBackground(t.Context(), c, "k")
+			<-held.reached
+			lose(t, server.Client(), c)
+			held.release()
+			equal(t, "the load's answer", (<-result).Value, "v1")
+
+			db.fail(errDatabase)
+			expectStale(t, c, "k", "v1")
+			db.put("k", "v2")
+			db.fail(nil)
+			expect(t, c, "k", "v2", tiered.TierSource)
+		})
+	}
+}
+
+func TestWriteWinsOverALoadThatALossHasOvertaken(t *testing.T) {
+	for name, write := range writes {
+		t.Run(name, func(t *testing.T) {
+			server, db := redistest.Start(t), newDatabase("k", "v1")
+			c := instance(t, server.Addr(), db.config(staleForAnHour, slowLoads))
+			held, result := db.holdNext(), inBackground(t.Context(), c, "k")
+			<-held.reached
+			must(t, server.Client().FlushAll(t.Context()).Err())
+			eventually(t, "the loss to be noticed", func() bool { return c.Group().Stats().Redis.Losses > 0 })
+			db.put("k", "v2")
+			must(t, write(t.Context(), c))
+			held.release()
+			<-result
+
+			db.fail(errDatabase)
+			if r := lookup(t, c, "k"); r.Value == "v1" {
+				t.Fatalf("got the overwritten value: %+v", r)
+			}
+		})
+	}
+}

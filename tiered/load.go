@@ -157,13 +157,25 @@ func (c *Cache[K, V]) store(j *job[K, V], flights []*flight[K, V], rows map[K]V,
 				f.err = unavailable(ErrOutdated)
 			}
 			c.land(f, nil, false)
-		case verdicts[i] != nil || errors.Is(verdict, wire.ErrVoided) || c.l1.Now() >= f.entry.StaleUntil:
+		case verdicts[i] != nil || c.l1.Now() >= f.entry.StaleUntil:
 			c.land(f, nil, true)
+		case errors.Is(verdict, wire.ErrVoided):
+			c.land(f, c.onlyAsStandIn(f.entry), true)
 		default:
 			c.land(f, f.entry, false)
 		}
 	}
 	c.l1.Settle()
+}
+
+// onlyAsStandIn is what L1 may keep of a load whose lease was lost. If a write took
+// the lease, the log removes it; if Redis did, the key still has a value for an outage.
+func (c *Cache[K, V]) onlyAsStandIn(e *entry[V]) *entry[V] {
+	if !e.Value.found || c.cfg.StaleFor == 0 {
+		return nil
+	}
+	e.Expires = min(e.Expires, c.l1.Now())
+	return e
 }
 
 // prepareFill sets a flight's answer, and returns why it must not be stored, if so.
