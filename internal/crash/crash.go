@@ -14,7 +14,7 @@ var (
 	ErrExited = fmt.Errorf("%w: runtime.Goexit", Err)
 )
 
-// Catch, when deferred, turns a panic into an error.
+// Catch turns a panic into an error. Defer it.
 func Catch(err *error) {
 	if r := recover(); r != nil {
 		*err = fmt.Errorf("%w: %v\n%s", Err, r, debug.Stack())
