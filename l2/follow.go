@@ -13,7 +13,10 @@ import (
 const (
 	// heartbeatEvery is also how long a read of the log blocks.
 	heartbeatEvery = 250 * time.Millisecond
-	readBatch      = 1000
+	// An idle Redis ends a blocking read only at its next tick, by default ten a second.
+	serverTick = 100 * time.Millisecond
+	pollEvery  = 50 * time.Millisecond
+	readBatch  = 1000
 	// maxLag is how far behind an instance may be and still count as following.
 	maxLag = time.Second
 	// Probes pause for longer when Redis keeps failing soon after passing one.
@@ -107,13 +110,7 @@ func (s *Store) readLog() error {
 	f := &s.follower
 	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
 	defer cancel()
-	block := max(min(heartbeatEvery, s.conn.ReadTimeout()/2), time.Millisecond)
-	if f.broken.Load() || f.caughtUpAt.Load() == nil {
-		block = time.Millisecond // to learn at once that there is nothing to catch up on
-	}
-	// Built by hand, since XRead would add ten seconds to the client's read timeout.
-	read := redis.NewXStreamSliceCmd(ctx, "xread", "count", readBatch, "block", block.Milliseconds(), "streams", s.controlKeys[0], f.cursor)
-	read.SetFirstKeyPos(6)
+	read, blocks := s.nextRead(ctx)
 	err := s.conn.Process(ctx, read)
 	if isRefusal(err) && !errors.Is(err, redis.Nil) {
 		f.broken.Store(true)
@@ -142,7 +139,27 @@ func (s *Store) readLog() error {
 		f.caughtUpAt.Store(&now)
 		f.broken.Store(false)
 	}
+	if !blocks && len(entries) == 0 {
+		s.pause(pollEvery)
+	}
 	return nil
+}
+
+// nextRead is built by hand, since XRead would add ten seconds to the client's
+// read timeout. It waits for entries only if Redis can end the wait well within that timeout.
+func (s *Store) nextRead(ctx context.Context) (read *redis.XStreamSliceCmd, blocks bool) {
+	f := &s.follower
+	args := []any{"xread", "count", readBatch}
+	if blocks = s.conn.ReadTimeout() >= 2*serverTick; blocks {
+		block := min(heartbeatEvery, (s.conn.ReadTimeout()-serverTick)/2)
+		if f.broken.Load() || f.caughtUpAt.Load() == nil {
+			block = time.Millisecond // to learn at once that there is nothing to catch up on
+		}
+		args = append(args, "block", block.Milliseconds())
+	}
+	read = redis.NewXStreamSliceCmd(ctx, append(args, "streams", s.controlKeys[0], f.cursor)...)
+	read.SetFirstKeyPos(int8(len(args) + 1))
+	return read, blocks
 }
 
 // verify checks for a gap, cheaply if it can. XREAD skips trimmed entries in silence.
