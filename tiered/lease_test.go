@@ -304,3 +304,21 @@ func TestWriteWinsOverALoadThatALossHasOvertaken(t *testing.T) {
 		})
 	}
 }
+
+func TestOutdatedLoadThatLosesItsLeaseDoesNotStandIn(t *testing.T) {
+	server, laggingReplica := redistest.Start(t), newDatabase("k", "1")
+	cfg := laggingReplica.config(versioned, staleForAnHour, slowLoads)
+	reader, writer := instance(t, server.Addr(), cfg), instance(t, server.Addr(), cfg)
+	hear(t, reader.Group(), func() error { return writer.DeleteVersion(t.Context(), "k", 2) })
+	unleased, err := server.Client().Get(t.Context(), redisKeyOfK).Result()
+	must(t, err)
+
+	held, result := laggingReplica.holdNext(), inBackground(t.Context(), reader, "k")
+	<-held.reached
+	must(t, server.Client().Set(t.Context(), redisKeyOfK, unleased, time.Hour).Err())
+	held.release()
+	<-result
+
+	laggingReplica.fail(errDatabase)
+	wantErr(t, lookup(t, reader, "k").Err, errDatabase)
+}

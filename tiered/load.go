@@ -170,11 +170,12 @@ func (c *Cache[K, V]) store(j *job[K, V], flights []*flight[K, V], rows map[K]V,
 
 // onlyAsStandIn is what L1 may keep of a load whose lease was lost. If a write took
 // the lease, the log removes it; if Redis did, the key still has a value for an outage.
+// A versioned value is dropped, since Redis compares versions only under a lease.
 func (c *Cache[K, V]) onlyAsStandIn(e *entry[V]) *entry[V] {
-	if !e.Value.found || c.cfg.StaleFor == 0 {
+	if !e.Value.found || c.cfg.StaleFor == 0 || c.cfg.Version != nil {
 		return nil
 	}
-	e.Expires = min(e.Expires, c.l1.Now())
+	e.Expires, e.Exact = min(e.Expires, c.l1.Now()), true
 	return e
 }
 
