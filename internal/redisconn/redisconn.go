@@ -171,6 +171,7 @@ func (c *Conn) EachMaster(ctx context.Context, fn func(context.Context, redis.Cm
 }
 
 // ReadTimeout is how long the client waits for a reply. A blocking command must end sooner.
+// It is zero for a client of another type, whose timeout could be anything.
 func (c *Conn) ReadTimeout() time.Duration {
 	var timeout time.Duration
 	switch client := c.UniversalClient.(type) {
@@ -178,6 +179,8 @@ func (c *Conn) ReadTimeout() time.Duration {
 		timeout = client.Options().ReadTimeout
 	case *redis.ClusterClient:
 		timeout = client.Options().ReadTimeout
+	default:
+		return 0
 	}
 	if timeout <= 0 {
 		return math.MaxInt64
