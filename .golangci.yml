@@ -31,6 +31,9 @@ linters:
   exclusions:
     presets:
       - std-error-handling # unchecked Close, Flush and Print
+    rules:
+      - path: admin/browsertest/fixture_test.go # a link to admin's, of which the page's tests use a part
+        linters: [unused]
 
 formatters:
   enable:

@@ -4,22 +4,25 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/$(GOLANGCI_VERSION)/golangci-lint
 
-# bench/peers is a module of its own, which keeps other caches out of go.mod.
-MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/peers/go.mod))
-in_each_module = @set -e; for module in $(MODULES); do (set -x; cd $$module; $(1)); done
+# The library's module runs outside the workspace, whose other modules would raise the versions that it requires.
+in_each_module = @set -ex; GOWORK=off $(1) ./...; $(1) ./admin/browsertest/... ./bench/...
 
-.PHONY: test lint programs
+.PHONY: test lint requirements programs
 .NOTPARALLEL:
 
 test: export TIERCACHE_REQUIRE_REDIS := 1
+test: export TIERCACHE_REQUIRE_POSTGRES := 1
 test: export TIERCACHE_REQUIRE_BROWSER := 1
-test: programs lint
-	$(call in_each_module,go test -race ./...)
-	go test ./l1 # again, for the tests of admission, which the race detector defeats
+test: programs lint requirements
+	$(call in_each_module,go test -race)
+	GOWORK=off go test ./l1 # again, for the tests of admission, which the race detector defeats
 
 lint: $(GOLANGCI)
-	$(call in_each_module,"$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./...)
-	$(call in_each_module,go vet ./...)
+	$(call in_each_module,$(GOLANGCI) run --allow-parallel-runners)
+	$(call in_each_module,go vet)
+
+requirements:
+	sh .ci/check-requirements
 
 programs:
 	@sh .ci/install-programs

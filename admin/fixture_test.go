@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"log/slog"
@@ -54,7 +56,7 @@ func (b *logBuffer) String() string {
 	return b.lines.String()
 }
 
-// newService has no Redis if redisAddr is empty.
+// newService takes Redis's address or URL, and has none if that is empty.
 func newService(t *testing.T, redisAddr string) *service {
 	t.Helper()
 	s := &service{t: t, release: make(chan struct{})}
@@ -62,7 +64,10 @@ func newService(t *testing.T, redisAddr string) *service {
 	cfg := tiered.GroupConfig{Logger: slog.New(slog.NewTextHandler(&s.log, nil))}
 	cfg.Degrade.Rate = 1000
 	if redisAddr != "" {
-		cfg.Redis = l2.Config{URL: "redis://" + redisAddr, Timeout: 3 * time.Second}
+		if !strings.Contains(redisAddr, "://") {
+			redisAddr = "redis://" + redisAddr
+		}
+		cfg.Redis = l2.Config{URL: redisAddr, Timeout: 3 * time.Second}
 	}
 	var err error
 	s.group, err = tiered.NewGroup(cfg)
@@ -88,6 +93,19 @@ func newService(t *testing.T, redisAddr string) *service {
 	return s
 }
 
+// tagged adds a cache that holds the keys 1 and 2, each with the tag "shop/N &".
+func (s *service) tagged() tiered.Handle {
+	s.t.Helper()
+	cache, err := tiered.New(s.group, tiered.Config[int, int]{
+		Name: "tagged", Load: s.loadNumber, TTL: time.Hour, MaxEntries: 10,
+		Tags: func(key, _ int) []string { return []string{fmt.Sprintf("shop/%d &", key)} },
+	})
+	must(s.t, err)
+	_, err = cache.GetMany(s.t.Context(), []int{1, 2})
+	must(s.t, err)
+	return cache.Handle()
+}
+
 func (s *service) configure(cfg admin.Config) {
 	s.t.Helper()
 	var err error
@@ -97,9 +115,13 @@ func (s *service) configure(cfg admin.Config) {
 
 func (s *service) loadWord(ctx context.Context, word string) (string, error) {
 	s.loads.Add(1)
-	switch word {
+	switch first, _, _ := strings.Cut(word, " "); first {
 	case "absent":
 		return "", tiered.ErrNotFound
+	case "broken":
+		return "", errors.New("dial tcp 127.0.0.1:5432: connect: connection refused")
+	case "garbled":
+		return "", errors.New("no such table: " + word)
 	case "slow":
 		select {
 		case <-s.release:

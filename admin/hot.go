@@ -47,6 +47,13 @@ func (m *hotMemo) of(cache tiered.Handle) hotSample {
 	return sample
 }
 
+// forget makes the next request look again, after a change that took keys away.
+func (m *hotMemo) forget() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	clear(m.samples)
+}
+
 func (h *handler) getHotKeys(c *call) error {
 	limit := defaultHotKeys
 	if text := c.query.Get("limit"); c.query.Has("limit") {

@@ -67,10 +67,16 @@ func (h *handler) inspectKey(c *call) error {
 }
 
 func (h *handler) deleteKey(c *call) error {
-	remove := func(ctx context.Context) error { return c.cache.Delete(ctx, c.key) }
+	remove := func(ctx context.Context) error {
+		defer h.hot.forget()
+		return c.cache.Delete(ctx, c.key)
+	}
 	return h.apply(c, "The key is deleted from "+c.name, remove, slog.String("key", clip(c.key)))
 }
 
 func (h *handler) clear(c *call) error {
-	return h.apply(c, "Cache "+c.name+" is cleared", c.cache.Clear)
+	return h.apply(c, "Cache "+c.name+" is cleared", func(ctx context.Context) error {
+		defer h.hot.forget()
+		return c.cache.Clear(ctx)
+	})
 }

@@ -31,7 +31,7 @@ func statusOf(err error) int {
 		return r.status
 	}
 	switch {
-	case errors.Is(err, tiered.ErrInvalidKey):
+	case errors.Is(err, tiered.ErrInvalidKey), errors.Is(err, tiered.ErrInvalidTag):
 		return http.StatusBadRequest
 	case errors.Is(err, warmup.ErrRunning):
 		return http.StatusConflict

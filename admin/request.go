@@ -55,7 +55,7 @@ func (c *call) readBody(limit int64) ([]byte, error) {
 	return body, nil
 }
 
-// readFields reads a JSON object of strings, whatever the Content-Type. No body is no fields.
+// readFields reads a JSON object, whatever the Content-Type, and gives its fields as text. No body is no fields.
 func (c *call) readFields(known ...string) (map[string]string, error) {
 	body, err := c.readBody(maxJSONBytes)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
@@ -72,6 +72,10 @@ func (c *call) readFields(known ...string) (map[string]string, error) {
 	for name, value := range raw {
 		if !slices.Contains(known, name) {
 			return nil, badRequest("unknown field %.40q; this route takes %s", name, strings.Join(known, ", "))
+		}
+		if name == "rate" { // a number, which its route checks
+			fields[name] = string(value)
+			continue
 		}
 		var text *string
 		if json.Unmarshal(value, &text) != nil {

@@ -18,6 +18,7 @@ type action struct {
 var routes = map[string]map[string]action{
 	"":       {http.MethodGet: {}}, // the page, which ServeHTTP has answered; listed for the 405
 	"status": {http.MethodGet: {run: (*handler).getStatus}},
+	"fleet":  {http.MethodGet: {run: (*handler).getFleet}},
 	"level": {
 		http.MethodPut:    {run: (*handler).setLevel},
 		http.MethodDelete: {run: (*handler).liftLevel},
@@ -26,10 +27,15 @@ var routes = map[string]map[string]action{
 		http.MethodPut:    {run: (*handler).setBypassRedis},
 		http.MethodDelete: {run: (*handler).liftBypassRedis},
 	},
+	"switches/rate": {
+		http.MethodPut:    {run: (*handler).setRate},
+		http.MethodDelete: {run: (*handler).liftRate},
+	},
 	"switches/static": {
 		http.MethodPut:    {run: (*handler).setStatic},
 		http.MethodDelete: {run: (*handler).liftStatic},
 	},
+	"tags":          {http.MethodDelete: {run: (*handler).invalidateTag, params: []string{"tag"}}},
 	"caches/{name}": {http.MethodGet: {run: (*handler).getCache}},
 	cacheStaticRoute: {
 		http.MethodPut:    {run: (*handler).setStatic},

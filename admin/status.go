@@ -18,13 +18,21 @@ type statusReply struct {
 	Instance  string                `json:"instance"`
 	Now       time.Time             `json:"now"`
 	Switches  []tiered.SwitchStatus `json:"switches"`
+	Lifts     []lift                `json:"pending_lifts"`
 	Breakers  breakers              `json:"breakers"`
 	Budget    budget                `json:"budget"`
 	Outbox    int                   `json:"outbox"`
 	Instances int                   `json:"instances"`
 	Redis     *tiered.RedisStats    `json:"redis"`
 	Caches    []cacheReply          `json:"caches"`
+	Warnings  []tiered.Warning      `json:"warnings"`
+	Tags      tiered.TagStats       `json:"tags"`
 	History   []degrade.Change      `json:"history"`
+}
+
+type lift struct {
+	Name  string `json:"name"`
+	Cache string `json:"cache,omitempty"`
 }
 
 type breakers struct {
@@ -34,6 +42,7 @@ type breakers struct {
 
 type budget struct {
 	Rate          float64 `json:"rate"`
+	Configured    float64 `json:"configured_rate"`
 	Share         float64 `json:"share"`
 	MaxConcurrent int     `json:"max_concurrent"`
 	Running       int     `json:"running"`
@@ -50,13 +59,16 @@ func (h *handler) getStatus(c *call) error {
 	guard := stats.Guard
 	status := statusReply{
 		Level: guard.Level, Reason: guard.Reason, Manual: guard.Manual, Automatic: guard.Automatic,
-		Group: stats.Name, Instance: h.instance, Now: time.Now(),
+		Group: stats.Name, Instance: stats.Instance, Now: time.Now(),
 		Switches:  stats.Switches,
+		Lifts:     []lift{},
 		Breakers:  breakers{Database: map[string]string{}},
-		Budget:    budget{guard.Rate, guard.Share, guard.MaxConcurrent, guard.Running, guard.Waiting},
+		Budget:    budget{guard.Rate, guard.ConfiguredRate, guard.Share, guard.MaxConcurrent, guard.Running, guard.Waiting},
 		Instances: guard.Instances,
 		Redis:     stats.Redis,
 		Caches:    []cacheReply{},
+		Warnings:  stats.Warnings,
+		Tags:      stats.Tags,
 		History:   append([]degrade.Change{}, guard.History...),
 	}
 	if redis := stats.Redis; redis != nil {
@@ -64,6 +76,9 @@ func (h *handler) getStatus(c *call) error {
 		if redis.Up {
 			status.Breakers.Redis = "closed"
 		}
+	}
+	for _, sw := range stats.PendingLifts {
+		status.Lifts = append(status.Lifts, lift{sw.Name, sw.Cache})
 	}
 	for _, cache := range stats.Caches {
 		status.Breakers.Database[cache.Name] = cache.Breaker

@@ -4,9 +4,11 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/switches"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -30,6 +32,28 @@ func (h *handler) setLevel(c *call) error {
 
 func (h *handler) liftLevel(c *call) error {
 	return h.apply(c, "The level is automatic", h.group.LiftLevel)
+}
+
+func (h *handler) setRate(c *call) error {
+	fields, err := c.readFields("rate", "for", "reason")
+	if err != nil {
+		return err
+	}
+	text, ok := fields["rate"]
+	if !ok {
+		return badRequest(`field "rate" is required, as in {"rate": 500}`)
+	}
+	rate, err := strconv.ParseFloat(text, 64)
+	if err != nil || rate <= 0 || rate > switches.MaxRate {
+		return badRequest(`field "rate" must be a number of loads a second above 0 and at most %d, not %.40s`, switches.MaxRate, text)
+	}
+	return h.set(c, "The fleet's rate is "+text+" loads a second", fields, func(ctx context.Context, sw tiered.Switch) error {
+		return h.group.SetRate(ctx, rate, sw)
+	})
+}
+
+func (h *handler) liftRate(c *call) error {
+	return h.apply(c, "The rate is as configured", h.group.LiftRate)
 }
 
 func (h *handler) setBypassRedis(c *call) error {

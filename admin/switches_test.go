@@ -2,13 +2,16 @@ package admin_test
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/tiercache/tiercache/admin"
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/faultproxy"
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -22,6 +25,16 @@ func TestStatus(t *testing.T) {
 		"caches.0.name", "numbers", "caches.0.filter.state", "ready", "caches.0.warmup", "null",
 		"caches.1.answers.l1", "2", "caches.1.answers.source", "1", "caches.1.filter", "null")
 	s.get("/caches/words").has("name", "words", "loads.found", "1")
+}
+
+func TestStatusHasTheGroupsWarnings(t *testing.T) {
+	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Prefix: "shop"}, Logger: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	defer group.Close()
+	s := &service{t: t, group: group}
+	s.configure(admin.Config{Token: token})
+	s.get("/status").has("warnings.0.kind", "no-redis-url")
+	newService(t, "").get("/status").has("warnings", "[]", "caches.0.warnings", "[]")
 }
 
 func TestALevelIsHeldUntilItExpiresOrIsLifted(t *testing.T) {
@@ -39,6 +52,21 @@ func TestALevelIsHeldUntilItExpiresOrIsLifted(t *testing.T) {
 		time.Sleep(time.Hour)
 		equal(t, "the level", s.group.Level(), degrade.Severe)
 		s.call(200, "DELETE", "/level", "").has("level", "normal")
+		s.get("/status").has("pending_lifts", "[]") // there is no Redis to wait for
+	})
+}
+
+func TestTheRateIsChangedForATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(t, "")
+		for _, rate := range []string{"0", "-1", `"500"`, `"NaN"`, "null", "true", "3e9", "1e999"} {
+			s.call(400, "PUT", "/switches/rate", `{"rate": `+rate+`}`).says("error", "above 0")
+		}
+		s.call(400, "PUT", "/switches/rate", "").says("error", "required")
+		s.call(200, "PUT", "/switches/rate", `{"rate": 2.5, "for": "1m"}`).has("switches.0.name", "rate", "switches.0.rate", "2.5")
+		s.get("/status").has("budget.rate", "2.5", "budget.configured_rate", "1000")
+		time.Sleep(time.Minute + time.Second)
+		s.get("/status").has("budget.rate", "1000")
 	})
 }
 
@@ -71,7 +99,7 @@ func TestChangesReachTheOtherInstance(t *testing.T) {
 	equal(t, "the same name for both", status.field("instance") == b.get("/status").field("instance"), false)
 
 	for target, body := range map[string]string{
-		"/level": `{"level": "warning"}`, "/switches/bypass-redis": "", "/switches/static": "", "/caches/words/static": "",
+		"/level": `{"level": "warning"}`, "/switches/rate": `{"rate": 50}`, "/switches/bypass-redis": "", "/switches/static": "", "/caches/words/static": "",
 	} {
 		a.call(200, "PUT", target, body).has("shared", "true", "pending", "false")
 		b.awaitSwitches(1)
@@ -116,9 +144,13 @@ func TestWithRedisAwayChangesHoldLocallyAndSpreadLater(t *testing.T) {
 		reply.has("level", "severe", "shared", "false", "pending", "true").says("message", "locally only")
 	}
 	a.get("/status").has("switches.0.shared", "false", "outbox", "2")
+	a.call(200, "DELETE", "/caches/words/static", "").has("pending", "true")
+	a.get("/status").has("pending_lifts.0.name", "static", "pending_lifts.0.cache", "words")
+	a.get("/fleet").says("error", "Redis").says("instances", a.get("/status").field("instance"))
 	equal(t, "no word of why Redis was not asked", a.get("/caches/words/keys/other").field("l2_error") == "", false)
 	equal(t, "the other's level", b.group.Level(), degrade.Normal)
 
 	proxy.Accept()
 	eventually(t, "the level to spread", func() bool { return b.group.Level() == degrade.Severe })
+	eventually(t, "the lift to spread", func() bool { return a.get("/status").field("pending_lifts") == "[]" })
 }

@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"strconv"
 	"sync/atomic"
@@ -50,9 +49,7 @@ func BenchmarkAbsentKeyFlood(b *testing.B) {
 			asked++
 		}
 	}
-	var gets int
-	stat := server.Client().InfoMap(context.Background(), "commandstats").Item("Commandstats", "cmdstat_get")
-	_, err := fmt.Sscanf(stat, "calls=%d", &gets)
+	misses, err := strconv.Atoi(server.Client().InfoMap(context.Background(), "stats").Item("Stats", "keyspace_misses"))
 	check(b, err)
 	resident := 0
 	for key := range hot {
@@ -61,6 +58,6 @@ func BenchmarkAbsentKeyFlood(b *testing.B) {
 		}
 	}
 	b.ReportMetric(100*float64(absentLoads.Load())/float64(asked), "%-to-database")
-	b.ReportMetric(100*float64(gets)/float64(asked), "%-to-redis")
+	b.ReportMetric(100*float64(misses)/float64(asked), "redis-misses/100-reads")
 	b.ReportMetric(100*float64(resident)/hot, "%-hot-set-kept")
 }

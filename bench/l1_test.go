@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -49,30 +48,4 @@ func benchmarkHit[K comparable](b *testing.B, entries int, keyOf func(int) K) {
 		}
 	})
 	b.ReportMetric(perEntry, "heap-B/entry")
-}
-
-// BenchmarkHeapAgainstBudget writes ten times MaxBytes, as strings of mixed sizes.
-func BenchmarkHeapAgainstBudget(b *testing.B) {
-	for _, budget := range []int64{4 << 20, 64 << 20} {
-		for _, largest := range []int{128, 4096, 128 << 10} {
-			b.Run(fmt.Sprintf("budget=%dMiB/largest=%d", budget>>20, largest), func(b *testing.B) {
-				random, worst := rand.New(rand.NewPCG(3, 4)), 0.0
-				for b.Loop() {
-					before := liveHeap()
-					cfg := new(table).config()
-					cfg.MaxBytes = budget
-					c := open(b, "", cfg)
-					for key, written := 0, int64(0); written < 10*budget; key++ {
-						size := 1 + random.IntN(largest>>random.IntN(3))
-						check(b, c.Set(context.Background(), key, strings.Repeat("x", size)))
-						written += int64(size)
-					}
-					worst = max(worst, (liveHeap()-before)/float64(budget))
-					check(b, c.Group().Close())
-				}
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(worst, "heap/budget")
-			})
-		}
-	}
 }

@@ -90,3 +90,42 @@ func TestRefusalsAndInconclusiveLoadsAreNoFailures(t *testing.T) {
 		r.wantLevels()
 	})
 }
+
+func TestBreakerAndLevelClearWhenTrafficStops(t *testing.T) {
+	for _, state := range []string{"open", "half-open"} {
+		t.Run(state, func(t *testing.T) {
+			simulate(t, degrade.Config{}, func(r *rig) {
+				stop := r.core.run(pattern{perSecond: 100, failing: 1})
+				r.reaches(errorLevel, promptly)
+				stop()
+				time.Sleep(time.Second)
+				late := func() {}
+				if state == "half-open" {
+					probe := r.core.mustAcquire()
+					late = func() { probe.Record(degrade.Failed) }
+				}
+				r.core.wantBreaker(state)
+				time.Sleep(62 * time.Second)
+				r.core.wantBreaker("closed")
+				r.wantLevels(errorLevel, warning, normal)
+				late()
+				r.core.trip()
+			})
+		})
+	}
+}
+
+func TestBreakerStaysOpenWhileItIsAskedNowAndThen(t *testing.T) {
+	simulate(t, degrade.Config{}, func(r *rig) {
+		r.core.trip()
+		r.optional.trip()
+		r.SetManual(new(errorLevel), "")
+		for range 5 {
+			time.Sleep(50 * time.Second)
+			r.wantErr(r.core.load(0, degrade.Failed), nil)
+			r.wantErr(r.optional.load(0, degrade.Failed), degrade.ErrShed)
+			r.core.wantBreaker("open")
+			r.optional.wantBreaker("open")
+		}
+	})
+}

@@ -110,3 +110,23 @@ func TestLoggerThatBlocksHoldsUpNoOtherCaller(t *testing.T) {
 		})
 	}
 }
+
+func TestLoggerThatBlocksHoldsUpNoLoadAndNoLevel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		resume, lines := make(chan struct{}), 0
+		r := newRig(t, degrade.Config{}, slog.NewTextHandler(logFunc(func() { <-resume; lines++ }), nil))
+		r.core.trip()
+		r.SetRedis(false)
+		r.reaches(warning, promptly)
+		r.SetRedis(true)
+		r.reaches(normal, recovery)
+		for i := range 2000 {
+			r.SetManual(new(degrade.Level(1+i%2)), "")
+		}
+		close(resume)
+		r.Close()
+		if lines != 1+1024+1 {
+			r.Errorf("got %d lines, want the one that blocked, the 1,024 that waited and one about the rest", lines)
+		}
+	})
+}

@@ -9,12 +9,15 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/tiercache/tiercache/internal/logqueue"
 )
 
 // Why a load was refused. Package tiered wraps them in its ErrUnavailable.
@@ -39,7 +42,8 @@ const (
 // Guard is one group's protection of its database.
 type Guard struct {
 	cfg       Config
-	logger    *slog.Logger
+	logger    *slog.Logger // writes through lines, so it may be called under a lock
+	lines     logqueue.Queue
 	slots     chan struct{} // holds one value for each running load
 	waiting   atomic.Int64  // loads waiting for a slot
 	crowded   atomic.Bool   // a load found no slot during this tick
@@ -47,15 +51,20 @@ type Guard struct {
 	budget    budget
 	catchUp   catchUp
 	trickle   *rate.Limiter
+	timeline  timeline
 
 	level  atomic.Int32
 	byHand atomic.Bool
+	// tentative says that the automatic level rests on a few keys, which may be bad rows.
+	tentative atomic.Bool
 
 	mu         sync.Mutex // guards the rest
 	sources    []*Source
 	crowding   series
 	auto       verdict
+	outgrownAt time.Time // when loads last lacked turns that a larger share would bring
 	calmSince  time.Time
+	confirmed  bool // more than a few keys have called for Error, and the level has not fallen below it since
 	overloaded bool // demand has raised the level, which has not fallen since
 	estimated  bool // and only the estimated cost of shed loads is holding it
 	manual     *verdict
@@ -79,11 +88,11 @@ func NewGuard(cfg Config, logger *slog.Logger) (*Guard, error) {
 	}
 	g := &Guard{
 		cfg:     cfg,
-		logger:  logger,
 		slots:   make(chan struct{}, cfg.MaxConcurrent),
 		trickle: rate.NewLimiter(probesPerSecond, 1),
 		alerts:  make(chan Change, historyLength),
 	}
+	g.logger = g.lines.Logger(logger)
 	g.budget.init(cfg)
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
@@ -92,10 +101,11 @@ func NewGuard(cfg Config, logger *slog.Logger) (*Guard, error) {
 	return g, nil
 }
 
-// Close stops the guard, once OnChange has had every change.
+// Close stops the guard, once OnChange has had every change. It gives the logger a second for its last lines.
 func (g *Guard) Close() {
 	g.stop()
 	g.running.Wait()
+	g.lines.Close()
 }
 
 // Level returns the level in force.
@@ -131,6 +141,20 @@ func (g *Guard) SetInstances(n int) {
 	g.counted = n
 }
 
+// SetRate replaces the configured Rate, and Burst in proportion. 0 returns to them.
+func (g *Guard) SetRate(rate float64) {
+	burst := float64(g.cfg.Burst)
+	switch {
+	case rate == 0:
+		rate = g.cfg.Rate
+	case g.cfg.Rate > 0:
+		burst = burst * rate / g.cfg.Rate
+	case burst == 0:
+		burst = rate
+	}
+	g.budget.limit(rate, int(min(math.Round(burst), math.MaxInt32)))
+}
+
 // Stats is a snapshot of a guard.
 type Stats struct {
 	Level  Level  `json:"level"`
@@ -141,10 +165,12 @@ type Stats struct {
 	// History holds the last 64 changes, oldest first.
 	History []Change `json:"history"`
 
-	// Rate is the fleet's loads a second, and Share this instance's; 0 is no limit.
+	// Rate is the fleet's loads a second, and Share this instance's at present; 0 is no limit.
 	Rate  float64 `json:"rate"`
 	Share float64 `json:"share"`
-	// Instances is what Rate is divided by.
+	// ConfiguredRate is what Rate is while the rate switch is off.
+	ConfiguredRate float64 `json:"configured_rate"`
+	// Instances is what Rate is divided by for an equal share.
 	Instances     int `json:"instances"`
 	MaxConcurrent int `json:"max_concurrent"`
 	Running       int `json:"running"`
@@ -156,18 +182,19 @@ func (g *Guard) Stats() Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	current := g.inForce()
-	share, instances := g.budget.share()
+	share := g.budget.share()
 	return Stats{
-		Level:         current.level,
-		Reason:        current.reason,
-		Manual:        g.manual != nil,
-		Automatic:     g.auto.level,
-		History:       slices.Clone(g.history),
-		Rate:          g.cfg.Rate,
-		Share:         share,
-		Instances:     instances,
-		MaxConcurrent: g.cfg.MaxConcurrent,
-		Running:       len(g.slots),
-		Waiting:       int(g.waiting.Load()),
+		Level:          current.level,
+		Reason:         current.reason,
+		Manual:         g.manual != nil,
+		Automatic:      g.auto.level,
+		History:        slices.Clone(g.history),
+		Rate:           share.fleet,
+		ConfiguredRate: g.cfg.Rate,
+		Share:          share.held,
+		Instances:      share.instances,
+		MaxConcurrent:  g.cfg.MaxConcurrent,
+		Running:        len(g.slots),
+		Waiting:        int(g.waiting.Load()),
 	}
 }

@@ -27,7 +27,7 @@ type verdict struct {
 type evidence struct {
 	cfg       *Config
 	all, core series
-	share     float64
+	share     float64 // the largest within reach, in loads a second
 	redisDown bool
 	behind    bool // an optional cache that is catching up found no room
 }
@@ -50,6 +50,12 @@ func (e evidence) raises() verdict {
 		return verdict{Warning, "Redis is down or bypassed"}
 	}
 	return verdict{}
+}
+
+// confirmsError reports whether more than a few keys that fail again and again call for Error.
+func (e evidence) confirmsError() bool {
+	e.all, e.core = e.all.withoutRepeats(), e.core.withoutRepeats()
+	return e.raises().level >= Error
 }
 
 func shortfall(what string, recent sample, threshold float64) string {

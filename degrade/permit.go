@@ -3,6 +3,7 @@ package degrade
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,13 +33,21 @@ const (
 
 // Permit is the right to make one load.
 type Permit struct {
-	source *Source
-	era    uint64
-	start  time.Time
-	slot   chan struct{} // the semaphore in which this load has its place
+	source         *Source
+	attempt        attempt
+	failuresBefore uint64 // in the group's timeline
+	period         uint64 // the breaker's
+	probe          bool
+	start          time.Time
+
+	slot chan struct{} // the semaphore in which this load has its place
 	// inner is the place for a load that this one's loader causes. The outer
-	// loader is waiting meanwhile, so the two need only one slot.
-	inner chan struct{}
+	// loader is waiting meanwhile, so the two need only one slot. It is made
+	// on first use, and points to a nil channel if the slot was released before that.
+	inner atomic.Pointer[chan struct{}]
+
+	offered  *loan // set in what Lend returns
+	borrowed *loan // set if the slot came from that
 }
 
 // HasSpare reports whether a load of priority [Spare] would get a slot and a turn.
@@ -49,10 +58,15 @@ func (g *Guard) hasRoom(share float64) bool {
 	return g.waiting.Load() == 0 && float64(len(g.slots)) < share*float64(cap(g.slots)) && g.budget.ample()
 }
 
-// Acquire gets a slot, a turn and the breaker's consent. If a load under way
-// needs this one, its permit arrives on outer, and its slot can be borrowed.
-// queued is called before any waiting.
+// Acquire is [Source.AcquireFor] for a key that has not failed.
 func (s *Source) Acquire(ctx context.Context, priority Priority, outer <-chan *Permit, queued func()) (*Permit, error) {
+	return s.AcquireFor(ctx, KeyHistory{}, priority, outer, func() <-chan *Permit { queued(); return outer })
+}
+
+// AcquireFor gets a slot, a turn and the breaker's consent for a key with this history.
+// If a load under way needs this one, what its [Permit.Lend] returned arrives on outer, and its slot can be borrowed.
+// queued is called before any waiting, and returns the channel to use as outer from then on.
+func (s *Source) AcquireFor(ctx context.Context, past KeyHistory, priority Priority, outer <-chan *Permit, queued func() <-chan *Permit) (*Permit, error) {
 	g := s.guard
 	deadline := time.Now()
 	if priority == Patient {
@@ -68,70 +82,34 @@ func (s *Source) Acquire(ctx context.Context, priority Priority, outer <-chan *P
 			g.catchUp.behind.Store(true)
 			return nil, ErrShed
 		}
+		g.budget.want()
 	default:
 		s.CountDemand()
 	}
 
 	// The turn comes second, or loads that then waited for slots could start in a bunch.
-	slot, err := g.takeSlot(ctx, deadline, outer, queued)
+	permit := &Permit{source: s}
+	err := permit.takeSlot(ctx, deadline, outer, queued)
 	if err != nil {
 		if priority != Spare && errors.Is(err, ErrOverloaded) {
 			g.crowded.Store(true)
 		}
 		return nil, err
 	}
-	permit := &Permit{source: s, slot: slot, inner: make(chan struct{}, 1)}
 	if err = g.takeTurn(ctx, deadline, queued); err == nil {
-		permit.era, err = s.pass()
+		err = s.pass(permit, past)
 	}
 	if err != nil {
-		<-slot
+		permit.freeSlot()
 		return nil, err
 	}
 	permit.start = time.Now()
 	return permit, nil
 }
 
-func (g *Guard) takeSlot(ctx context.Context, deadline time.Time, outer <-chan *Permit, queued func()) (chan struct{}, error) {
-	var borrowed chan struct{}
-	select {
-	case permit := <-outer:
-		borrowed, outer = permit.inner, nil
-	default:
-	}
-	for _, slot := range [...]chan struct{}{borrowed, g.slots} {
-		select {
-		case slot <- struct{}{}:
-			return slot, nil
-		default:
-		}
-	}
-
-	defer g.waiting.Add(-1)
-	if g.waiting.Add(1) > int64(g.cfg.MaxWaiting) || time.Until(deadline) <= 0 {
-		return nil, ErrOverloaded
-	}
-	queued()
-	timeout := time.After(time.Until(deadline))
-	for {
-		select {
-		case g.slots <- struct{}{}:
-			return g.slots, nil
-		case borrowed <- struct{}{}:
-			return borrowed, nil
-		case permit := <-outer:
-			borrowed, outer = permit.inner, nil
-		case <-timeout:
-			return nil, ErrOverloaded
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-func (g *Guard) takeTurn(ctx context.Context, deadline time.Time, queued func()) error {
-	wait, ok := g.budget.reserve(deadline)
-	if ok && wait <= 0 {
+func (g *Guard) takeTurn(ctx context.Context, deadline time.Time, queued func() <-chan *Permit) error {
+	turn, ok := g.budget.ask(deadline)
+	if ok && turn == nil {
 		return nil
 	}
 	g.throttled.Store(true)
@@ -139,29 +117,11 @@ func (g *Guard) takeTurn(ctx context.Context, deadline time.Time, queued func())
 		return ErrRateLimited
 	}
 	queued()
-	select {
-	case <-time.After(wait):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return g.budget.await(ctx, turn, deadline)
 }
 
-// Record tells the breaker and the level how the load went. Call it exactly once.
-func (p *Permit) Record(outcome Outcome) {
-	p.source.logBreaker(p.source.record(p.era, outcome, time.Since(p.start)))
-}
+// Record tells the breaker and the level how the load went. Call it, or RecordFor, exactly once.
+func (p *Permit) Record(outcome Outcome) { p.RecordFor(outcome) }
 
-// Release frees the slot. Call it exactly once, when the loader has returned.
-// A load that has borrowed the slot keeps it until its own loader returns.
-func (p *Permit) Release() {
-	select {
-	case p.inner <- struct{}{}:
-		<-p.slot
-	default:
-		go func() {
-			p.inner <- struct{}{}
-			<-p.slot
-		}()
-	}
-}
+// RecordFor is [Permit.Record], and returns the history to give with the key's next load.
+func (p *Permit) RecordFor(outcome Outcome) KeyHistory { return p.source.record(p, outcome) }

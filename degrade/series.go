@@ -16,6 +16,7 @@ const (
 // sample is what happened in one tick, or the sum of several.
 type sample struct {
 	succeeded, failed int
+	repeated          int           // of failed, those of keys that had failed already, while few keys had
 	demand            int           // loads wanted, whether made, refused or shed
 	work              time.Duration // how long they would take
 	crowded           int           // ticks in which loads lacked a slot
@@ -24,9 +25,14 @@ type sample struct {
 
 func (s sample) plus(o sample) sample {
 	return sample{
-		s.succeeded + o.succeeded, s.failed + o.failed, s.demand + o.demand,
+		s.succeeded + o.succeeded, s.failed + o.failed, s.repeated + o.repeated, s.demand + o.demand,
 		s.work + o.work, s.crowded + o.crowded, s.throttled + o.throttled,
 	}
+}
+
+func (s sample) withoutRepeats() sample {
+	s.failed, s.repeated = s.failed-s.repeated, 0
+	return s
 }
 
 func (s sample) loads() int { return s.succeeded + s.failed }
@@ -53,6 +59,21 @@ func (s series) plus(o series) series {
 		s[i] = s[i].plus(o[i])
 	}
 	return s
+}
+
+func (s series) withoutRepeats() series {
+	distinct := make(series, len(s))
+	for i, one := range s {
+		distinct[i] = one.withoutRepeats()
+	}
+	return distinct
+}
+
+// excuse takes back a failure that was counted so many ticks ago.
+func (s series) excuse(age uint64) {
+	if age < uint64(len(s)) && s[age].failed > s[age].repeated {
+		s[age].failed--
+	}
 }
 
 // sum adds the ticks from the from-th newest up to the to-th.

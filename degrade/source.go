@@ -4,8 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/failsafe-go/failsafe-go/circuitbreaker"
 )
 
 // remeasureAfter is how long a level may rest on the last known duration of a
@@ -19,14 +17,18 @@ type Source struct {
 	name     string
 	optional bool
 	affected atomic.Bool
-	past     series // guarded by guard.mu
+	demand   atomic.Int64 // during this tick
+	past     series       // guarded by guard.mu
 
 	mu      sync.Mutex // guards the rest
-	breaker circuitbreaker.CircuitBreaker[struct{}]
-	state   circuitbreaker.State
-	era     uint64    // counts the breaker's changes, so that late results can be told apart
-	since   time.Time // of the last such change
+	breaker breaker
 	current sample
+	ticks   uint64
+	// excused has, for each bad row found during this tick, the tick of its first failure.
+	excused []uint64
+	// foundRows is how many bad rows were found while the timeline's last answer was foundAfter.
+	foundRows  int
+	foundAfter uint64
 	// loadTime is how long a load holds its slot, as of measuredAt.
 	loadTime   time.Duration
 	measuredAt time.Time
@@ -36,17 +38,8 @@ type Source struct {
 
 // Source adds a cache. An optional one is the first to lose the database.
 func (g *Guard) Source(name string, optional bool) *Source {
-	failures := uint(g.cfg.BreakerFailures)
-	s := &Source{
-		guard:    g,
-		name:     name,
-		optional: optional,
-		breaker: circuitbreaker.NewBuilder[struct{}]().
-			WithFailureThresholdRatio(failures, 2*failures).
-			WithSuccessThreshold(1).
-			WithDelay(g.cfg.BreakerDelay).
-			Build(),
-	}
+	s := &Source{guard: g, name: name, optional: optional}
+	s.breaker.init(g.cfg)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.sources = append(g.sources, s)
@@ -59,36 +52,49 @@ func (s *Source) Revalidating() bool {
 }
 
 // Breaker returns "closed", "open" or "half-open".
-func (s *Source) Breaker() string { return s.breaker.State().String() }
+func (s *Source) Breaker() string { return s.breaker.loads.State().String() }
 
-// Admit says, without waiting, whether the level and the breaker allow a load.
-// One that is nested in another is part of that one's probe, if it is one.
-func (s *Source) Admit(nested bool) error {
+// Admit is [Source.AdmitFor] for a key that has not failed.
+func (s *Source) Admit(nested bool) error { return s.AdmitFor(KeyHistory{}, nested) }
+
+// AdmitFor says, without waiting, whether the level and the breaker allow a load of a key with
+// this history. One that is nested in another is part of that one's probe, if it is one.
+func (s *Source) AdmitFor(past KeyHistory, nested bool) error {
 	g := s.guard
+	level := g.Level()
+	if level < Error && s.breaker.closed() {
+		return nil
+	}
+	a := g.timeline.attempt(past)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch level := g.Level(); {
+	s.breaker.askedAt = time.Now()
+	switch {
 	case s.shedByHand():
 		return ErrShed
+	case a.informative && g.tentative.Load(): // only such loads can show that the level is wrong
 	case level >= Error && s.optional:
 		if !s.remeasure {
 			return ErrShed
 		}
 		s.remeasure, s.outdated, s.measuredAt = false, true, time.Now()
-	case level == Severe && !nested && !g.trickle.Allow():
+	case level == Severe && !nested && !s.breaker.secondProbeDue(a) && !g.trickle.Allow():
 		return ErrShed
 	}
-	if s.state == circuitbreaker.HalfOpenState || s.breaker.RemainingDelay() > 0 {
-		return s.refuse()
+	if !s.breaker.admits(a) {
+		return s.refuse(a)
 	}
 	return nil
 }
 
 // refuse counts a load that the breaker stops as failed: it is all that shows of
 // the database meanwhile. While a probe is out and not overdue, the database may be well.
-func (s *Source) refuse() error {
-	if s.state != circuitbreaker.HalfOpenState || time.Since(s.since) > s.guard.cfg.BreakerDelay {
+func (s *Source) refuse(a attempt) error {
+	if !a.badRow && !s.breaker.awaitsProbe() {
 		s.current.failed++
+		if !s.breaker.widespread() {
+			s.current.repeated++
+		}
 	}
 	return ErrBreakerOpen
 }
@@ -101,82 +107,126 @@ func (s *Source) shedByHand() bool {
 // CountDemand notes a load that was wanted. [Source.Acquire] does so itself; call
 // it for a shed load that would have been made, which a key's repeated reads would not.
 func (s *Source) CountDemand() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.current.demand++
-	s.current.work += s.loadTime
+	s.demand.Add(1)
+	s.guard.budget.want()
 }
 
-// pass takes the breaker's permit, which must come last: one that is never recorded is lost.
-func (s *Source) pass() (era uint64, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// pass gets the breaker's consent, which must come last: a probe that is never recorded is lost.
+func (s *Source) pass(p *Permit, past KeyHistory) error {
 	if s.shedByHand() {
-		return 0, ErrShed
+		return ErrShed
 	}
-	if !s.breaker.TryAcquirePermit() {
-		return 0, s.refuse()
+	p.attempt, p.failuresBefore = s.guard.timeline.attempt(past), s.guard.timeline.failures.Load()
+	if p.period = s.breaker.period.Load(); closedIn(p.period) {
+		return nil
 	}
-	s.noteState()
-	return s.era, nil
-}
-
-// record returns the breaker's state before and after.
-func (s *Source) record(era uint64, outcome Outcome, took time.Duration) (was, now circuitbreaker.State) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	was = s.state
+	var ok bool
+	if ok, p.probe = s.breaker.pass(p.attempt); !ok {
+		return s.refuse(p.attempt)
+	}
+	p.period, s.breaker.askedAt = s.breaker.period.Load(), time.Now()
+	return nil
+}
+
+func (s *Source) record(p *Permit, outcome Outcome) (history KeyHistory) {
+	took := time.Since(p.start)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wasClosed := s.breaker.closed()
+	if p.probe && outcome != Succeeded {
+		s.breaker.reopen(p.period)
+	}
 	switch outcome {
 	case Succeeded:
 		s.current.succeeded++
-		s.measure(took)
+		s.measure(p.start, took)
+		s.guard.timeline.succeeded(p.failuresBefore)
+		s.breaker.succeeded(p.period)
 	case Failed:
-		s.current.failed++
-		s.measure(took)
+		s.measure(p.start, took)
+		history = s.recordFailure(p)
+	default:
+		history = p.attempt.KeyHistory
 	}
-	switch {
-	case era != s.era:
-	case outcome == Succeeded:
-		s.breaker.RecordSuccess()
-	case outcome == Failed || s.state == circuitbreaker.HalfOpenState:
-		s.breaker.RecordFailure()
+	switch closed := s.breaker.closed(); {
+	case wasClosed && !closed:
+		s.guard.logger.Warn("The database's breaker opened", "cache", s.name)
+	case closed && !wasClosed:
+		s.guard.logger.Info("The database's breaker closed", "cache", s.name)
 	}
-	s.noteState()
-	return was, s.state
+	return history
 }
 
-func (s *Source) measure(took time.Duration) {
+func (s *Source) recordFailure(p *Permit) KeyHistory {
+	history, blame := p.attempt.KeyHistory, s.blame(p.attempt)
+	history.last = s.guard.timeline.failures.Add(1)
+	if history.failures++; history.failures == 1 {
+		history.first, history.firstTick = history.last, s.ticks
+	}
+	if blame != blameRow {
+		s.breaker.failed(p.period, blame, history.first)
+	}
+	switch {
+	case blame == blameDatabase:
+		s.current.failed++
+	case blame == blameUnclear:
+		s.current.failed++
+		s.current.repeated++
+	case !history.badRow:
+		history.badRow = true
+		s.foundRows++
+		s.excused = append(s.excused, history.firstTick)
+		s.current = s.current.withoutRepeats()
+		s.breaker.excuse(history.first)
+	}
+	return history
+}
+
+func (s *Source) blame(a attempt) blame {
+	if answered := s.guard.timeline.answered.Load(); answered != s.foundAfter {
+		s.foundAfter, s.foundRows = answered, 0
+	}
+	switch {
+	case a.badRow:
+		return blameRow
+	case a.failures == 0 || s.breaker.widespread():
+		return blameDatabase
+	case !a.informative:
+		return blameUnclear
+	case s.foundRows >= s.guard.cfg.BreakerFailures:
+		return blameDatabase // so many after one success: it came back, and has gone again
+	}
+	return blameRow
+}
+
+func (s *Source) measure(start time.Time, took time.Duration) {
 	if s.loadTime == 0 || s.outdated {
 		s.loadTime = took
 	}
 	s.loadTime += (took - s.loadTime) / 4
-	s.outdated, s.measuredAt = false, time.Now()
+	s.outdated, s.measuredAt = false, start.Add(took)
 }
 
-func (s *Source) noteState() {
-	if state := s.breaker.State(); state != s.state {
-		s.state, s.since = state, time.Now()
-		s.era++
-	}
-}
-
-func (s *Source) logBreaker(was, now circuitbreaker.State) {
-	switch {
-	case was == now:
-	case was == circuitbreaker.ClosedState:
-		s.guard.logger.Warn("The database's breaker opened", "cache", s.name)
-	case now == circuitbreaker.ClosedState:
-		s.guard.logger.Info("The database's breaker closed", "cache", s.name)
-	}
-}
-
-// endTick returns what happened since the last call. estimated says that only
-// the estimated cost of shed loads is holding the level.
-func (s *Source) endTick(estimated bool) sample {
+// endTick adds what happened since the last call to s.past, which keeps so many ticks, and needs
+// guard.mu. estimated says that only the estimated cost of shed loads is holding the level.
+func (s *Source) endTick(length int, estimated bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ended := s.current
-	s.current = sample{}
+	s.current.demand = int(s.demand.Swap(0))
+	s.current.work = time.Duration(s.current.demand) * s.loadTime
+	if len(s.excused) > 0 {
+		s.past = s.past.withoutRepeats()
+	}
+	s.past = s.past.push(s.current, length)
+	for _, tick := range s.excused {
+		s.past.excuse(s.ticks - tick)
+	}
+	s.current, s.excused = sample{}, nil
+	s.ticks++
 	s.remeasure = estimated && time.Since(s.measuredAt) > remeasureAfter
-	return ended
+	if s.breaker.closeIfIdle() {
+		s.guard.logger.Info("The database's breaker closed, since the cache has stopped loading", "cache", s.name)
+	}
 }

@@ -49,10 +49,12 @@ func (g *Guard) judge() {
 			g.auto.reason += ", but " + raised.reason
 		}
 		g.calmSince = time.Now()
-		if current == Error {
+		if current == Error && g.confirmed {
 			g.catchUp.begin()
 		}
 	}
+	g.confirmed = g.auto.level >= Error && (g.confirmed || e.confirmsError())
+	g.tentative.Store(g.auto.level >= Error && !g.confirmed)
 	g.catchUp.update(g.auto.level, e.behind, g.cfg.Calm)
 
 	everyone := e.redisDown || g.overloaded
@@ -64,20 +66,28 @@ func (g *Guard) judge() {
 // gather ends the tick.
 func (g *Guard) gather() evidence {
 	length := int(g.cfg.Window / tick)
+	share := g.budget.share()
+	crowded, throttled := g.crowded.Swap(false) || g.waiting.Load() > 0, g.throttled.Swap(false)
+	if throttled && share.canGrow() {
+		g.outgrownAt = time.Now()
+	}
+	// Loads that wait for a share to follow their demand hold slots meanwhile. Neither is overload.
+	if throttled && time.Since(g.outgrownAt) < backlogFor {
+		crowded, throttled = false, false
+	}
 	var crowding sample
-	if g.crowded.Swap(false) || g.waiting.Load() > 0 {
+	if crowded {
 		crowding.crowded = 1
 	}
-	if g.throttled.Swap(false) {
+	if throttled {
 		crowding.throttled = 1
 	}
 	g.crowding = g.crowding.push(crowding, length)
 
-	e := evidence{cfg: &g.cfg, all: slices.Clone(g.crowding), behind: g.catchUp.behind.Swap(false)}
+	e := evidence{cfg: &g.cfg, all: slices.Clone(g.crowding), share: share.reach, behind: g.catchUp.behind.Swap(false)}
 	e.redisDown = !g.redisDown.IsZero() && time.Since(g.redisDown) >= redisGrace
-	e.share, _ = g.budget.share()
 	for _, s := range g.sources {
-		s.past = s.past.push(s.endTick(g.estimated), length)
+		s.endTick(length, g.estimated)
 		e.all = e.all.plus(s.past)
 		if !s.optional {
 			e.core = e.core.plus(s.past)
@@ -102,13 +112,12 @@ func (g *Guard) inForce() verdict {
 	return verdict{g.auto.level, cmp.Or(g.auto.reason, "all is well")}
 }
 
-// transition is the one way in which the level in force changes. It runs update
-// under g.mu, and logs outside it, since a logger may block.
+// transition is the one way in which the level in force changes. It runs update under g.mu.
 func (g *Guard) transition(update func()) {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	update()
 	change, changed := g.publish()
-	g.mu.Unlock()
 	if !changed {
 		return
 	}

@@ -2,8 +2,15 @@ package l1
 
 import (
 	"cmp"
+	"math"
+	"math/rand/v2"
 	"slices"
+
+	"github.com/tiercache/tiercache/internal/tally"
 )
+
+// frequencySteps is how many steps it takes to double a hot key's frequency, roughly.
+const frequencySteps = 256
 
 // Hot is a key and an estimate of its reads, in which each read's weight halves every 30 seconds.
 type Hot[K comparable] struct {
@@ -26,26 +33,31 @@ func (c *Cache[K, V]) Hottest(limit int, wanted func(*Entry[V]) bool) []Hot[K] {
 		}
 	}
 	now := c.Now()
-	c.index.Range(func(key K, n *node[K, V]) bool {
-		if heat := n.heat.Load(); heat > cutoff {
-			if e := n.entry.Load(); e != nil && c.kept(e, now) && wanted(e) {
-				if hot = append(hot, Hot[K]{key, heat}); len(hot)/2 >= limit {
+	for shard := range shardCount {
+		for n := range c.table.nodes(shard) {
+			if frequency := n.frequency.Load(); frequency > cutoff && c.kept(&n.entry, now) && wanted(&n.entry) {
+				if hot = append(hot, Hot[K]{n.key, frequency}); len(hot)/2 >= limit {
 					trim()
 				}
 			}
 		}
-		return true
-	})
+	}
 	trim()
 	return hot
 }
 
-// cool halves every key's heat, rounding up so that a quiet spell does not empty the hot set.
-func (c *Cache[K, V]) cool() {
-	c.index.Range(func(_ K, n *node[K, V]) bool {
-		if heat := n.heat.Load(); heat > 1 {
-			n.heat.Store(heat - heat/2)
-		}
-		return true
-	})
+// countSample counts one sampled hit. The hotter the key, the rarer and larger the
+// steps, because each takes the node out of the other cores' caches.
+func (n *node[K, V]) countSample() {
+	frequency := n.frequency.Load()
+	if samples := frequency/(frequencySteps*tally.SampleRate) + 1; frequency < math.MaxInt32 && rand.Uint32N(samples) == 0 {
+		n.frequency.Add(samples * tally.SampleRate)
+	}
+}
+
+// decay halves the frequency, rounding up so that a quiet spell does not empty the hot set.
+func (n *node[K, V]) decay() {
+	if frequency := n.frequency.Load(); frequency > 1 {
+		n.frequency.Store(frequency - frequency/2)
+	}
 }

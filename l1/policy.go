@@ -1,187 +1,229 @@
 package l1
 
 import (
-	"fmt"
-	"sync"
+	"runtime"
 	"sync/atomic"
-
-	"github.com/dgraph-io/ristretto/v2"
 )
 
 const (
-	// windowShare of the budget holds new entries unconditionally. Ristretto
-	// alone turns a key away until it has been asked for often.
-	windowShare = 0.2
-	// reportBurst is where Ristretto's counters saturate.
-	reportBurst = 15
+	// hitWeight is what a hit counts for, against one for a miss. Ristretto settles a tie
+	// for the newcomer, so with equal weights a key that is read in a loop never keeps its place.
+	hitWeight = 2
+	// reportBurst is how many hits saturate one of Ristretto's counters.
+	reportBurst = 16 / hitWeight
 	// reportsPerTurnover is how many more hits each entry may report while as
 	// many entries come in as the cache holds. It keeps a hot key's counter
 	// ahead of Ristretto's ageing.
-	reportsPerTurnover = 8
-
-	// maxBacklog keeps Ristretto's buffer far from full, where it drops inserts.
-	maxBacklog = 1024
-	// minSlack spares a cache of few entries a wait on each insert.
-	minSlack = 32
-	// offersAtOnce entries leave the window of a full cache together, since waking Ristretto costs more than an offer.
-	offersAtOnce = 16
+	reportsPerTurnover = 4
+	// maxOffers is how many entries leave the window together, at most.
+	maxOffers = 512
+	// victimSample is how many entries growWindow chooses from, unless it meets one that was never read.
+	victimSample = 32
 )
 
-// policy decides what stays: a first-in, first-out window, and Ristretto behind it.
+// policy decides what stays. Until the cache first overflows, everything does
+// and Ristretto is not running. From then on a new entry passes through the
+// window, and is then offered to Ristretto.
+//
+// Requests call the methods in this file, none of which waits for Ristretto.
 type policy[K comparable, V any] struct {
-	allowance atomic.Uint32
-	_         [60]byte
+	reportQuota atomic.Uint32 // see report
+	overflowed  atomic.Bool
+	budget
+	table *table[K, V]
+	wake  signal // asks the cache's goroutine to call makeRoom
 
-	cache        *Cache[K, V]
-	capacity     int64
-	windowBudget int64
-	slack        int64 // by how much the cache may run over before a writer waits for Ristretto
+	_            [64]byte // keeps writers off the cache line that hits read
+	entries      atomic.Int64
+	used         atomic.Int64
+	admittedCost atomic.Int64 // the part of used that is not in the window
+	evictions    atomic.Uint64
+	window       window
+	untilRaise   int64 // entries to come in before reportQuota grows; window.mu guards it
 
-	alive  sync.RWMutex // held for reading around each call of main, which panics if closed in use
-	closed bool
-	main   *ristretto.Cache[uint64, *node[K, V]]
-
-	overfull atomic.Bool
-
-	mu          sync.Mutex // guards the rest
-	head, tail  *node[K, V]
-	windowCost  int64
-	untilRaise  int   // entries to come in before the allowance grows
-	backlog     int   // offers since Ristretto last caught up
-	backlogCost int64 // and their cost, which no budget covers yet
-}
-
-func newPolicy[K comparable, V any](c *Cache[K, V], shares shares) (*policy[K, V], error) {
-	p := &policy[K, V]{cache: c, capacity: shares.capacity}
-	p.windowBudget = int64(float64(p.capacity) * windowShare)
-	p.slack = max(p.capacity/64, min(p.capacity/4, minSlack))
-	var err error
-	p.main, err = ristretto.NewCache(&ristretto.Config[uint64, *node[K, V]]{
-		NumCounters:        shares.counters,
-		MaxCost:            p.capacity - p.windowBudget,
-		BufferItems:        64,
-		IgnoreInternalCost: true,
-		KeyToHash:          func(hash uint64) (uint64, uint64) { return hash, 0 },
-		OnExit:             c.evict,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("l1: %w", err)
-	}
-	return p, nil
+	_         [64]byte
+	admission admission
+	offers    []ticket // makeRoom's buffer
 }
 
 // report tells Ristretto of a hit. That costs several times what the hit does,
-// so each node has an allowance, which grows only as other entries come in:
+// so each node has a quota, which grows only as other entries come in:
 // while nothing has to be evicted, frequencies decide nothing.
 func (p *policy[K, V]) report(n *node[K, V]) {
-	allowance := p.allowance.Load()
-	left := min(allowance-n.reported.Load(), reportBurst)
+	reportQuota := p.reportQuota.Load()
+	left := min(reportQuota-n.reported.Load(), reportBurst)
 	if left == 0 {
 		return
 	}
-	n.reported.Store(allowance - left + 1)
-	n.heat.Add(1)
-	p.count(n)
-}
-
-func (p *policy[K, V]) count(n *node[K, V]) {
-	p.alive.RLock()
-	defer p.alive.RUnlock()
-	if !p.closed {
-		p.main.Get(p.cache.hash(n.key))
+	n.reported.Store(reportQuota - left + 1)
+	n.frequency.Add(1)
+	if p.overflowed.Load() {
+		p.admission.count(p.table.hash(n.key), hitWeight)
 	}
 }
 
-// enter puts a new node at the back of the window.
-func (p *policy[K, V]) enter(n *node[K, V]) {
-	n.heat.Add(1)
-	p.count(n)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.tail == nil {
-		p.head = n
-	} else {
-		p.tail.next = n
-	}
-	p.tail = n
-	if p.windowCost += n.cost; p.windowCost > p.windowBudget {
-		p.overfull.Store(true)
-	}
-	if p.untilRaise--; p.untilRaise <= 0 {
-		p.untilRaise = p.cache.index.Size() / reportsPerTurnover
-		p.allowance.Add(1)
-	}
-}
-
-// settle offers Ristretto what no longer fits the window.
-func (p *policy[K, V]) settle() {
-	if !p.overfull.Load() || !p.overfull.Swap(false) {
+// store puts n in the table. If it replaces a node of like cost, it takes over
+// that one's place in the policy, so an update costs Ristretto nothing.
+func (p *policy[K, V]) store(n *node[K, V]) {
+	if int64(n.cost) > p.capacity { // counted even for a moment, it would push others out
+		p.delete(n.key, nil)
+		p.evictions.Add(1)
 		return
 	}
-	p.alive.RLock()
-	defer p.alive.RUnlock()
-	full := p.cache.used.Load() > p.capacity // until then, no entry may be put at risk early
-	for offers := 0; !p.closed; offers++ {
-		keep := p.windowBudget
-		if full && offers < offersAtOnce {
-			keep -= keep / 2
+	hash := p.table.hash(n.key)
+	at := p.table.lock(hash)
+	old := at.node
+	if old != nil && old.cost.covers(n.cost) {
+		n.cost, n.serial = old.cost, old.serial
+		n.reported.Store(old.reported.Load())
+		n.frequency.Store(old.frequency.Load())
+		at.set(n)
+		at.unlock()
+		return
+	}
+	frequency := uint32(1)
+	if old != nil {
+		frequency += old.frequency.Load()
+		p.release(hash, old)
+	}
+	n.frequency.Store(frequency)
+	n.reported.Store(p.reportQuota.Load() - reportBurst)
+	queued := p.charge(hash, n)
+	at.set(n)
+	at.unlock()
+	if queued {
+		p.admission.count(hash, 1)
+	}
+}
+
+// charge counts a new node against the budget. It needs the node's shard locked.
+func (p *policy[K, V]) charge(hash uint64, n *node[K, V]) (queued bool) {
+	entries := p.entries.Add(1)
+	if !p.overflowed.Load() {
+		if p.used.Add(int64(n.cost)) <= p.capacity {
+			p.admittedCost.Add(int64(n.cost))
+			return false
 		}
-		n, catchUp := p.popAbove(keep)
-		if n == nil {
+		p.used.Add(-int64(n.cost))
+		p.overflowed.Store(true)
+	}
+	p.window.mu.Lock()
+	defer p.window.mu.Unlock()
+	n.serial = p.window.push(hash, n.cost, p.capacity)
+	p.used.Add(int64(n.cost)) // only now does maxExcess allow for it
+	if p.untilRaise--; p.untilRaise <= 0 {
+		p.untilRaise = entries / reportsPerTurnover
+		p.reportQuota.Add(1)
+	}
+	if p.mostlyVoid() {
+		p.wake.send()
+	}
+	return true
+}
+
+// mostlyVoid reports whether deletes have left the window full of void tickets. It needs the window locked.
+func (p *policy[K, V]) mostlyVoid() bool { return int64(p.window.len()) > 2*p.entries.Load()+maxOffers }
+
+// release frees the room of a node that Ristretto did not evict. It needs the node's shard locked.
+func (p *policy[K, V]) release(hash uint64, n *node[K, V]) {
+	p.refund(n)
+	if n.admitted() && p.overflowed.Load() {
+		p.window.mu.Lock()
+		defer p.window.mu.Unlock()
+		p.window.forgotten = append(p.window.forgotten, hash)
+	}
+}
+
+func (p *policy[K, V]) refund(n *node[K, V]) {
+	p.entries.Add(-1)
+	p.used.Add(-int64(n.cost))
+	if n.admitted() {
+		p.admittedCost.Add(-int64(n.cost))
+	}
+}
+
+// delete removes the key's node, if it is only or only is nil.
+func (p *policy[K, V]) delete(key K, only *node[K, V]) (deleted bool) {
+	at := p.table.lock(p.table.hash(key))
+	defer at.unlock()
+	n := at.node
+	if n == nil || n.key != key || only != nil && n != only {
+		return false
+	}
+	at.remove()
+	p.release(at.hash, n)
+	return true
+}
+
+// evict removes the hash's node if it has this serial.
+func (p *policy[K, V]) evict(hash uint64, serial uint32) {
+	at := p.table.lock(hash)
+	defer at.unlock()
+	if n := at.node; n != nil && n.serial == serial {
+		at.remove()
+		p.refund(n)
+		p.evictions.Add(1)
+	}
+}
+
+func (p *policy[K, V]) excess() int64 { return p.used.Load() - p.capacity }
+
+// maxExcess leaves room for one entry of any size, or a large one would never reach Ristretto.
+func (p *policy[K, V]) maxExcess() int64 { return p.slack + p.window.largest.Load() }
+
+// settle has Ristretto make room. If that falls behind, entries go without its verdict.
+func (p *policy[K, V]) settle() {
+	excess := p.excess()
+	if excess <= 0 {
+		return
+	}
+	p.wake.send()
+	if excess > p.slack/2 {
+		runtime.Gosched() // a caller that never blocks would keep the goroutine that it woke from running
+	}
+	for p.excess() > p.maxExcess() {
+		if p.growWindow() {
+			continue
+		}
+		p.window.mu.Lock()
+		t, ok := p.window.pop()
+		p.window.mu.Unlock()
+		if !ok {
 			return
 		}
-		if n.entry.Load() != nil {
-			n.admitted.Store(true)
-			if !p.main.Set(p.cache.hash(n.key), n, n.cost) {
-				p.cache.evict(n)
-			}
+		p.evict(t.hash, t.serial)
+	}
+}
+
+// windowExcess is what the window holds beyond its target. It needs the window locked.
+func (p *policy[K, V]) windowExcess() int64 {
+	return p.used.Load() - p.admittedCost.Load() - p.window.target(p.capacity)
+}
+
+// growWindow evicts the least read of a few admitted entries if the window is within its target, and
+// reports whether it did. Ristretto cannot do that, since it evicts only for an entry that leaves the window.
+func (p *policy[K, V]) growWindow() bool {
+	p.window.mu.Lock()
+	full := p.windowExcess() > 0
+	p.window.mu.Unlock()
+	if full {
+		return false
+	}
+	var victim *node[K, V]
+	seen := 0
+	for n := range p.table.fromAnywhere() {
+		if !n.admitted() {
+			continue
 		}
-		if catchUp {
-			p.main.Wait()
+		if victim == nil || n.frequency.Load() < victim.frequency.Load() {
+			victim = n
+		}
+		if seen++; seen == victimSample || victim.frequency.Load() <= 1 {
+			break
 		}
 	}
-}
-
-func (p *policy[K, V]) popAbove(keep int64) (n *node[K, V], catchUp bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.windowCost <= keep {
-		return nil, false
+	if victim != nil && p.delete(victim.key, victim) {
+		p.evictions.Add(1)
 	}
-	n = p.head
-	if p.head, n.next = n.next, nil; p.head == nil {
-		p.tail = nil
-	}
-	p.windowCost -= n.cost
-	p.backlog++
-	p.backlogCost += n.cost
-	if p.backlog >= maxBacklog || p.backlogCost > p.slack {
-		p.backlog, p.backlogCost, catchUp = 0, 0, true
-	}
-	return n, catchUp
-}
-
-// forget frees the room of a node that was removed. One that is still in the
-// window frees it when it reaches the front.
-func (p *policy[K, V]) forget(n *node[K, V]) {
-	if !n.admitted.Load() {
-		return
-	}
-	p.alive.RLock()
-	defer p.alive.RUnlock()
-	if !p.closed {
-		p.main.Del(p.cache.hash(n.key))
-	}
-}
-
-func (p *policy[K, V]) close() {
-	p.alive.Lock()
-	defer p.alive.Unlock()
-	p.closed = true
-	p.main.Close()
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.head, p.tail, p.windowCost = nil, nil, 0
+	return victim != nil
 }

@@ -1,42 +1,58 @@
 package l1
 
-import (
-	"context"
-	"time"
-)
+import "time"
 
-// sweepEvery is also the half-life of a key's heat.
+// sweepEvery is also the half-life of a key's frequency.
 const sweepEvery = 30 * time.Second
 
-func (c *Cache[K, V]) keepTime(ctx context.Context) {
-	every(ctx, tick, func() { c.coarse.Store(int64(c.Now())) })
+// signal wakes a goroutine. Sending never blocks, and signals that wait count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
 }
 
-// keepTidy frees what can no longer be served. It is apart from keepTime
-// because sweeping a large cache must not hold up the clock.
-func (c *Cache[K, V]) keepTidy(ctx context.Context) {
-	var sweptAt time.Duration
-	var sweptFloor uint64
-	every(ctx, time.Second, func() {
-		now, floor := c.Now(), c.floor.Load()
-		if floor == sweptFloor && now-sweptAt < sweepEvery {
-			return
-		}
-		sweptAt, sweptFloor = now, floor
-		c.DeleteFunc(func(e *Entry[V]) bool { return !c.kept(e, now) })
-		c.cool()
-	})
-}
-
-func every(ctx context.Context, period time.Duration, fn func()) {
-	ticker := time.NewTicker(period)
+// keepUp is the cache's one goroutine. It sweeps a shard at a time, so that a large cache goes on evicting meanwhile.
+func (c *Cache[K, V]) keepUp() {
+	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
+	sweeping := newSignal()
+	var shard, shardsLeft int
 	for {
 		select {
-		case <-ctx.Done():
+		case <-c.closing:
 			return
 		case <-ticker.C:
-			fn()
+			shardsLeft = shardCount
+		case <-c.cleared:
+			shardsLeft = shardCount
+		case <-sweeping:
+			c.sweep(shard)
+			shard, shardsLeft = (shard+1)%shardCount, shardsLeft-1
+		case <-c.policy.wake:
+		}
+		if c.policy.makeRoom() {
+			c.policy.wake.send()
+		}
+		if shardsLeft > 0 {
+			sweeping.send()
+		}
+	}
+}
+
+// sweep frees what can no longer be served, and decays the frequencies of the rest.
+func (c *Cache[K, V]) sweep(shard int) {
+	now := c.Now()
+	for n := range c.table.nodes(shard) {
+		if c.kept(&n.entry, now) {
+			n.decay()
+		} else {
+			c.policy.delete(n.key, n)
 		}
 	}
 }

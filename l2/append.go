@@ -2,45 +2,57 @@ package l2
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
-// A log entry has one field, named after the format's version. Its value is one of
-//
-//	k <instance> <cache> <key>   a key was written
-//	c <generation> <cache>       a cache was cleared
-//	e <epoch> <rewound>          Redis lost writes
-//	w                            the switches or the members changed
-const logField = "1"
+// writeScript is appendScript with invalidateScript as a function that it can call.
+var writeScript = func() *script {
+	source := "local function invalidate(KEYS, ARGV)\n" + invalidateScript.source + "end\n" + appendScript.source
+	return &script{source: source, sha: redis.NewScript(source).Hash()}
+}()
 
-// replacedError means that the server which took an append is not the one which changed the entries.
-type replacedError struct{ by string }
+// errReplaced means that the server which took an append is not the one which changed the entries.
+var errReplaced = errors.New("redis restarted or failed over during the write")
 
-func (replacedError) Error() string { return "redis restarted or failed over during the write" }
-
+// appendRequest adds entries to the log. One without any asks for a heartbeat.
 type appendRequest struct {
-	messages []any
-	// server is the Redis that confirmed the entries' changes. Another one may not have them.
-	server string
-	clears *Space
-	err    error
-	done   chan struct{}
+	entries []logEntry
+	// commands, one for each entry, are run by the same script. Without them, server is the Redis
+	// that confirmed the entries' changes: another one may not have them.
+	commands   []command
+	server     string
+	confirmers map[string]*shard // the other Cluster masters that confirmed them
+	clears     *Space
+	tags       bool // the entries are tags, which the script notes itself
+
+	err  error
+	done chan struct{}
 }
 
-func (r *appendRequest) size() int { return len(r.messages) }
+func (r *appendRequest) size() int { return max(1, len(r.entries)) }
 
-func (sp *Space) keysRequest(server string, keys []string) *appendRequest {
-	request := &appendRequest{messages: make([]any, len(keys)), server: server, done: make(chan struct{})}
-	for i, key := range keys {
-		request.messages[i] = "k " + sp.store.instance + " " + sp.name + " " + key
+func heartbeatRequest() *appendRequest { return &appendRequest{done: make(chan struct{})} }
+
+func (sp *Space) keysRequest(writes []write) *appendRequest {
+	request := &appendRequest{entries: make([]logEntry, len(writes)), tags: sp.name == wire.TagSpace, done: make(chan struct{})}
+	for i, w := range writes {
+		request.entries[i] = logEntry{
+			message: "k " + sp.store.instance + " " + sp.name + " " + w.key,
+			version: encodeVersion(w.version, sp.keepMarks.Load()),
+		}
 	}
 	return request
 }
 
 func (sp *Space) clearRequest() *appendRequest {
-	return &appendRequest{messages: []any{"c " + sp.name}, clears: sp, done: make(chan struct{})}
+	return &appendRequest{entries: []logEntry{{message: "c " + sp.name}}, clears: sp, done: make(chan struct{})}
 }
 
 // submit appends within the time budget.
@@ -51,8 +63,10 @@ func (s *Store) submit(ctx context.Context, request *appendRequest) error {
 	return request.err
 }
 
-// submitPatiently appends whatever the breaker says, for the outbox.
+// submitPatiently appends whatever the breaker says, for work in the background.
 func (s *Store) submitPatiently(ctx context.Context, request *appendRequest) error {
+	ctx, cancel := context.WithTimeout(ctx, s.ioTimeout)
+	defer cancel()
 	for in := s.appends.In; ; {
 		select {
 		case in <- request:
@@ -68,51 +82,110 @@ func (s *Store) submitPatiently(ctx context.Context, request *appendRequest) err
 
 // runAppends has one caller, so each append can check that the one before it is still there.
 func (s *Store) runAppends(requests []*appendRequest) {
-	args := s.history.auditArgs(s.cfg.LogLength, s.history.ownAnchor())
+	err := s.append(requests)
 	for _, r := range requests {
-		args = append(args, r.messages...)
-	}
-	c := appendScript.on(s.controlKeys[:2], args...)
-	_ = s.run(c)
-	reply, err := s.adoptAudit(c)
-	if err == nil {
-		s.history.appended(anchor{id: reply.id, epoch: reply.epoch})
-	}
-	for _, r := range requests {
-		switch {
-		case err != nil:
+		if err != nil {
 			r.err = err
-		case r.clears != nil:
-			s.adoptClear(r.clears.name, reply.number)
-		case r.server != reply.server:
-			r.err = replacedError{by: reply.server}
-		}
-		if r.err == nil {
-			s.history.sent.Add(uint64(len(r.messages)))
+		} else if r.err == nil {
+			s.history.sent.Add(uint64(len(r.entries)))
 		}
 		close(r.done)
 	}
 }
 
-// auditReply is what the log's scripts return.
-type auditReply struct {
-	epoch  uint64
-	server string
-	id     string   // append: the last entry added; sync: where to resume after a gap
-	number uint64   // append: the generation of the clears; sync: the number of instances
-	state  []string // sync: the shared state's fields and values
+func (s *Store) append(requests []*appendRequest) error {
+	keys, args := appendArgs(s.controlKeys, requests)
+	needsHeartbeat := slices.ContainsFunc(requests, func(r *appendRequest) bool { return len(r.entries) == 0 })
+	for range 3 {
+		if needsHeartbeat {
+			if err := s.heartbeat(); err != nil || len(args) == 0 {
+				return err
+			}
+		}
+		audit := s.auditArgs("", s.history.unread.last().checkpoint)
+		c := writeScript.on(keys, append(audit, args...)...)
+		_ = s.run(c)
+		fields, err := c.StringSlice()
+		if err != nil {
+			return err
+		}
+		if needsHeartbeat = len(fields) == 0; !needsHeartbeat {
+			return s.adoptAppend(requests, audit[2].(uint64), fields)
+		}
+	}
+	return errUnsettled
 }
 
-// adoptAudit reads the reply to a script that has run, and takes over its epoch.
-func (s *Store) adoptAudit(c command) (auditReply, error) {
-	fields, err := c.StringSlice()
-	if err != nil {
-		return auditReply{}, err
+// appendArgs lays requests out for lua/append.lua.
+func appendArgs(controlKeys []string, requests []*appendRequest) (keys []string, args []any) {
+	keys = slices.Clone(controlKeys)
+	for _, r := range requests {
+		for i, entry := range r.entries {
+			args = append(args, entry.message, entry.version)
+			if r.commands == nil {
+				args = append(args, -1)
+				continue
+			}
+			key, rest := keyAndArgs(r.commands[i])
+			keys, args = append(keys, key), append(append(args, len(rest)), rest...)
+		}
 	}
-	if len(fields) < 5 {
-		return auditReply{}, fmt.Errorf("the log's script returned %d fields", len(fields))
+	return keys, args
+}
+
+// keyAndArgs takes apart a command whose first argument, or first key if it is a script, is its key.
+func keyAndArgs(c command) (key string, args []any) {
+	if args = c.Args()[1:]; c.script != nil {
+		args = args[2:]
 	}
-	reply := auditReply{number(fields[0]), fields[2], fields[3], number(fields[4]), fields[5:]}
-	s.adoptEpoch(reply.epoch, number(fields[1]))
-	return reply, nil
+	key, _ = args[0].(string)
+	return key, args[1:]
+}
+
+// adoptAppend gives each request its outcome, and remembers what was appended in the given epoch.
+func (s *Store) adoptAppend(requests []*appendRequest, epoch uint64, fields []string) error {
+	count := 0
+	for _, r := range requests {
+		count += len(r.entries)
+	}
+	if len(fields) != 6+count {
+		return fmt.Errorf("the log's script returned %d fields for %d writes", len(fields), count)
+	}
+	server, tip, generation, verdicts := fields[0], logEntry{id: fields[1], message: fields[2]}, number(fields[3]), fields[6:]
+	if server != "" {
+		s.history.setServer(server)
+	}
+	logged := make([]logEntry, 0, count)
+	for _, r := range requests {
+		if dropDeposed(r.confirmers, fields[4]) {
+			r.err = errReplaced
+		}
+		for i, entry := range r.entries {
+			switch {
+			case r.clears != nil:
+				entry.message = "c " + strconv.FormatUint(generation, 10) + " " + r.clears.name
+				s.adoptClear(r.clears.name, generation)
+			case r.tags:
+				entry.generation = generation
+				s.hearTag(entry)
+			case r.commands != nil:
+				r.commands[i].SetVal(verdicts[i])
+			case server != "" && r.server != server:
+				r.err = errReplaced
+			}
+			if verdicts[i] != string(replyOutdated) {
+				logged = append(logged, entry)
+			}
+		}
+		verdicts = verdicts[len(r.entries):]
+	}
+	if slices.ContainsFunc(requests, func(r *appendRequest) bool { return r.tags }) {
+		s.appendedTags(generation, number(fields[5]))
+	}
+	if len(logged) > 0 {
+		end := tip.checkpoint(epoch, s.history.currentServer())
+		s.history.unread.add(end, logged)
+		s.history.lastAppend.Store(&end)
+	}
+	return nil
 }

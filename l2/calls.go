@@ -3,87 +3,169 @@ package l2
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tiercache/tiercache/internal/batch"
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
 const (
-	pipelines      = 4
 	pipelineLength = 512
-	queueLength    = 4096
+	pipelineBytes  = 1 << 20
+	// A value over largeValue travels apart from the others, so that it holds none of them up.
+	largeValue  = 64 << 10
+	queueLength = 4096
 )
 
-// call is a caller's commands, queued for a worker. Because a worker does the
-// I/O, the caller can leave on time whatever the client's own timeouts are.
+var (
+	errDown     = errors.New("redis is unavailable")
+	errTimeout  = errors.New("redis did not answer in time")
+	errBypassed = errors.New("redis is bypassed")
+	errUnsent   = errors.New("redis has yet to get a write of this key")
+)
+
+// request is a caller's commands, and how they are to travel.
+type request struct {
+	commands []command
+	// reads is set if the replies will be served, or are leases.
+	reads bool
+	// replyBytes is the size to expect of each reply.
+	replyBytes int
+}
+
+// call is the part of a request that fits one pipeline to one shard. Because a
+// worker does the I/O, the caller can leave on time whatever the client's own timeouts are.
 type call struct {
-	commands  []command
-	done      chan struct{}
-	abandoned atomic.Bool
+	lane     *lane // nil if the commands' slots are out of use
+	commands []command
+	// places are the commands' indexes in the request; nil if the call is all of it.
+	places                   []int
+	requestBytes, replyBytes int
+	queuedAt                 time.Duration
+
+	ended atomic.Bool
+	err   error // may be read once done is closed; if nil, so may the commands' results
+	done  chan struct{}
 }
 
-func (c *call) size() int { return len(c.commands) }
-
-// do runs commands within the budget. Their results may be read only if it returns nil.
-func (s *Store) do(ctx context.Context, budget *wire.Budget, commands ...command) error {
-	c := &call{commands: commands, done: make(chan struct{})}
-	err := await(ctx, s, budget, s.calls, c, c.done)
-	if err != nil {
-		c.abandoned.Store(true)
+func (c *call) end(err error) {
+	if !c.ended.Swap(true) {
+		c.err = err
+		close(c.done)
 	}
-	return err
 }
 
-// doAnyway is do for commands that are worth running after the caller has left.
+func (c *call) bytes() int { return c.requestBytes + c.replyBytes }
+
+// do runs commands. It waits for as long as their shards keep answering, within
+// ctx and the queue's bound. The results may be read only if it returns nil.
+func (s *Store) do(ctx context.Context, budget *wire.Budget, commands ...command) error {
+	return firstError(s.doEach(ctx, budget, commands...))
+}
+
+// doEach is do with an error for each command, or nil if none has one.
+func (s *Store) doEach(ctx context.Context, budget *wire.Budget, commands ...command) []error {
+	return s.perform(ctx, budget, request{commands: commands})
+}
+
+// doAnyway is do for commands that are worth running when there is no time left to wait for them.
 func (s *Store) doAnyway(budget *wire.Budget, commands ...command) error {
-	c := &call{commands: commands, done: make(chan struct{})}
-	return await(s.life, s, budget, s.calls, c, c.done)
+	return firstError(s.doEachAnyway(budget, commands...))
+}
+
+func (s *Store) doEachAnyway(budget *wire.Budget, commands ...command) []error {
+	if s.spent(budget) {
+		s.post(commands...)
+		return slices.Repeat([]error{errTimeout}, len(commands))
+	}
+	return s.doEach(context.Background(), budget, commands...)
 }
 
 // post queues commands that may as well be lost, and does not wait.
-func (s *Store) post(commands ...command) {
-	if len(commands) == 0 || !s.health.up() {
-		return
+func (s *Store) post(commands ...command) { s.enqueue(request{commands: commands}, nil) }
+
+// spent reports whether a silent Redis has cost the read its Timeout.
+func (s *Store) spent(budget *wire.Budget) bool { return budget.Spent >= s.cfg.Timeout }
+
+func (s *Store) perform(ctx context.Context, budget *wire.Budget, r request) (errs []error) {
+	var room [1]*call
+	for _, c := range s.enqueue(r, room[:0]) {
+		if left := ctx.Done(); left != nil {
+			select {
+			case <-c.done:
+			case <-left:
+				c.end(ctx.Err())
+			}
+		}
+		if <-c.done; c.err == nil {
+			continue
+		}
+		if errors.Is(c.err, errTimeout) {
+			budget.Spent = s.cfg.Timeout
+		}
+		if c.places == nil {
+			return slices.Repeat([]error{c.err}, len(r.commands))
+		}
+		if errs == nil {
+			errs = make([]error, len(r.commands))
+		}
+		for _, i := range c.places {
+			errs[i] = c.err
+		}
 	}
-	select {
-	case s.calls.In <- &call{commands: commands, done: make(chan struct{})}:
-		s.calls.Ring()
-	default:
-	}
+	return errs
 }
 
-// await queues a request and waits for it until the budget is spent, the
-// breaker opens or ctx ends.
+// enqueue splits a request into calls, queues them, and appends them to calls.
+func (s *Store) enqueue(r request, calls []*call) []*call {
+	if len(r.commands) == 0 {
+		return calls
+	}
+	routes := s.routes.Load()
+	if len(r.commands) == 1 {
+		size := r.commands[0].size()
+		c := &call{lane: routes.laneFor(r, r.commands[0], size), commands: r.commands,
+			requestBytes: size, replyBytes: r.replyBytes, done: make(chan struct{})}
+		c.lane.push(c)
+		return append(calls, c)
+	}
+	byLane := map[*lane][]*call{}
+	for i, command := range r.commands {
+		size := command.size()
+		lane := routes.laneFor(r, command, size)
+		var c *call
+		if earlier := byLane[lane]; len(earlier) > 0 {
+			c = earlier[len(earlier)-1]
+		}
+		if c == nil || len(c.commands) == pipelineLength || c.bytes() >= pipelineBytes {
+			c = &call{lane: lane, done: make(chan struct{})}
+			byLane[lane], calls = append(byLane[lane], c), append(calls, c)
+		}
+		c.commands, c.places = append(c.commands, command), append(c.places, i)
+		c.requestBytes += size
+		c.replyBytes += r.replyBytes
+	}
+	for lane, calls := range byLane {
+		lane.push(calls...)
+	}
+	return calls
+}
+
+// await queues a request for a worker that talks to the log's shard, and waits
+// for it as do would.
 func await[T any](ctx context.Context, s *Store, budget *wire.Budget, queue *batch.Queue[T], request T, done <-chan struct{}) error {
-	down := s.health.downSignal()
-	if closed(down) {
+	shard := s.logShard()
+	down := shard.downSignal()
+	if wait.Closed(down) {
 		return errDown
 	}
-	start, left := time.Now(), s.cfg.Timeout-budget.Spent
-	timer, reused := s.timers.Get().(*time.Timer)
-	if reused {
-		timer.Reset(left)
-	} else {
-		timer = time.NewTimer(left)
-	}
-	defer func() {
-		timer.Stop()
-		s.timers.Put(timer)
-		budget.Spent += time.Since(start)
-	}()
-
-	in := queue.In
-	select {
-	case in <- request:
-		in = nil
-		queue.Ring()
-	default:
-	}
-	for {
+	defer shard.watchdog.attend()()
+	bound := time.NewTimer(s.maxQueueWait())
+	defer bound.Stop()
+	for in := queue.In; ; {
 		select {
 		case in <- request:
 			in = nil
@@ -93,98 +175,19 @@ func await[T any](ctx context.Context, s *Store, budget *wire.Budget, queue *bat
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-down:
+			budget.Spent = s.cfg.Timeout
 			return errDown
-		case <-timer.C:
-			if closed(done) {
-				return nil
-			}
-			// A call that had only the end of a budget says little, unless Redis is silent.
-			if long := s.cfg.Timeout * 3 / 4; left > long || left > 0 && s.health.silence() > long {
-				s.failed(errTimeout)
-			}
-			return errTimeout
+		case <-bound.C:
+			return wire.ErrBacklog
 		}
 	}
 }
 
-func closed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
+func firstError(errs []error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
 	}
+	return nil
 }
-
-func (s *Store) runCalls(calls []*call) {
-	commands := calls[0].commands
-	if len(calls) > 1 || calls[0].abandoned.Load() {
-		commands = make([]command, 0, len(calls))
-		for _, c := range calls {
-			if !c.abandoned.Load() {
-				commands = append(commands, c.commands...)
-			}
-		}
-	}
-	_ = s.run(commands...) // each caller reads its own commands' errors
-	for _, c := range calls {
-		close(c.done)
-	}
-}
-
-// run sends commands in one round trip, tells the breaker how that went, and returns the first error.
-func (s *Store) run(commands ...command) (first error) {
-	if len(commands) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
-	defer cancel()
-	start := time.Now()
-	s.send(ctx, commands)
-
-	var unknown, resent []command
-	for _, c := range commands {
-		if c.script != nil && c.Err() != nil && redis.HasErrorPrefix(c.Err(), "NOSCRIPT") {
-			unknown, resent = append(unknown, c), append(resent, c.inFull())
-		}
-	}
-	s.send(ctx, resent)
-	for i, c := range unknown {
-		c.SetVal(resent[i].Val())
-		c.SetErr(resent[i].Err())
-	}
-
-	for _, c := range commands {
-		if err := c.Err(); err != nil && !errors.Is(err, redis.Nil) && !wrongType(err) {
-			if first == nil || isRefusal(first) {
-				first = err
-			}
-		}
-	}
-	s.observe(first, time.Since(start))
-	return first
-}
-
-func (s *Store) send(ctx context.Context, commands []command) {
-	var err error
-	switch len(commands) {
-	case 0:
-		return
-	case 1:
-		err = s.conn.Process(ctx, commands[0].Cmd)
-	default:
-		pipe := s.conn.Pipeline()
-		for _, c := range commands {
-			_ = pipe.Process(ctx, c.Cmd)
-		}
-		_, err = pipe.Exec(ctx)
-	}
-	// A hook or a failed dial can end a pipeline without marking its commands.
-	for _, c := range commands {
-		if err != nil && c.Err() == nil && c.Val() == nil {
-			c.SetErr(err)
-		}
-	}
-}
-
-func wrongType(err error) bool { return redis.HasErrorPrefix(err, "WRONGTYPE") }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -34,15 +35,21 @@ type Config struct {
 	// catch up. The default is 100,000.
 	LogLength int
 	// OutboxSize is how many keys may wait for Redis to return. One more clears
-	// the cache that has most of them. The default is 10,000.
+	// the cache that has most of them. The default is 500,000.
 	OutboxSize int
+	// OutboxBytes bounds the outbox in the same way. A key counts as its length
+	// plus 128. The default is 64 MiB, or no bound if OutboxSize is set.
+	OutboxBytes int64
 }
 
 func (c Config) withDefaults() Config {
 	c.Prefix = cmp.Or(c.Prefix, "tiercache")
 	c.Timeout = cmp.Or(c.Timeout, 100*time.Millisecond)
 	c.LogLength = cmp.Or(c.LogLength, 100_000)
-	c.OutboxSize = cmp.Or(c.OutboxSize, 10_000)
+	if c.OutboxSize == 0 {
+		c.OutboxSize, c.OutboxBytes = 500_000, cmp.Or(c.OutboxBytes, 64<<20)
+	}
+	c.OutboxBytes = cmp.Or(c.OutboxBytes, math.MaxInt64)
 	return c
 }
 
@@ -60,6 +67,8 @@ func (c Config) validate() error {
 		return fmt.Errorf("field LogLength is %d; it must not be negative", c.LogLength)
 	case c.OutboxSize < 0:
 		return fmt.Errorf("field OutboxSize is %d; it must not be negative", c.OutboxSize)
+	case c.OutboxBytes < 0:
+		return fmt.Errorf("field OutboxBytes is %d; it must not be negative", c.OutboxBytes)
 	}
 	return nil
 }

@@ -22,6 +22,7 @@ func TestOpenNamesTheBadField(t *testing.T) {
 		"field Timeout is 1m0s":      {URL: url, Timeout: time.Minute},
 		"field LogLength is -1":      {URL: url, LogLength: -1},
 		"field OutboxSize is -1":     {URL: url, OutboxSize: -1},
+		"field OutboxBytes is -1":    {URL: url, OutboxBytes: -1},
 		"unexpected option: unknown": {URL: url + "?unknown=1"},
 	} {
 		if _, err := Open(cfg, slog.New(slog.DiscardHandler), nil, wire.NewBoard()); err == nil || !strings.Contains(err.Error(), want) {

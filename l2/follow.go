@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
 const (
@@ -24,27 +28,51 @@ const (
 	relapseWithin                = 2 * time.Second
 )
 
-// follower is the state of the goroutine that tails the log.
+// follower is this instance's place in the log, and what it knows of the fleet from there.
 type follower struct {
 	caughtUpAt     atomic.Pointer[time.Time]
 	broken         atomic.Bool
 	gaps, received atomic.Uint64
-	leaving        atomic.Bool // a further heartbeat would count this instance in again
+	leaving        atomic.Bool                // a further heartbeat would count this instance in again
+	cursor         atomic.Pointer[checkpoint] // the journal's last entry; nil before the first contact
+	fleet          atomic.Pointer[fleetView]
+	serving        atomic.Bool                   // Open has returned, so L1 may have entries
+	unsure         atomic.Bool                   // the log has told of a recovery, and no heartbeat has looked at it yet
+	progress       atomic.Pointer[chan struct{}] // closed and replaced when the cursor or these have changed
 
-	// The rest belongs to that goroutine.
-	cursor string // the log has been applied up to here
-	// start must still be there for what was read after it to have no gap.
-	// last is the newest entry read.
-	start, last anchor
-	heartbeatAt time.Time // zero when one is due at once
-	gapLoggedAt time.Time
-	census      census
+	// mu guards the rest and the recovery. It is held across calls to Redis, so no read may need it.
+	mu           sync.Mutex
+	journal      journal
+	trimmed      bool      // the last heartbeat found the cursor trimmed
+	heartbeatAt  time.Time // zero when one is due at once
+	heartbeatTip string    // the log's last entry at that time
+	// verifiedAt is the last time that Redis had all that we knew of, and verifiedMillis is that time by its clock.
+	verifiedAt     time.Time
+	verifiedMillis uint64
+	gapLoggedAt    time.Time
+	census         census
+	roster         roster
+	identity       identity
+}
+
+func (f *follower) position() checkpoint {
+	if cursor := f.cursor.Load(); cursor != nil {
+		return *cursor
+	}
+	return checkpoint{}
+}
+
+// moved publishes the journal's last entry as the cursor. It needs follower.mu.
+func (s *Store) moved(server string) {
+	cursor := s.follower.journal.last().checkpoint(s.history.epoch.Load(), server)
+	s.follower.cursor.Store(&cursor)
+	s.follower.wakeWaiters()
 }
 
 // Following reports whether this instance is hearing of the fleet's writes.
 func (s *Store) Following() bool {
 	f := &s.follower
-	return s.health.up() && !f.broken.Load() && f.caughtUpAt.Load() != nil && f.lag() < maxLag
+	return s.health.up() && !f.broken.Load() && !s.recovering() && f.caughtUpAt.Load() != nil && f.lag() < maxLag
 }
 
 // lag is the time since the log was last read to its end, less what an idle read takes.
@@ -58,16 +86,17 @@ func (f *follower) lag() time.Duration {
 
 // follow tails the log, and probes Redis while it is down. It calls contacted after the first attempt.
 func (s *Store) follow(contacted func()) {
+	f := &s.follower
 	var upAt time.Time
 	var probePause time.Duration
-	for s.life.Err() == nil {
+	for s.life.Err() == nil && !f.leaving.Load() {
 		var err error
 		if s.health.up() {
 			err = s.readLog()
 		} else {
 			if time.Since(upAt) < relapseWithin {
 				probePause = min(max(2*probePause, minProbePause), maxProbePause)
-				s.pause(probePause)
+				wait.Sleep(s.life, probePause)
 			} else {
 				probePause = 0
 			}
@@ -75,19 +104,22 @@ func (s *Store) follow(contacted func()) {
 				upAt = time.Now()
 			}
 		}
-		if err == nil || s.life.Err() != nil {
+		if err == nil || s.life.Err() != nil || f.leaving.Load() {
 			contacted()
 			continue
 		}
 		wasUp := s.health.up()
-		s.follower.broken.Store(true)
-		s.follower.census.interrupt()
+		f.broken.Store(true)
+		f.wakeWaiters()
+		f.mu.Lock()
+		f.census.interrupt()
 		s.listener.Counted(0)
+		f.mu.Unlock()
 		s.markDown(err)
 		contacted()
 		s.conn.Refresh(s.life)
 		if !wasUp {
-			s.pause(minProbePause)
+			wait.Sleep(s.life, minProbePause)
 		}
 	}
 }
@@ -105,17 +137,21 @@ func (s *Store) reconnect() error {
 	return nil
 }
 
-// readLog applies the next entries, and then makes sure that none were skipped.
+// readLog waits for the next entries and applies them.
 func (s *Store) readLog() error {
 	f := &s.follower
 	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
 	defer cancel()
-	read, blocks := s.nextRead(ctx)
-	err := s.conn.Process(ctx, read)
+	from := f.position()
+	if from.id == "" {
+		return s.heartbeat()
+	}
+	read, blocks := s.nextRead(ctx, from.id)
+	err := s.readBlocking(ctx, read)
 	if isRefusal(err) && !errors.Is(err, redis.Nil) {
 		f.broken.Store(true)
 		s.refused(err)
-		s.pause(heartbeatEvery)
+		wait.Sleep(s.life, heartbeatEvery)
 		return s.heartbeat()
 	}
 	if err != nil && !errors.Is(err, redis.Nil) {
@@ -123,31 +159,31 @@ func (s *Store) readLog() error {
 		return err
 	}
 
-	var entries []redis.XMessage
-	if streams := read.Val(); len(streams) > 0 {
-		entries = streams[0].Messages
+	var entries []logEntry
+	for _, stream := range read.Val() {
+		entries = make([]logEntry, len(stream.Messages))
+		for i, message := range stream.Messages {
+			entries[i].id = message.ID
+			for field, value := range message.Values {
+				entries[i].set(field, value)
+			}
+		}
 	}
-	for _, entry := range entries {
-		f.cursor, f.last.id = entry.ID, entry.ID
-		s.apply(entry)
-	}
-	if err := s.verify(len(entries) > 0); err != nil {
-		return err
-	}
-	if len(entries) < readBatch {
+	caughtUp, err := s.advance(from, entries)
+	if caughtUp {
 		now := time.Now()
 		f.caughtUpAt.Store(&now)
 		f.broken.Store(false)
 	}
 	if !blocks && len(entries) == 0 {
-		s.pause(pollEvery)
+		wait.Sleep(s.life, pollEvery)
 	}
-	return nil
+	return err
 }
 
 // nextRead is built by hand, since XRead would add ten seconds to the client's
 // read timeout. It waits for entries only if Redis can end the wait well within that timeout.
-func (s *Store) nextRead(ctx context.Context) (read *redis.XStreamSliceCmd, blocks bool) {
+func (s *Store) nextRead(ctx context.Context, after string) (read *redis.XStreamSliceCmd, blocks bool) {
 	f := &s.follower
 	args := []any{"xread", "count", readBatch}
 	if blocks = s.conn.ReadTimeout() >= 2*serverTick; blocks {
@@ -157,53 +193,91 @@ func (s *Store) nextRead(ctx context.Context) (read *redis.XStreamSliceCmd, bloc
 		}
 		args = append(args, "block", block.Milliseconds())
 	}
-	read = redis.NewXStreamSliceCmd(ctx, append(args, "streams", s.controlKeys[0], f.cursor)...)
+	read = redis.NewXStreamSliceCmd(ctx, append(args, "streams", s.controlKeys[0], after)...)
 	read.SetFirstKeyPos(int8(len(args) + 1))
 	return read, blocks
 }
 
-// verify checks for a gap, cheaply if it can. XREAD skips trimmed entries in silence.
-func (s *Store) verify(busy bool) error {
+// advance applies the entries that were read after from, once it is known whether they follow on it:
+// XREAD passes over trimmed entries in silence, and may have been answered from another history.
+func (s *Store) advance(from checkpoint, entries []logEntry) (caughtUp bool, err error) {
 	f := &s.follower
-	if busy && time.Since(f.heartbeatAt) < heartbeatEvery {
-		check := plain("xrange", s.controlKeys[0], f.start.id, f.start.id)
-		if err := s.run(check); err != nil {
-			return err
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	stayed := func() bool { return f.position().digest == from.digest }
+	if !stayed() {
+		return false, nil
+	}
+	follows := len(entries) > 0 && entries[0].link == from.digest
+	if len(entries) > 0 && !follows {
+		again, err := s.readRange("xrange", from.id, "+", 1+readBatch)
+		if err != nil {
+			return false, err
 		}
-		if found, _ := check.Slice(); len(found) > 0 {
-			f.start = f.last
-			return nil
+		if follows = len(again) > 0 && again[0].digest() == from.digest; follows {
+			entries = again[1:]
 		}
 	}
-	return s.heartbeat()
+	if !follows {
+		if err := s.heartbeatLocked(); err != nil || !stayed() {
+			return false, err
+		}
+		if len(entries) == 0 || !f.trimmed {
+			return len(entries) == 0 && !f.trimmed, nil
+		}
+		s.missed(entries[0].id)
+		f.journal.restart(false)
+	}
+
+	for _, entry := range entries {
+		s.apply(entry)
+		f.journal.add(entry)
+	}
+	s.readTags(entries, len(entries) < readBatch)
+	s.moved(f.position().server)
+	if f.roster.outdated || time.Since(f.heartbeatAt) >= heartbeatEvery {
+		err = s.heartbeatLocked()
+	}
+	return err == nil && len(entries) < readBatch, err
 }
 
-func (s *Store) apply(entry redis.XMessage) {
+func (s *Store) apply(entry logEntry) {
 	f := &s.follower
-	message, _ := entry.Values[logField].(string)
-	kind, rest, _ := strings.Cut(message, " ")
-	first, rest, _ := strings.Cut(rest, " ")
-	switch kind {
+	switch kind, first, rest := entry.parts(); kind {
 	case "k":
-		if cache, key, _ := strings.Cut(rest, " "); first != s.instance {
+		if cache, key, _ := strings.Cut(rest, " "); cache == wire.TagSpace {
+			s.hearTag(entry)
+		} else if first != s.instance {
 			s.listener.Invalidated(cache, key)
+			if isInvalidator(first) {
+				s.respell(cache, key)
+			}
+		}
+		if first != s.instance {
 			f.received.Add(1)
 		}
 	case "c":
 		s.adoptClear(rest, number(first))
 	case "e":
-		f.last.epoch = max(f.last.epoch, number(first))
-		s.adoptEpoch(number(first), number(rest))
+		s.adoptEpoch(number(first), number(rest), cause(entry.cause))
 	case "w":
 		f.heartbeatAt = time.Time{}
+		if entry.message == recoveryMessage {
+			f.unsure.Store(true)
+		} else if entry.cause != onlySwitches {
+			f.roster.changedAt(entry.id)
+		}
 	default:
-		s.missed() // it may be a write in a format that this release does not know
+		s.missed(entry.id) // it may be a write in a format that this release does not know
 	}
 }
 
-func (s *Store) missed() {
+// missed takes note of a gap that ends at an entry. It needs follower.mu.
+func (s *Store) missed(upTo string) {
 	f := &s.follower
 	s.listener.Missed()
+	f.journal.miss(upTo)
+	f.roster.outdated = true
 	f.gaps.Add(1)
 	if time.Since(f.gapLoggedAt) > time.Second {
 		s.logger.Warn("The invalidation log has a gap; L1 entries will be checked again before use")

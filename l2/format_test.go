@@ -2,6 +2,7 @@ package l2
 
 import (
 	"context"
+	"crypto/sha1"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -35,16 +36,18 @@ const (
 	goldenReport = "th1" + "\xac\x02\x02" + "42" + "\x01\x03" + "a b"
 	goldenSwitch = "4000000000000005" + `{"reason":"drill"}`
 
-	entryKey = "shop:@users:42"
-	logKey   = "shop:#{shop}:log"
-	stateKey = "shop:#{shop}:state"
-	hotKey   = "shop:#hot:users"
+	entryKey  = "shop:@users:42"
+	logKey    = "shop:#{shop}:log"
+	stateKey  = "shop:#{shop}:state"
+	rosterKey = "shop:#{shop}:roster1"
+	hotKey    = "shop:#hot:users"
 )
 
 var (
 	ctx         = context.Background()
 	goldenEntry = record.Entry{
-		Schema: 0x0102030405060708, Loaded: time.Unix(1_700_000_000, 0), Expires: time.Unix(1_700_000_060, 0), Value: []byte(`"Ada"`),
+		Generation: number(goldenEpoch),
+		Schema:     0x0102030405060708, Loaded: time.Unix(1_700_000_000, 0), Expires: time.Unix(1_700_000_060, 0), Value: []byte(`"Ada"`),
 	}
 	goldenHot = []wire.HotKey{{Key: "42", Heat: 300}, {Key: "a b", Heat: 1}}
 )
@@ -115,14 +118,14 @@ func (f *fixture) wantHeard(events ...string) {
 func (f *fixture) get() *wire.Slot {
 	slot := &wire.Slot{Key: "42"}
 	f.Get(ctx, new(wire.Budget), []*wire.Slot{slot})
-	f.must(slot.Err)
+	f.must(slot.Reply.Err)
 	return slot
 }
 
 func (f *fixture) acquire() *wire.Slot {
 	slot := &wire.Slot{Key: "42"}
 	f.Acquire(ctx, new(wire.Budget), []*wire.Slot{slot}, time.Minute)
-	f.must(slot.Err)
+	f.must(slot.Reply.Err)
 	return slot
 }
 
@@ -133,14 +136,14 @@ func TestRecordIsWrittenAsGolden(t *testing.T) {
 	after := f.redis.Time(ctx).Val().Add(time.Minute).UnixMilli()
 	stored := f.redis.Get(ctx, entryKey).Val()
 	lease := regexp.MustCompile(`^tc1` + goldenEpoch + noMark + `(\d{18})(\d{13})$`).FindStringSubmatch(stored)
-	if lease == nil || lease[1] != slot.Token {
-		t.Fatalf("lease %q is stored as %q", slot.Token, stored)
+	if lease == nil || lease[1] != slot.Reply.Grant.Token {
+		t.Fatalf("lease %q is stored as %q", slot.Reply.Grant.Token, stored)
 	}
 	if deadline, _ := strconv.ParseInt(lease[2], 10, 64); deadline < before || deadline > after {
 		t.Errorf("the lease's deadline is %d, want %d to %d", deadline, before, after)
 	}
 
-	slot.Fill = &wire.Value{Body: goldenEntry.Body()}
+	slot.Value = &wire.Value{Body: goldenEntry.Body()}
 	f.Fill(new(wire.Budget), []*wire.Slot{slot})
 	f.wantStored("tc1" + goldenEpoch + noMark + noLease + goldenBody)
 	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Mark: record.Written(7)}))
@@ -158,7 +161,7 @@ func TestGoldenRecordIsRead(t *testing.T) {
 
 	store(goldenRecord)
 	for _, slot := range []*wire.Slot{f.get(), f.acquire()} {
-		got := slot.Entry
+		got := slot.Reply.Entry
 		if got == nil || !got.Ends.IsZero() {
 			t.Fatalf("got %+v", slot)
 		}
@@ -171,22 +174,22 @@ func TestGoldenRecordIsRead(t *testing.T) {
 	}
 
 	store("tc1" + goldenEpoch + deletedAt7 + noLease)
-	if slot, err := f.get(), set(7); slot.Entry != nil || slot.Corrupt || !errors.Is(err, wire.ErrOutdated) {
+	if slot, err := f.get(), set(7); slot.Reply.Entry != nil || slot.Reply.Corrupt || !errors.Is(err, wire.ErrOutdated) {
 		t.Errorf("a tombstone read as %+v, and its own version got %v", slot, err)
 	}
 
 	store(fmt.Sprint("tc1", goldenEpoch, noMark, "123456789012345678", f.redis.Time(ctx).Val().Add(50*time.Second).UnixMilli()))
-	if slot := f.acquire(); slot.Token != "" {
+	if slot := f.acquire(); slot.Reply.Grant.Token != "" {
 		t.Errorf("another's lease was taken: %+v", slot)
 	}
 
 	store("tc1" + "3999999999999999" + markOf7 + noLease + goldenBody)
-	if slot := f.get(); slot.Entry != nil || slot.Corrupt {
+	if slot := f.get(); slot.Reply.Entry != nil || slot.Reply.Corrupt {
 		t.Errorf("a record of an older generation read as %+v", slot)
 	}
 
 	store("tc2" + goldenRecord[3:])
-	if slot := f.get(); slot.Entry != nil || !slot.Corrupt || f.acquire().Token == "" {
+	if slot := f.get(); slot.Reply.Entry != nil || !slot.Reply.Corrupt || f.acquire().Reply.Grant.Token == "" {
 		t.Errorf("a record of another format must be a miss that can be replaced: %+v", slot)
 	}
 }
@@ -197,31 +200,81 @@ func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 	f.must(f.Clear(ctx))
 	f.store.board.Merge("static:users", goldenSwitch)
 	f.must(f.store.ShareSwitches(ctx))
-	// To lose an entry of its own is what a rewind looks like to a writer.
-	f.store.history.appended(anchor{id: "9000000000000-0", epoch: number(goldenEpoch)})
-	f.must(f.Delete(ctx, record.Mark{}, "42"))
+	f.store.follower.mu.Lock()
+	_, err := f.store.beginEpoch(number(goldenEpoch), causeEvicted, false)
+	f.store.follower.mu.Unlock()
+	f.must(err)
+	f.must(f.Delete(ctx, record.Deleted(7), "42"))
 
+	entries := f.redis.XRange(ctx, logKey, "-", "+").Val()
 	var got []string
-	for _, entry := range f.redis.XRange(ctx, logKey, "-", "+").Val()[1:] {
+	for i, entry := range entries[1:] {
+		if want := fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, entries[i].ID, " ", entries[i].Values["1"])))[:12]; entry.Values["p"] != want {
+			t.Errorf("%v does not name the entry before it as %s", entry, want)
+		}
+		delete(entry.Values, "p")
 		got = append(got, fmt.Sprint(entry.Values))
 	}
 	want := []string{
 		"map[1:w]",
-		"map[1:k " + f.store.instance + " users a b]",
+		"map[1:k " + f.store.instance + " users a b v:60000:]",
 		"map[1:c 4000000000000001 users]",
-		"map[1:w]",
-		"map[1:e 4000000000000002 4000000000000002]",
-		"map[1:k " + f.store.instance + " users 42]",
+		"map[1:w why:switch]",
+		"map[1:e 4000000000000002 0 why:evicted]",
+		"map[1:k " + f.store.instance + " users 42 v:60000:" + deletedAt7 + "]",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the log has\n%q, want\n%q", got, want)
 	}
 	wantState := map[string]string{
-		"epoch": "4000000000000002", "rewound": "4000000000000002", "top": "4000000000000002",
+		"epoch": "4000000000000002", "rewound": "0", "top": "4000000000000002",
 		"cleared:users": "4000000000000001", "switch1:static:users": goldenSwitch,
+		"cause1": "4000000000000002 evicted", "recovery1": "",
+		"tip1": f.redis.InfoMap(ctx, "replication").Item("Replication", "master_replid") + " " + entries[len(entries)-1].ID,
 	}
-	if state := f.redis.HGetAll(ctx, stateKey).Val(); !maps.Equal(state, wantState) {
+	state := f.redis.HGetAll(ctx, stateKey).Val()
+	delete(state, "heard1") // it depends on when heartbeats fell
+	if wantState["secret1"] = *f.store.history.secret.Load(); !maps.Equal(state, wantState) {
 		t.Errorf("the state is\n%q, want\n%q", state, wantState)
+	}
+	lapse := f.redis.HGet(ctx, rosterKey, f.store.instance).Val()
+	if left := time.Until(time.UnixMilli(int64(number(lapse)))); left <= 0 || left > memberLife {
+		t.Errorf("the roster has %q", lapse)
+	}
+}
+
+func TestRecoveryIsWrittenAsGolden(t *testing.T) {
+	f := newFixture(t)
+	args := append(f.store.auditArgs(""), "join", goldenEpoch, "", 5000, 0, "-", true, "A B", "C:1-0")
+	fields, err := f.store.runOnLog(recoverScript, args...)
+	f.must(err)
+	want := regexp.MustCompile(`^` + goldenEpoch + ` ` + fields[0] + ` \d{13} 0 - n:A= w:A= n:B= w:B= c:C:1-0=` + f.store.instance + `( d:\w+=)?$`)
+	if got := f.redis.HGet(ctx, stateKey, "recovery1").Val(); !want.MatchString(got) {
+		t.Errorf("the recovery is stored as %q", got)
+	}
+	if got := f.redis.XRange(ctx, logKey, fields[0], fields[0]).Val()[0].Values["1"]; got != "w r" {
+		t.Errorf("the log has %q", got)
+	}
+}
+
+func TestTokenIsGolden(t *testing.T) {
+	f := newFixture(t, "secret1", "open sesame")
+	// Another release's instance has written this token, for an entry from before this one joined.
+	f.must(f.store.WaitFor(ctx, "t1.ABCDEFGHIJKL.1700000000000-0.0123456789ab.J6JD0Cr4Wkr27sBs"))
+	tip := f.redis.XRevRangeN(ctx, logKey, "+", "-", 1).Val()[0]
+	want := fmt.Sprintf("t1.%s.%s.%.6x.", f.store.issuer, tip.ID, sha1.Sum([]byte(tip.ID+" w")))
+	if got := f.store.Token(); len(got) != len(want)+16 || got[:len(want)] != want {
+		t.Errorf("got %q, want %q and a signature", got, want)
+	}
+}
+
+func TestCatalogIsGolden(t *testing.T) {
+	f := newFixture(t)
+	f.store.Declare("users", wire.KeyShape{Text: "int64"})
+	f.must(f.store.ShareSwitches(ctx))
+	got, length := f.redis.HGetAll(ctx, "shop:#{shop}:caches1").Val(), f.redis.HGet(ctx, stateKey, "length1").Val()
+	if !maps.Equal(got, map[string]string{"users": "60000 int64"}) || length != "100000" {
+		t.Errorf("Redis has %q and the length %q", got, length)
 	}
 }
 

@@ -3,65 +3,118 @@ package l2
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/failsafe-go/failsafe-go/circuitbreaker"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/tally"
+	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
-const (
-	// The breaker opens when tripFailures of the last tripSample calls failed.
-	tripFailures, tripSample = 3, 10
-	// A refusal is logged again after this long, since a full Redis refuses many requests.
-	refusalLogPeriod = time.Minute
-)
+// A refusal is logged again after this long, since a full Redis refuses many requests.
+const refusalLogPeriod = time.Minute
 
-// health is Redis's breaker. Requests open it; only the follower's probes close it.
+var errNoMaster = errors.New("the Cluster has no master for the log's slot")
+
+// transport carries commands to Redis.
+type transport struct {
+	// checkShard, if set, must pass before a shard's slots are read, unless the follower brings it into use.
+	checkShard func(context.Context, *shard) error
+
+	routes  atomic.Pointer[routes]
+	routing sync.Mutex    // held while routes are renewed
+	reroute chan struct{} // says that they may have changed
+	// unrouted stands for the masters of a Cluster that are not known, and is never in use.
+	unrouted *shard
+	health   health
+	latency  tally.Latency
+	sweeps   sweeps
+}
+
+func (s *Store) startTransport() {
+	s.reroute = make(chan struct{}, 1)
+	whole := s.newShard(s.conn.Whole())
+	s.routes.Store(&routes{slots: []route{{shard: whole}}, shards: []*shard{whole}})
+	s.health.log.Store(whole)
+	if s.conn.Clustered() {
+		s.unrouted = whole
+		s.workers.Go(s.keepRouting)
+	}
+	whole.start()
+	s.workers.Go(s.keepSweeping)
+}
+
+// health is what the shards' states add up to.
 type health struct {
-	breaker            circuitbreaker.CircuitBreaker[struct{}]
-	down               atomic.Pointer[chan struct{}] // closed while Redis is not in use
+	log                atomic.Pointer[shard]
 	failures, refusals atomic.Uint64
-	born               time.Time
-	repliedAt          atomic.Int64 // since born
+	// contacted is set once the log's shard has been in use. Until then nobody knows which entries are disowned.
+	contacted atomic.Bool
 
-	mu            sync.Mutex // guards the rest, and orders the changes of down
-	announced     bool       // the present state has been logged
+	// The follower's last probe, and the version of the routes before it.
+	probed        *shard
+	probedVersion uint64
+
+	reporting sync.Mutex // guards reported, and orders the listener's news
+	reported  *bool
+
+	mu            sync.Mutex // guards the rest
 	err           error
 	errAt         time.Time
 	refusalLogged time.Time
 }
 
-func (h *health) init() {
-	h.breaker = circuitbreaker.NewBuilder[struct{}]().WithFailureThresholdRatio(tripFailures, tripSample).Build()
-	h.born = time.Now()
-	down := make(chan struct{})
-	close(down)
-	h.down.Store(&down)
-}
+// up reports whether the log's shard is in use.
+func (h *health) up() bool { return h.log.Load().up() }
 
-func (h *health) downSignal() chan struct{} { return *h.down.Load() }
-
-func (h *health) up() bool { return !closed(h.downSignal()) }
-
-func (h *health) silence() time.Duration {
-	return time.Since(h.born) - time.Duration(h.repliedAt.Load())
-}
-
-func (h *health) lastError() (string, time.Time) {
+func (h *health) note(err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.err == nil {
-		return "", time.Time{}
+	h.err, h.errAt = err, time.Now()
+}
+
+func (s *Store) allUp() bool {
+	return !slices.ContainsFunc(s.shards(), func(sh *shard) bool { return !sh.up() })
+}
+
+func (s *Store) healthStatus() wire.Health {
+	h := &s.health
+	status := wire.Health{Up: true, Failures: h.failures.Load(), Refusals: h.refusals.Load(), Latency: &s.latency}
+	for _, sh := range s.shards() {
+		shard := sh.status()
+		status.Up, status.Shards = status.Up && shard.Up, append(status.Shards, shard)
 	}
-	return h.err.Error(), h.errAt
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.err != nil {
+		status.LastError, status.LastErrorAt = h.err.Error(), h.errAt
+	}
+	return status
+}
+
+func (s *Store) reportReachable() {
+	h := &s.health
+	h.reporting.Lock()
+	defer h.reporting.Unlock()
+	if up := h.up(); s.life.Err() == nil && (h.reported == nil || *h.reported != up) {
+		h.reported = &up
+		s.listener.Reachable(up)
+	}
+}
+
+func isReply(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
 }
 
 // isRefusal reports whether a working Redis turned down one command, as a full
-// one or an ACL does. Other commands may succeed, so it is no reason to open the breaker.
+// one or an ACL does. Other commands may succeed, so the shard stays in use.
 func isRefusal(err error) bool {
-	if reply := redis.Error(nil); !errors.As(err, &reply) {
+	if !isReply(err) {
 		return false
 	}
 	_, moved := redis.IsMovedError(err)
@@ -71,88 +124,57 @@ func isRefusal(err error) bool {
 	return !unwell
 }
 
-// observe records the outcome of a round trip.
-func (s *Store) observe(err error, took time.Duration) {
-	s.latency.Observe(took)
-	switch {
-	case s.life.Err() != nil:
-	case err == nil:
-		s.health.repliedAt.Store(int64(time.Since(s.health.born)))
-		if took <= s.cfg.Timeout {
-			s.health.breaker.RecordSuccess()
-		}
-	case isRefusal(err):
-		s.refused(err)
-	default:
-		s.failed(err)
-	}
-}
-
 func (s *Store) refused(err error) {
 	h := &s.health
 	h.refusals.Add(1)
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	h.err, h.errAt = err, time.Now()
-	if h.refusalLogged.IsZero() || time.Since(h.refusalLogged) >= refusalLogPeriod {
+	news := h.refusalLogged.IsZero() || time.Since(h.refusalLogged) >= refusalLogPeriod
+	if news {
 		h.refusalLogged = h.errAt
+	}
+	h.mu.Unlock()
+	if news {
 		s.logger.Error("Redis refuses a command", "error", err)
 	}
 }
 
-func (s *Store) failed(err error) {
-	s.health.failures.Add(1)
-	s.health.mu.Lock()
-	s.health.err, s.health.errAt = err, time.Now()
-	s.health.mu.Unlock()
-	// One silent shard among several may never open the breaker, and its successor must be found all the same.
-	s.conn.Refresh(s.life)
-	s.health.breaker.RecordFailure()
-	if s.health.breaker.IsOpen() && s.health.up() {
-		s.markDown(err)
-	}
-}
+// The follower brings the log's shard into use, with the three methods below.
 
 func (s *Store) markDown(err error) {
-	h := &s.health
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.err, h.errAt = err, time.Now()
-	if h.up() {
-		close(h.downSignal())
-	} else if h.announced {
-		return
+	sh := s.logShard()
+	sh.blame(err)
+	sh.markDown(err)
+}
+
+func (s *Store) probe() error {
+	if s.logShard() == s.unrouted {
+		if err := s.refreshRoutes(); err != nil {
+			return err
+		}
 	}
-	h.announced = true
-	s.logger.Warn("Redis is unavailable; serving from L1 and the database", "error", err)
-	s.listener.Reachable(false)
+	h := &s.health
+	h.probedVersion = s.routes.Load().version
+	if h.probed = s.logShard(); h.probed == s.unrouted {
+		return errNoMaster
+	}
+	return h.probed.probe()
 }
 
 func (s *Store) markUp() {
 	h := &s.health
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.breaker.Open() // closing forgets old failures only from the open state
-	h.breaker.Close()
-	down := make(chan struct{})
-	h.down.Store(&down)
-	s.logger.Info("Redis is in use")
-	s.listener.Reachable(true)
-	s.outbox.signal()
-}
-
-// probe requires every master to answer within the time budget, once connected.
-func (s *Store) probe() error {
-	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
-	defer cancel()
-	return s.conn.EachMaster(ctx, func(ctx context.Context, master redis.Cmdable) error {
-		if err := master.Ping(ctx).Err(); err != nil {
-			return err
-		}
-		start := time.Now()
-		if err := master.Ping(ctx).Err(); err != nil || time.Since(start) <= s.cfg.Timeout {
-			return err
-		}
-		return errTimeout
-	})
+	if h.probed != s.logShard() {
+		return // the log has moved since the probe
+	}
+	h.probed.checked.Store(h.probedVersion)
+	h.probed.markUp()
+	if h.contacted.Swap(true) {
+		return
+	}
+	for _, sh := range s.shards() {
+		signal(sh.wake)
+	}
+	// A new group's first reads should find the other shards in use too.
+	for start := time.Now(); !s.allUp() && time.Since(start) < startupWait/2 && wait.Sleep(s.life, time.Millisecond); {
+	}
 }

@@ -2,6 +2,9 @@ package l2
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -9,96 +12,139 @@ import (
 )
 
 const (
-	// memberLife is how long an instance that has gone silent keeps its share of the budget.
-	memberLife = 30 * time.Second
-	// settleFor is how long the fleet must look smaller before that is believed.
-	// After an outage, instances come back one by one.
-	settleFor = 5 * time.Second
 	// switchField starts a switch's name in the shared state, and names the format's version.
 	switchField = "switch1"
+	// maxExchanges bounds one heartbeat, in which each step of a recovery is followed by another look.
+	maxExchanges = 8
 )
 
-// census counts the fleet, erring on the high side.
-type census struct {
-	count  int
-	seenAt time.Time // when count was last confirmed; zero after an outage
+var (
+	leaveScript = newScript("audit", "leave")
+
+	errLeaving   = errors.New("the group is closing")
+	errUnsettled = errors.New("redis's history keeps changing")
+)
+
+// survey is what a heartbeat finds in Redis.
+type survey struct {
+	epoch, rewound uint64
+	cause          cause
+	server         string
+	// The standings of the cursor, of the last append and of our part in a recovery.
+	cursor, own, joined byte
+	ownSequence         uint64 // of that append
+	tip                 logEntry
+	millis              uint64
+	count               int
+	names               []string // nil if the roster is as known
+	state               map[string]string
+	recovery            recoveryRecord
 }
 
-func (c *census) interrupt() { c.seenAt = time.Time{} }
-
-func (c *census) observe(count int) int {
-	switch {
-	case count >= c.count || !c.seenAt.IsZero() && time.Since(c.seenAt) > settleFor:
-		c.count, c.seenAt = count, time.Now()
-	case c.seenAt.IsZero():
-		c.seenAt = time.Now()
-	}
-	return c.count
-}
-
-// heartbeat checks Redis's history against ours and exchanges the shared state. Only the follower calls it.
+// heartbeat checks Redis's history against ours, acts on what it finds, and exchanges the shared state.
 func (s *Store) heartbeat() error {
+	s.follower.mu.Lock()
+	defer s.follower.mu.Unlock()
+	return s.heartbeatLocked()
+}
+
+func (s *Store) heartbeatLocked() error {
+	for range maxExchanges {
+		if settled, err := s.exchange(); settled || err != nil {
+			return err
+		}
+	}
+	return errUnsettled
+}
+
+func (s *Store) exchange() (settled bool, err error) {
 	f := &s.follower
-	began, own := time.Now(), s.history.ownAnchor()
-	if f.leaving.Load() {
-		<-s.life.Done()
-		return s.life.Err()
-	}
-	beat := s.syncCommand(f.start.id, f.cursor, f.start, f.last, own)
-	_ = s.run(beat)
-	reply, err := s.adoptSync(beat)
+	began := time.Now()
+	found, err := s.survey()
 	if err != nil {
-		return err
+		return false, err
 	}
-	if reply.id != "" {
-		if f.cursor == "" {
-			s.listener.Missed() // whatever was cached before the first contact
-		} else {
-			s.missed()
-		}
-		// If entries are left behind the cursor, the first of them is yet to be read.
-		if f.cursor == "" || idBefore(reply.id, f.cursor) {
-			f.cursor = reply.id
-		}
-		f.last.id = reply.id
+	if found.server == "" && !f.identity.needed {
+		f.identity.needed = true
+		return false, nil
 	}
-	f.last.epoch = reply.epoch
-	f.start, f.heartbeatAt = f.last, began
-	s.history.verified(reply.server, began, own, f.cursor)
-	s.listener.Counted(f.census.observe(int(reply.number)))
-	return nil
+	if s.showsLoss(found) {
+		return false, s.joinRecovery(found)
+	}
+
+	s.adoptEpoch(found.epoch, found.rewound, found.cause)
+	s.adoptState(found.state)
+	s.adoptPlace(found)
+	s.adoptTags(found)
+	s.leaveDeposed(found, f.heartbeatTip)
+	s.listener.Counted(f.census.observe(found.count))
+	f.heartbeatAt, f.heartbeatTip = began, found.tip.id
+	if settled, err = s.followRecovery(found); !s.recovering() {
+		f.verifiedAt, f.verifiedMillis = began, found.millis
+	}
+	f.unsure.Store(false)
+	f.wakeWaiters()
+	return settled, err
 }
 
-// ShareSwitches waits for Redis to have the board's switches. After an error, a later heartbeat takes them there.
-func (s *Store) ShareSwitches(ctx context.Context) error {
-	share := s.syncCommand("", "")
-	if err := s.do(ctx, new(wire.Budget), share); err != nil {
-		return err
+func (s *Store) survey() (*survey, error) {
+	f := &s.follower
+	if f.leaving.Load() {
+		return nil, errLeaving
 	}
-	_, err := s.adoptSync(share)
-	return err
-}
-
-func (s *Store) syncCommand(start, cursor string, anchors ...anchor) command {
-	args := append(s.history.auditArgs(s.cfg.LogLength, anchors...), s.instance, millis(memberLife), start, cursor)
+	server, err := f.identity.ask(s, s.controlKeys[0])
+	if err != nil {
+		return nil, err
+	}
+	own := s.history.unread.last()
+	args := append(s.auditArgs(server, f.position(), own.checkpoint, s.recovery.joined), millis(memberLife), f.roster.knownCount())
+	caches := s.catalog.due(f.roster.outdated)
+	args = append(append(args, *s.history.secret.Load(), len(caches)), caches...)
 	for name, sw := range s.board.All() {
 		args = append(args, switchField+":"+name, sw.Encode())
 	}
-	return syncScript.on(s.controlKeys, args...)
+	exchange := syncScript.on(append(slices.Clip(s.controlKeys), s.catalogKey), args...)
+	_ = s.run(exchange)
+	fields, err := exchange.StringSlice()
+	if err != nil {
+		return nil, err
+	}
+	s.catalog.wrote(caches)
+	if len(fields) < 9 || len(fields[3]) != 3 {
+		return nil, fmt.Errorf("the heartbeat's script returned %q", fields)
+	}
+	found := &survey{
+		epoch: number(fields[0]), rewound: number(fields[1]), server: fields[2],
+		cursor: fields[3][0], own: fields[3][1], joined: fields[3][2], ownSequence: own.sequence,
+		tip: logEntry{id: fields[4], message: fields[5]}, millis: number(fields[6]), count: int(number(fields[7])),
+		state: map[string]string{},
+	}
+	if fields[8] != "" {
+		found.names = strings.Fields(fields[8])
+	}
+	for state := fields[9:]; len(state) >= 2; state = state[2:] {
+		found.state[state[0]] = state[1]
+	}
+	found.cause = causeOf(found.epoch, found.state["cause1"])
+	found.recovery = parseRecovery(found.epoch, found.state["recovery1"], s.instance)
+	return found, nil
 }
 
-// adoptSync takes over the generations and switches that lua/sync.lua returned.
-func (s *Store) adoptSync(c command) (auditReply, error) {
-	reply, err := s.adoptAudit(c)
-	if err != nil {
-		return reply, err
-	}
+func (s *Store) runOnLog(script *script, args ...any) ([]string, error) {
+	c := script.on(s.controlKeys, args...)
+	_ = s.run(c)
+	return c.StringSlice()
+}
+
+// adoptState takes over the generations and the switches.
+func (s *Store) adoptState(state map[string]string) {
 	switched := false
-	for i := 0; i+1 < len(reply.state); i += 2 {
-		kind, name, _ := strings.Cut(reply.state[i], ":")
-		switch value := reply.state[i+1]; kind {
+	for field, value := range state {
+		switch kind, name, _ := strings.Cut(field, ":"); kind {
 		case "cleared":
 			s.adoptClear(name, number(value))
+		case secretField:
+			s.history.secret.Store(&value)
 		case switchField:
 			switched = s.board.Merge(name, value) || switched
 		}
@@ -106,5 +152,47 @@ func (s *Store) adoptSync(c command) (auditReply, error) {
 	if switched {
 		s.listener.Switched()
 	}
-	return reply, nil
+}
+
+// adoptPlace brings the cursor and the roster up to date with a Redis that has lost nothing of ours.
+func (s *Store) adoptPlace(found *survey) {
+	f := &s.follower
+	cursor := f.position()
+	// After a trim, the next read shows whether there is a gap, and applies what is left.
+	f.trimmed = found.cursor == gone && cursor.epoch == found.epoch && idBefore(cursor.id, found.tip.id)
+	switch {
+	case cursor.id == "":
+		s.listener.Missed() // whatever was cached before the first contact
+		if f.serving.Load() {
+			f.journal.miss(found.tip.id)
+		}
+		f.journal.restart(f.verifiedAt.IsZero(), found.tip)
+	case found.cursor == gone && !f.trimmed:
+		s.missed(found.tip.id)
+		f.journal.restart(false, found.tip)
+	}
+	s.moved(found.server)
+	s.history.setServer(found.server)
+	if found.own == gone {
+		s.history.unread.drop(found.ownSequence, "")
+	} else {
+		s.history.unread.drop(found.ownSequence, f.position().id)
+	}
+	if found.names != nil {
+		f.roster.adopt(found.names, found.count, found.tip.id)
+	}
+	f.fleet.Store(&fleetView{members: found.count, replaying: f.roster.replaying(), heard: found.state[heardField]})
+}
+
+// ShareSwitches waits for Redis to have the board's switches. After an error, a later heartbeat takes them there.
+func (s *Store) ShareSwitches(ctx context.Context) error { return s.submit(ctx, heartbeatRequest()) }
+
+// leave counts this instance out, so that no recovery waits for it.
+func (s *Store) leave(ctx context.Context) {
+	_ = s.submit(ctx, heartbeatRequest()) // what only we know Redis to have lost must not leave with us
+	if s.recovering() {
+		s.flush(true)
+	}
+	s.follower.leaving.Store(true)
+	_ = s.do(ctx, new(wire.Budget), leaveScript.on(s.controlKeys, s.auditArgs("")...))
 }

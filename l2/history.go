@@ -1,36 +1,81 @@
 package l2
 
 import (
-	"fmt"
-	"strconv"
+	"cmp"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// anchor is a log entry that this instance has read or written. While it is
-// there, so is every write before it.
-type anchor struct {
-	id    string
-	epoch uint64
+// cause says why an epoch began. It is stored in Redis, so that every instance can log it.
+type cause string
+
+const (
+	causeEmpty       cause = "empty"
+	causeReplayed    cause = "replayed" // causeEmpty, once its recovery has ended
+	causeEvicted     cause = "evicted"
+	causeFlushed     cause = "flushed"
+	causeEpoch       cause = "epoch"
+	causeMixed       cause = "mixed"
+	causeAbsent      cause = "absent"
+	causeUnwitnessed cause = "unwitnessed"
+	causeForgotten   cause = "forgotten"
+	causeMembers     cause = "members"
+	causeAgain       cause = "again"
+	causeLate        cause = "late"
+	causeAway        cause = "away"
+	causeNoInfo      cause = "noinfo"
+	causeShard       cause = "shard"
+)
+
+var explanations = map[cause]string{
+	causeEvicted:     "the log or the shared state was evicted or deleted",
+	causeFlushed:     "Redis was flushed",
+	causeEpoch:       "Redis went back to before the last epoch",
+	causeMixed:       "an instance of an earlier release is in the fleet, and cannot replay its writes",
+	causeAbsent:      "an instance that may have written did not replay its writes in time; it may have died",
+	causeUnwitnessed: "no instance's memory of the log covers all that Redis lost",
+	causeForgotten:   "an instance's memory of the log does not reach back to what Redis kept",
+	causeMembers:     "instances were joining or leaving, so not all writers are known",
+	causeAgain:       "Redis lost writes again before the first loss was made good",
+	causeLate:        "an instance came with lost writes after the others had settled the loss",
+	causeAway:        "Redis came back empty after too long to be sure who else has written",
+	causeNoInfo:      "INFO is not allowed or has no master_replid, so a restart cannot be told from a trimmed or flushed log",
+	causeShard:       "a Cluster shard has another master, and the log does not show what that one lacks",
+}
+
+func (c cause) String() string {
+	if c == "" {
+		return "an instance of an earlier release noticed the loss"
+	}
+	return cmp.Or(explanations[c], string(c))
+}
+
+// causeOf reads the shared state's field cause1, which an earlier release leaves as it is when it begins an epoch.
+func causeOf(epoch uint64, field string) cause {
+	if of, text, _ := strings.Cut(field, " "); number(of) == epoch {
+		return cause(text)
+	}
+	return ""
 }
 
 // history is what this instance knows Redis to have held. Generations only
 // grow, so news of them can arrive in any order.
 type history struct {
-	epoch        atomic.Uint64 // the generation that the last loss of writes began, for all caches
+	epoch        atomic.Uint64 // the generation below which the entries of all caches are disowned
 	losses, sent atomic.Uint64
+	unread       unreadAppends
+	lastAppend   atomic.Pointer[checkpoint]
+	secret       atomic.Pointer[string] // signs tokens
 
-	// adopting is held from a generation's change until the listener has acted on it.
-	adopting sync.Mutex
+	// clearing is held from a Clear's change of generation until the listener has acted on it.
+	clearing sync.Mutex
 
-	mu         sync.Mutex // guards the rest
-	spaces     map[string]*Space
-	top        uint64 // the highest generation seen
-	server     string // Redis's replication id at the last heartbeat
-	verifiedAt time.Time
-	own        anchor // the last append, until the follower has passed it
+	mu     sync.Mutex // guards the rest
+	spaces map[string]*Space
+	top    uint64 // the highest generation seen
+	server string // the replication id that the log's server last gave
 }
 
 func (h *history) currentServer() string {
@@ -39,70 +84,51 @@ func (h *history) currentServer() string {
 	return h.server
 }
 
-func (h *history) ownAnchor() anchor {
+func (h *history) setServer(server string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.own
+	h.server = server
 }
 
-func (h *history) appended(a anchor) {
+func (h *history) setEpoch(epoch uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.own = a
+	h.epoch.Store(epoch)
+	h.top = max(h.top, epoch)
 }
 
-// verified records a heartbeat begun at start, which checked own with the log read up to cursor.
-func (h *history) verified(server string, start time.Time, own anchor, cursor string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.server, h.verifiedAt = server, start
-	if h.own == own && !idBefore(cursor, own.id) {
-		h.own = anchor{}
-	}
-}
-
-// auditArgs are the arguments that lua/audit.lua takes.
-func (h *history) auditArgs(logLength int, anchors ...anchor) []any {
-	var list strings.Builder
-	for _, a := range anchors {
-		if a.id != "" {
-			fmt.Fprintf(&list, "%s@%d ", a.id, a.epoch)
-		}
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return []any{logLength, h.top, h.epoch.Load(), h.server, list.String()}
-}
-
-// adoptEpoch takes note of an epoch. rewound is the last one begun because Redis went back in time.
-func (s *Store) adoptEpoch(epoch, rewound uint64) {
-	h := &s.history
-	h.adopting.Lock()
-	defer h.adopting.Unlock()
-	known := h.epoch.Load()
+// adoptEpoch takes note of an epoch. rewound is the last one begun because
+// Redis went back in time. It needs follower.mu.
+func (s *Store) adoptEpoch(epoch, rewound uint64, why cause) {
+	known := s.history.epoch.Load()
 	if epoch <= known {
 		return
 	}
-	h.mu.Lock()
-	h.epoch.Store(epoch)
-	h.top = max(h.top, epoch)
-	var since time.Time
-	if rewound > known {
-		since = h.verifiedAt
-	}
-	h.mu.Unlock()
+	s.history.setEpoch(epoch)
 	if known == 0 {
 		return // the first contact
 	}
+	var since time.Time
+	if rewound > known || s.recovery.rewound {
+		since = s.follower.verifiedAt
+	}
 	s.listener.Lost(since)
-	s.logger.Warn("Redis lost writes; its older entries are disowned", "rewound", rewound > known)
-	h.losses.Add(1) // last, so that whoever sees the count is already safe
+	s.endRecovery()
+	s.logger.Warn("Redis lost writes; its older entries are disowned", "cause", why.String(), "rewound", !since.IsZero())
+	s.history.losses.Add(1) // last, so that whoever sees the count is already safe
+}
+
+// spaceNamed returns the space of a cache that this instance need not have.
+func (s *Store) spaceNamed(cache string) *Space {
+	s.history.mu.Lock()
+	defer s.history.mu.Unlock()
+	return s.space(cache)
 }
 
 func (s *Store) adoptClear(cache string, generation uint64) {
 	h := &s.history
-	h.adopting.Lock()
-	defer h.adopting.Unlock()
+	h.clearing.Lock()
+	defer h.clearing.Unlock()
 	h.mu.Lock()
 	space := s.space(cache)
 	h.top = max(h.top, generation)
@@ -111,22 +137,4 @@ func (s *Store) adoptClear(cache string, generation uint64) {
 		space.cleared.Store(generation)
 		s.listener.Cleared(cache)
 	}
-}
-
-// number reads a generation or a count. What is not one counts as zero.
-func number(text string) uint64 {
-	n, err := strconv.ParseUint(text, 10, 53)
-	if err != nil {
-		return 0
-	}
-	return n
-}
-
-func idBefore(a, b string) bool {
-	timeA, seqA, _ := strings.Cut(a, "-")
-	timeB, seqB, _ := strings.Cut(b, "-")
-	if timeA != timeB {
-		return number(timeA) < number(timeB)
-	}
-	return number(seqA) < number(seqB)
 }

@@ -21,9 +21,11 @@ const (
 
 func (sp *Space) hotKey() string { return sp.store.cfg.Prefix + ":#hot:" + sp.name }
 
+func (sp *Space) hotReadable() bool { return sp.Readable() && sp.store.shardOf(sp.hotKey()).up() }
+
 // ShareHot reports this instance's hot keys to the fleet, as many of the first as fit in 1 MiB.
 func (sp *Space) ShareHot(hot []wire.HotKey) error {
-	if !sp.Readable() {
+	if !sp.hotReadable() {
 		return errDown
 	}
 	return sp.store.run(hotScript.on([]string{sp.hotKey()}, encodeReport(hot), reportsKept-1, millis(reportLife)))
@@ -31,12 +33,14 @@ func (sp *Space) ShareHot(hot []wire.HotKey) error {
 
 // FleetHot merges the fleet's latest reports, hottest key first.
 func (sp *Space) FleetHot(ctx context.Context) ([]wire.HotKey, error) {
-	if !sp.Readable() {
+	if !sp.hotReadable() {
 		return nil, errDown
 	}
-	ctx, cancel := context.WithTimeout(ctx, sp.store.ioTimeout)
-	defer cancel()
-	reports, err := sp.store.conn.LRange(ctx, sp.hotKey(), 0, reportsKept-1).Result()
+	list := plain("lrange", sp.hotKey(), 0, reportsKept-1)
+	if errs := sp.store.perform(ctx, new(wire.Budget), request{commands: []command{list}, replyBytes: maxReportBytes}); errs != nil {
+		return nil, errs[0]
+	}
+	reports, err := list.StringSlice()
 	if err != nil && !wrongType(err) {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -21,17 +22,22 @@ const (
 // If it cannot be sure to hold the lock any longer, it calls lost, at the latest within unlock.
 func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {
 	s := sp.store
-	l := &lock{
-		store: s,
-		keys:  []string{s.cfg.Prefix + ":#lock:" + sp.name + ":" + key},
-		token: rand.Text(),
-		life:  max(minLockLife, lockRenewals*s.cfg.Timeout),
-	}
+	l := s.newLock(s.cfg.Prefix + ":#lock:" + sp.name + ":" + key)
 	askedAt, err := l.take(ctx)
 	if err != nil {
 		s.post(l.command("free")) // the last request may be granted yet
 		return nil, err
 	}
+	return l.hold(askedAt, lost), nil
+}
+
+func (s *Store) newLock(key string) *lock {
+	return &lock{store: s, keys: []string{key}, token: rand.Text(), life: max(minLockLife, lockRenewals*s.cfg.Timeout)}
+}
+
+// hold keeps a lock that was granted, until unlock is called.
+func (l *lock) hold(askedAt time.Time, lost func()) (unlock func()) {
+	s := l.store
 	held, release := context.WithCancel(s.life)
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
@@ -49,7 +55,7 @@ func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func
 				lost()
 			}
 		}
-	}, nil
+	}
 }
 
 type lock struct {
@@ -77,10 +83,8 @@ func (l *lock) take(ctx context.Context) (askedAt time.Time, err error) {
 		if held, err := l.try(ctx, "take"); held || err != nil {
 			return askedAt, err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, poll/2+mathrand.N(poll/2)) {
 			return askedAt, ctx.Err()
-		case <-time.After(poll/2 + mathrand.N(poll/2)):
 		}
 	}
 }
@@ -88,14 +92,12 @@ func (l *lock) take(ctx context.Context) (askedAt time.Time, err error) {
 // keep renews the lock until ctx ends, and reports false if it is lost first.
 // It gives up well before another could take the lock.
 func (l *lock) keep(ctx context.Context, askedAt time.Time) bool {
-	for {
-		select {
-		case <-ctx.Done():
-			return true
-		case <-time.After(l.life / lockRenewals):
-		}
+	for wait.Sleep(ctx, l.life/lockRenewals) {
 		now := time.Now()
-		held, err := l.try(ctx, "keep")
+		// A renewal may queue, but not until another could take the lock.
+		inTime, cancel := context.WithDeadline(ctx, askedAt.Add(l.life*2/3))
+		held, err := l.try(inTime, "keep")
+		cancel()
 		switch {
 		case held:
 			askedAt = now
@@ -105,4 +107,5 @@ func (l *lock) keep(ctx context.Context, askedAt time.Time) bool {
 			return false
 		}
 	}
+	return true
 }

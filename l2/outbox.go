@@ -1,24 +1,23 @@
 package l2
 
 import (
-	"context"
-	"errors"
-	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/tiercache/tiercache/internal/record"
 )
 
-const flushRetry = 100 * time.Millisecond
+// unsentOverhead is what a key in the outbox takes beside its text.
+const unsentOverhead = 128
 
-// outbox holds the writes that Redis did not confirm. They are replayed as
+// outbox holds the writes that Redis did not confirm. They are sent again as
 // deletes, which are safe however late they land.
 type outbox struct {
-	size atomic.Int64 // keys and clears
-	wake chan struct{}
+	size, bytes atomic.Int64 // size counts keys and clears
+	wake        chan struct{}
+	flushing    sync.Mutex // held for one pass over the keys
 
 	mu       sync.Mutex // guards sequence, spaces and each Space's unsent
 	sequence uint64
@@ -26,9 +25,11 @@ type outbox struct {
 }
 
 // unsentWrites is one cache's part of the outbox. A write's sequence number
-// tells whether it came again while it was being replayed.
+// tells whether it came again while it was being sent.
 type unsentWrites struct {
 	keys  map[string]unsentKey
+	queue []string // the keys, but for those that a flush has in hand
+	bytes int64
 	clear uint64 // 0 if none
 }
 
@@ -47,7 +48,7 @@ func (o *outbox) signal() {
 // awaitsWrite reports whether Redis may hold an overwritten value for the key.
 func (sp *Space) awaitsWrite(key string) bool {
 	_, waiting := sp.unsentMark(key)
-	return waiting
+	return waiting || sp.store.recovering()
 }
 
 func (sp *Space) outranked(key string, mark record.Mark) bool {
@@ -69,10 +70,20 @@ func (sp *Space) unsentMark(key string) (mark record.Mark, waiting bool) {
 // postpone puts keys in the outbox and returns cause.
 func (sp *Space) postpone(cause error, mark record.Mark, keys ...string) error {
 	s := sp.store
-	o := &s.outbox
+	for some := range slices.Chunk(keys, pipelineLength) { // reads wait for the lock
+		for _, name := range sp.enqueue(mark, some) {
+			s.logger.Warn("The outbox is full; a cache will be cleared when Redis returns", "cache", name)
+		}
+	}
+	s.outbox.signal()
+	return cause
+}
+
+// enqueue returns the caches whose keys had to make way for a Clear.
+func (sp *Space) enqueue(mark record.Mark, keys []string) (overflowed []string) {
+	o, cfg := &sp.store.outbox, &sp.store.cfg
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	defer o.signal()
 	o.enrol(sp)
 	for _, key := range keys {
 		o.sequence++
@@ -80,15 +91,26 @@ func (sp *Space) postpone(cause error, mark record.Mark, keys ...string) error {
 			sp.unsent.clear = o.sequence
 			break
 		}
+		key = strings.Clone(key) // the caller may reuse its bytes
 		old, known := sp.unsent.keys[key]
 		sp.unsent.keys[key] = unsentKey{old.mark.Max(mark), o.sequence}
-		if !known && o.size.Add(1) > int64(s.cfg.OutboxSize) {
-			fullest := slices.MaxFunc(o.spaces, func(a, b *Space) int { return len(a.unsent.keys) - len(b.unsent.keys) })
-			s.logger.Warn("The outbox is full; a cache will be cleared when Redis returns", "cache", fullest.name)
+		if known {
+			continue
+		}
+		sp.unsent.queue = append(sp.unsent.queue, key)
+		o.count(sp, key, +1)
+		if o.size.Load() > int64(cfg.OutboxSize) || o.bytes.Load() > cfg.OutboxBytes {
+			fullest := slices.MaxFunc(o.spaces, func(a, b *Space) int {
+				if o.bytes.Load() > cfg.OutboxBytes {
+					return int(a.unsent.bytes - b.unsent.bytes)
+				}
+				return len(a.unsent.keys) - len(b.unsent.keys)
+			})
 			o.replaceWithClear(fullest)
+			overflowed = append(overflowed, fullest.name)
 		}
 	}
-	return cause
+	return overflowed
 }
 
 func (sp *Space) postponeClear() {
@@ -107,97 +129,21 @@ func (o *outbox) enrol(sp *Space) {
 	}
 }
 
+// count adds a key to the totals, or with a sign of -1 takes it off.
+func (o *outbox) count(sp *Space, key string, sign int64) {
+	bytes := sign * int64(unsentOverhead+len(key))
+	sp.unsent.bytes += bytes
+	o.bytes.Add(bytes)
+	o.size.Add(sign)
+}
+
 func (o *outbox) replaceWithClear(sp *Space) {
 	change := -int64(len(sp.unsent.keys))
 	if sp.unsent.clear == 0 {
 		change++
 	}
 	o.sequence++
+	o.bytes.Add(-sp.unsent.bytes)
 	sp.unsent = unsentWrites{keys: map[string]unsentKey{}, clear: o.sequence}
 	o.size.Add(change)
-}
-
-func (s *Store) keepFlushing() {
-	for {
-		select {
-		case <-s.life.Done():
-			return
-		case <-s.outbox.wake:
-		}
-		for s.health.up() && !s.flush(s.life) && s.pause(flushRetry) {
-		}
-	}
-}
-
-// flush replays the outbox, and reports whether that emptied it.
-func (s *Store) flush(ctx context.Context) bool {
-	o := &s.outbox
-	o.mu.Lock()
-	spaces := slices.Clone(o.spaces)
-	o.mu.Unlock()
-	for _, sp := range spaces {
-		o.mu.Lock()
-		unsent := unsentWrites{maps.Clone(sp.unsent.keys), sp.unsent.clear}
-		o.mu.Unlock()
-		if unsent.clear != 0 {
-			sp.replayClear(ctx, unsent.clear)
-		}
-		for keys := range slices.Chunk(slices.Collect(maps.Keys(unsent.keys)), pipelineLength) {
-			if ctx.Err() != nil || sp.replayKeys(ctx, keys, unsent.keys) != nil {
-				break
-			}
-		}
-	}
-	return o.size.Load() == 0
-}
-
-func (sp *Space) replayClear(ctx context.Context, sequence uint64) {
-	if sp.store.submitPatiently(ctx, sp.clearRequest()) != nil {
-		return
-	}
-	o := &sp.store.outbox
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if sp.unsent.clear == sequence {
-		sp.unsent.clear = 0
-		o.size.Add(-1)
-	}
-}
-
-func (sp *Space) replayKeys(ctx context.Context, keys []string, unsent map[string]unsentKey) error {
-	s := sp.store
-	err := sp.resend(ctx, s.history.currentServer(), keys, unsent)
-	// Close cannot wait for a heartbeat to learn of a new server.
-	if replaced, ok := errors.AsType[replacedError](err); ok {
-		err = sp.resend(ctx, replaced.by, keys, unsent)
-	}
-	if err != nil {
-		return err
-	}
-	for _, key := range keys {
-		// L1 took the value without Redis's word that no newer version had been written.
-		if unsent[key].mark != (record.Mark{}) {
-			s.listener.Invalidated(sp.name, key)
-		}
-	}
-	s.outbox.mu.Lock()
-	defer s.outbox.mu.Unlock()
-	for _, key := range keys {
-		if sp.unsent.keys[key] == unsent[key] {
-			delete(sp.unsent.keys, key)
-			s.outbox.size.Add(-1)
-		}
-	}
-	return nil
-}
-
-func (sp *Space) resend(ctx context.Context, server string, keys []string, unsent map[string]unsentKey) error {
-	commands := make([]command, len(keys))
-	for i, key := range keys {
-		commands[i] = sp.invalidateCommand(key, unsent[key].mark, true, "")
-	}
-	if err := sp.store.run(commands...); err != nil {
-		return err
-	}
-	return sp.store.submitPatiently(ctx, sp.keysRequest(server, keys))
 }

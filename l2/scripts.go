@@ -13,21 +13,25 @@ var luaFiles embed.FS
 
 // Every script may run twice, or late: go-redis repeats a command whose reply was lost.
 var (
-	acquireScript    = newScript("record", "acquire")
-	renewScript      = newScript("record", "renew")
-	releaseScript    = newScript("record", "release")
-	fillScript       = newScript("record", "fill")
-	invalidateScript = newScript("record", "invalidate")
-	appendScript     = newScript("audit", "append")
-	syncScript       = newScript("audit", "sync")
-	lockScript       = newScript("lock")
-	hotScript        = newScript("hot")
-	shedScript       = newScript("shed")
+	acquireScript     = newScript("record", "acquire")
+	renewScript       = newScript("record", "renew")
+	releaseScript     = newScript("record", "release")
+	fillScript        = newScript("record", "fill")
+	acquireManyScript = newScript("record", "acquire_many")
+	fillManyScript    = newScript("record", "fill_many")
+	invalidateScript  = newScript("record", "invalidate")
+	appendScript      = newScript("audit", "tags", "append")
+	syncScript        = newScript("audit", "sync")
+	lockScript        = newScript("lock")
+	hotScript         = newScript("hot")
+	shedScript        = newScript("shed")
+	sweepScript       = newScript("record", "sweep")
 )
 
 // The first letter of an entry script's reply.
 const (
 	replyBusy     = 'b'
+	replyCorrupt  = 'c'
 	replyEntry    = 'e'
 	replyLease    = 'l'
 	replyOutdated = 'o'
@@ -65,7 +69,43 @@ func (s *script) on(keys []string, args ...any) command {
 }
 
 func (c command) inFull() command {
-	return plain(append([]any{"eval", c.script.source}, c.Args()[2:]...)...)
+	return command{plain(append([]any{"eval", c.script.source}, c.Args()[2:]...)...).Cmd, c.script}
+}
+
+// key returns the key that decides where the command goes.
+func (c command) key() string {
+	at := 1
+	if c.script != nil {
+		at = 3
+	}
+	if args := c.Args(); at < len(args) {
+		key, _ := args[at].(string)
+		return key
+	}
+	return ""
+}
+
+// size is about the bytes of the request.
+func (c command) size() (bytes int) {
+	for _, arg := range c.Args() {
+		switch arg := arg.(type) {
+		case string:
+			bytes += len(arg)
+		case []byte:
+			bytes += len(arg)
+		}
+	}
+	return bytes
+}
+
+// mayOnlyRead reports whether a replica could answer the command with something to be served.
+func (c command) mayOnlyRead() bool {
+	return c.script == acquireScript || c.script == nil && c.Args()[0] != "del"
+}
+
+func (c command) reset() {
+	c.SetVal(nil)
+	c.SetErr(nil)
 }
 
 // verdict splits an entry script's reply into its first letter and the rest.

@@ -19,7 +19,7 @@ const (
 // FirstToShed notes for life that the keys were shed, and reports whether any of
 // them is news to the fleet. Without Redis they are: each instance loads for itself then.
 func (sp *Space) FirstToShed(budget *wire.Budget, keys []string, life time.Duration) bool {
-	if !sp.Readable() || budget.Spent >= sp.store.cfg.Timeout {
+	if !sp.Readable() || sp.store.spent(budget) {
 		return true
 	}
 	commands := make([]command, len(keys))

@@ -7,26 +7,23 @@ package l2
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/batch"
 	"github.com/tiercache/tiercache/internal/redisconn"
-	"github.com/tiercache/tiercache/internal/tally"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
-// startupWait is how long Open waits for a Redis that neither answers nor refuses.
-const startupWait = 500 * time.Millisecond
-
-var (
-	errDown     = errors.New("redis is unavailable")
-	errTimeout  = errors.New("redis did not answer in time")
-	errBypassed = errors.New("redis is bypassed")
-	errUnsent   = errors.New("redis has yet to get a write of this key")
+const (
+	// startupWait is how long Open waits for a Redis that neither answers nor refuses.
+	startupWait = 500 * time.Millisecond
+	nameLength  = 12 // of an instance
 )
 
 // Store is one group's connection to Redis.
@@ -36,30 +33,41 @@ type Store struct {
 	logger   *slog.Logger
 	listener wire.Listener
 	instance string
+	issuer   string // stands for the instance in tokens, which users see
 	// ioTimeout bounds work in the background, which has connections to set up.
 	ioTimeout time.Duration
-	// controlKeys are the log, the shared state and the members, in one Cluster slot.
+	// controlKeys are the log, the shared state, the members, the roster and the invalidated tags, in one Cluster slot.
 	controlKeys []string
+	catalogKey  string // in that slot too
+	// oneServer is set if a script can reach the entries as well as the log.
+	oneServer atomic.Bool
 
-	calls   *batch.Queue[*call]
-	appends *batch.Queue[*appendRequest]
-	timers  sync.Pool // of stopped *time.Timer
-
-	health   health
-	history  history
-	follower follower
-	outbox   outbox
-	board    *wire.Board
-	latency  tally.Latency
+	transport
+	appends   *batch.Queue[*appendRequest]
+	history   history
+	follower  follower
+	recovery  recovery
+	masters   masters
+	outbox    outbox
+	catalog   catalog
+	board     *wire.Board
+	heardTags heardTags
+	// tagsIgnoredAt is when it was last logged that instances ignore tags.
+	tagsIgnoredAt atomic.Pointer[time.Time]
 
 	life    context.Context
 	stop    context.CancelFunc
+	aborted sync.Once
 	workers sync.WaitGroup
 }
 
 // Open connects in the background, and waits briefly for the first contact.
 // An unreachable Redis is no error.
 func Open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board) (*Store, error) {
+	return open(cfg, logger, listener, board, rand.Text()[:nameLength])
+}
+
+func open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board, instance string) (*Store, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("l2.Config: %w", err)
@@ -74,21 +82,31 @@ func Open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.B
 		cfg:         cfg,
 		conn:        conn,
 		logger:      logger,
-		listener:    listener,
 		board:       board,
-		instance:    rand.Text()[:12],
+		instance:    instance,
+		issuer:      rand.Text()[:nameLength],
 		ioTimeout:   ioTimeout,
-		controlKeys: []string{control + "log", control + "state", control + "members"},
-		calls:       batch.NewQueue[*call](queueLength),
+		controlKeys: []string{control + "log", control + "state", control + "members", control + "roster1", control + "tags1"},
+		catalogKey:  control + catalogKey,
 		appends:     batch.NewQueue[*appendRequest](queueLength),
 	}
+	s.listener = gapListener{listener, &s.heardTags}
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.health.init()
+	_, oneServer := conn.UniversalClient.(*redis.Client)
+	s.oneServer.Store(oneServer)
 	s.history.spaces = map[string]*Space{}
+	s.history.secret.Store(new(rand.Text()))
+	s.follower.progress.Store(new(make(chan struct{})))
+	s.follower.fleet.Store(new(fleetView))
+	s.catalog.keys = map[*Space]wire.KeyShape{}
 	s.outbox.wake = make(chan struct{}, 1)
 
-	for range pipelines {
-		s.workers.Go(func() { s.calls.Serve(s.life, pipelineLength, (*call).size, s.runCalls) })
+	if conn.Clustered() {
+		s.masters.known, s.checkShard = map[*shard]*master{}, s.vetShard
+	}
+	s.startTransport()
+	if s.clustered() {
+		s.workers.Go(s.keepCheckpointing)
 	}
 	s.workers.Go(func() { s.appends.Serve(s.life, pipelineLength, (*appendRequest).size, s.runAppends) })
 	s.workers.Go(s.keepFlushing)
@@ -98,6 +116,7 @@ func Open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.B
 	case <-contact:
 	case <-time.After(max(startupWait, cfg.Timeout)):
 	}
+	s.follower.serving.Store(true)
 	return s, nil
 }
 
@@ -110,42 +129,37 @@ func (s *Store) Config() Config {
 
 // Status returns the tier's state and counters.
 func (s *Store) Status() wire.Status {
-	status := wire.Status{
-		Up:       s.health.up(),
-		Failures: s.health.failures.Load(),
-		Refusals: s.health.refusals.Load(),
-		Outbox:   int(s.outbox.size.Load()),
-		Gaps:     s.follower.gaps.Load(),
-		Losses:   s.history.losses.Load(),
-		Sent:     s.history.sent.Load(),
-		Received: s.follower.received.Load(),
-		Latency:  &s.latency,
+	return wire.Status{
+		Health:      s.healthStatus(),
+		Following:   s.Following(),
+		Lag:         s.follower.lag(),
+		Outbox:      int(s.outbox.size.Load()),
+		OutboxBytes: s.outbox.bytes.Load(),
+		Replays:     s.recovery.replays.Load(),
+		Replayed:    s.recovery.replayed.Load(),
+		Gaps:        s.follower.gaps.Load(),
+		Losses:      s.history.losses.Load(),
+		Sent:        s.history.sent.Load(),
+		Received:    s.follower.received.Load(),
 	}
-	status.Following, status.Lag = s.Following(), s.follower.lag()
-	status.LastError, status.LastErrorAt = s.health.lastError()
-	return status
 }
 
 // Close tries once more to flush the outbox, stops all work, and returns how
 // many writes Redis never got.
 func (s *Store) Close() (unsent int) {
+	s.flush(true)
 	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
 	defer cancel()
-	s.flush(ctx)
-	s.follower.leaving.Store(true)
-	_ = s.do(ctx, new(wire.Budget), plain("zrem", s.controlKeys[2], s.instance))
-	s.stop()
-	_ = s.conn.Close()
+	s.leave(ctx)
+	s.Abort()
 	s.workers.Wait()
 	return int(s.outbox.size.Load())
 }
 
-// pause reports false if the store was closed first.
-func (s *Store) pause(d time.Duration) bool {
-	select {
-	case <-s.life.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+// Abort ends all calls to Redis, so that a Close under way returns without waiting for them.
+func (s *Store) Abort() {
+	s.aborted.Do(func() {
+		s.stop()
+		_ = s.conn.Close()
+	})
 }

@@ -1,9 +1,11 @@
 package l2
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -16,96 +18,157 @@ func (sp *Space) Set(ctx context.Context, key string, value *wire.Value) error {
 	if sp.outranked(key, value.Mark) {
 		return wire.ErrOutdated
 	}
-	s := sp.store
-	server, generation := s.history.currentServer(), sp.generation()
 	// A write that times out can still land later, so the value goes in only under a lease.
-	claim := sp.invalidateCommand(key, value.Mark, false, newNonce())
-	if err := s.do(ctx, new(wire.Budget), claim); err != nil {
+	// The fleet can be told before it does: whoever asks meanwhile waits for that lease.
+	generation := cmp.Or(value.Generation, sp.generation())
+	claim := sp.newWrite(key, value.Mark, false, newNonce())
+	if _, err := sp.send(ctx, []write{claim}); err != nil {
 		return sp.postpone(err, value.Mark, key)
 	}
-	verdict, token, err := claim.verdict()
-	if err != nil {
-		return sp.postpone(err, value.Mark, key)
-	}
-	if verdict == replyOutdated {
+	switch verdict, token, _ := claim.verdict(); verdict {
+	case replyOutdated:
 		return wire.ErrOutdated
-	}
-	var stored error
-	if verdict == replyLease {
+	case replyLease:
 		fill := sp.fillCommand(key, token, generation, value)
-		if err := s.do(ctx, new(wire.Budget), fill); err != nil {
+		if err := sp.store.do(ctx, new(wire.Budget), fill); err != nil {
 			return sp.postpone(err, value.Mark, key)
 		}
-		stored = fillOutcome(fill)
-	}
-	if err := sp.announce(ctx, server, key); err != nil {
-		return sp.postpone(err, value.Mark, key)
-	}
-	if errors.Is(stored, wire.ErrVoided) || errors.Is(stored, wire.ErrOutdated) {
-		return wire.ErrVoided
+		if stored := fillOutcome(fill); stored == wire.Lost || stored == wire.Outdated {
+			return wire.ErrVoided
+		}
 	}
 	return nil // a full Redis may have refused the value, but the old one is gone
 }
 
 // Delete invalidates keys and tells the fleet. A mark goes with a single key,
 // and gives wire.ErrOutdated if Redis has a newer version. After any other error
-// the keys are in the outbox.
+// the keys that Redis has not confirmed are in the outbox.
 func (sp *Space) Delete(ctx context.Context, mark record.Mark, keys ...string) error {
 	if len(keys) == 1 && sp.outranked(keys[0], mark) {
 		return wire.ErrOutdated
 	}
+	var first error
 	for done := 0; done < len(keys); done += pipelineLength {
-		err := sp.deleteChunk(ctx, mark, keys[done:min(done+pipelineLength, len(keys))])
-		if errors.Is(err, wire.ErrOutdated) {
-			return err
+		writes := make([]write, min(pipelineLength, len(keys)-done))
+		for i := range writes {
+			writes[i] = sp.newWrite(keys[done+i], mark, false, "")
 		}
-		if err != nil {
+		failed, err := sp.send(ctx, writes)
+		switch {
+		case len(failed) == len(writes) && (ctx.Err() != nil || !sp.store.health.up() || !sp.store.clustered()):
 			return sp.postpone(err, mark, keys[done:]...)
+		case err != nil:
+			first = cmp.Or(first, sp.postpone(err, mark, failed...))
+		case writes[0].outdated():
+			return wire.ErrOutdated
 		}
 	}
-	return nil
-}
-
-func (sp *Space) deleteChunk(ctx context.Context, mark record.Mark, keys []string) error {
-	server := sp.store.history.currentServer()
-	commands := make([]command, len(keys))
-	for i, key := range keys {
-		commands[i] = sp.invalidateCommand(key, mark, false, "")
-	}
-	if err := sp.store.do(ctx, new(wire.Budget), commands...); err != nil {
-		return err
-	}
-	if i := slices.IndexFunc(commands, func(c command) bool { return c.Err() != nil }); i >= 0 {
-		return commands[i].Err()
-	}
-	if commands[0].Val() == string(replyOutdated) {
-		return wire.ErrOutdated
-	}
-	return sp.announce(ctx, server, keys...)
+	return first
 }
 
 // Clear disowns all of the cache's entries and tells the fleet. After an error
 // it is in the outbox, and reads pass Redis by until it has been sent.
 func (sp *Space) Clear(ctx context.Context) error {
-	request := sp.clearRequest()
-	err := sp.store.submit(ctx, request)
+	err := sp.store.submit(ctx, sp.clearRequest())
 	if err != nil {
 		sp.postponeClear()
 	}
 	return err
 }
 
-func (sp *Space) invalidateCommand(key string, mark record.Mark, forced bool, nonce string) command {
-	keep := sp.keepMarks.Load()
-	if keep == 0 && nonce == "" {
-		return plain("del", sp.keyPrefix+key)
-	}
-	// The lease need only last until the reply has come and the fill has arrived.
-	life := millis(2 * sp.store.cfg.Timeout)
-	return invalidateScript.on(sp.keys(key), sp.generation(), mark.String(), forced, keep, nonce, life)
+// write is a key's invalidation, and the command that carries it out.
+type write struct {
+	key     string
+	version record.Mark
+	command
 }
 
-// announce logs keys whose change Redis has confirmed, on the given server.
-func (sp *Space) announce(ctx context.Context, server string, keys ...string) error {
-	return sp.store.submit(ctx, sp.keysRequest(server, keys))
+// newWrite is the one place where a key becomes its invalidating command. A forced one takes effect
+// whatever its version, and one with a nonce asks for the key's lease.
+func (sp *Space) newWrite(key string, version record.Mark, forced bool, nonce string) write {
+	keep := sp.keepMarks.Load()
+	if keep == 0 && nonce == "" {
+		return write{key, version, plain("del", sp.keyPrefix+key)}
+	}
+	// The lease need only last until the fleet has been told and the fill has arrived.
+	life := millis(max(time.Second, 3*sp.store.cfg.Timeout))
+	return write{key, version, invalidateScript.on(sp.keys(key), sp.generation(), version.String(), forced, keep, nonce, life)}
+}
+
+// outdated may be asked only of a write that has not failed.
+func (w write) outdated() bool { return w.Val() == string(replyOutdated) }
+
+// send carries out writes for a caller who is waiting, and returns the keys of those that are not confirmed.
+func (sp *Space) send(ctx context.Context, writes []write) (failed []string, err error) {
+	s := sp.store
+	return sp.publish(ctx, writes, s.submit, func(commands []command) []error { return s.doEach(ctx, new(wire.Budget), commands...) })
+}
+
+// resend is send for work in the background, whatever the breaker says.
+func (sp *Space) resend(ctx context.Context, writes []write) (failed []string, err error) {
+	s := sp.store
+	return sp.publish(ctx, writes, s.submitPatiently, func(commands []command) []error {
+		_ = s.run(commands...)
+		return nil
+	})
+}
+
+// publish changes the entries and then logs their keys: in one script where they are on the log's server.
+// run returns nil, or for each command why its result may not be read.
+func (sp *Space) publish(ctx context.Context, writes []write, submit func(context.Context, *appendRequest) error,
+	run func([]command) []error) (failed []string, err error) {
+	s := sp.store
+	if sp.name == wire.TagSpace { // tags have no entries to change
+		if err := submit(ctx, sp.keysRequest(writes)); err != nil {
+			return keysOf(writes), err
+		}
+		return nil, nil
+	}
+	commands := make([]command, len(writes))
+	for i, w := range writes {
+		commands[i] = w.command
+	}
+	if s.oneServer.Load() {
+		request := sp.keysRequest(writes)
+		request.commands = commands
+		if err := submit(ctx, request); err == nil {
+			return nil, nil
+		} else if !redis.HasErrorPrefix(err, "CROSSSLOT") {
+			return keysOf(writes), err
+		}
+		s.oneServer.Store(false) // there are shards behind the one address
+	}
+
+	server, confirmers := s.history.currentServer(), sp.confirmers(writes)
+	errs := run(commands)
+	var changed []write
+	for i, w := range writes {
+		switch {
+		case errs != nil && errs[i] != nil:
+			failed, err = append(failed, w.key), cmp.Or(err, errs[i])
+			if sp.shardOf(w.key) != s.logShard() {
+				changed = append(changed, w) // the other instances need not keep the old value for as long as the shard is away
+			}
+		case w.Err() != nil:
+			failed, err = append(failed, w.key), cmp.Or(err, w.Err())
+		case !w.outdated():
+			changed = append(changed, w)
+		}
+	}
+	if len(changed) > 0 {
+		request := sp.keysRequest(changed)
+		request.server, request.confirmers = server, confirmers
+		if err := submit(ctx, request); err != nil {
+			return keysOf(writes), err
+		}
+	}
+	return failed, err
+}
+
+func keysOf(writes []write) []string {
+	keys := make([]string, len(writes))
+	for i, w := range writes {
+		keys[i] = w.key
+	}
+	return keys
 }

@@ -78,6 +78,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }}/{{ $labels.cache }}: some values cannot be cached"
+      - alert: TiercacheWarning
+        # A kind's series begins at 1, which increase alone would not see.
+        expr: >
+          increase(tiercache_warnings_total[1h]) > 0
+          or (tiercache_warnings_total unless tiercache_warnings_total offset 1h)
+          or tiercache_group_warnings_total
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }}/{{ $labels.cache }}: {{ $labels.kind }}"
       - alert: TiercacheFilterNotReady
         expr: min by (job, group, cache) (tiercache_filter_state{state="ready"}) == 0
         for: 30m
@@ -90,3 +99,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }}: the {{ $labels.switch }} switch has been on for an hour"
+      - alert: TiercacheFeedBehind
+        # The least, because an instance that cannot ask PostgreSQL reports a growing lag.
+        expr: |
+          min by (job, group, slot) (tiercache_feed_lag_seconds) > 30
+            or max by (job, group, slot) (tiercache_feed_held_wal_bytes) > 4 * 2^30
+            or max by (job, group, slot) (tiercache_feed_fault) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.group }}: the feed on slot {{ $labels.slot }} is behind or has a fault"

@@ -23,12 +23,13 @@ type collector struct {
 // are added later too. Every series has the group's name as its label "group",
 // so groups on one registry need different names. No label holds a key.
 func NewCollector(group *tiered.Group) prometheus.Collector {
+	fixed := prometheus.Labels{"group": group.Name()}
 	return &collector{
 		group:  group,
-		guard:  newTable(group.Name(), groupFamilies()),
-		redis:  newTable(group.Name(), redisFamilies()),
-		cache:  newTable(group.Name(), cacheFamilies(), "cache"),
-		filter: newTable(group.Name(), filterFamilies(), "cache"),
+		guard:  newTable(fixed, groupFamilies()),
+		redis:  newTable(fixed, redisFamilies()),
+		cache:  newTable(fixed, cacheFamilies(), "cache"),
+		filter: newTable(fixed, filterFamilies(), "cache"),
 	}
 }
 

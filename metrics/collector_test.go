@@ -45,7 +45,7 @@ func addCache(t *testing.T, g *tiered.Group, cfg tiered.Config[string, string]) 
 	t.Helper()
 	cfg.TTL, cfg.StaleFor = time.Minute, time.Hour
 	cfg.Load = func(_ context.Context, key string) (string, error) {
-		switch key {
+		switch kind, _, _ := strings.Cut(key, " "); kind {
 		case "absent":
 			return "", tiered.ErrNotFound
 		case "fails":
@@ -114,7 +114,9 @@ func onRedis(server *redistest.Server, name string) tiered.GroupConfig {
 // everyMetric is a registry with a group that has Redis and a filter.
 func everyMetric(t *testing.T) *prometheus.Registry {
 	registry := prometheus.NewPedanticRegistry()
-	addCache(t, watched(t, registry, onRedis(redistest.Start(t), "g")), tiered.Config[string, string]{Name: "c", Filter: filterOf("k")})
+	addCache(t, watched(t, registry, onRedis(redistest.Start(t), "g")), tiered.Config[string, string]{Name: "c", Filter: filterOf("k"), Audit: 0.1, NotFoundTTL: 1})
+	watched(t, registry, tiered.GroupConfig{Name: "no-url", Redis: l2.Config{Prefix: "p"}})
+	must(t, registry.Register(metrics.NewFeedCollector(&feed{Group: "g", Slot: "s"})))
 	return registry
 }
 
@@ -123,6 +125,19 @@ func TestNamesPassTheLinter(t *testing.T) {
 	if err != nil || len(problems) > 0 {
 		t.Fatalf("problems: %+v, error: %v", problems, err)
 	}
+}
+
+func TestWarningsAndTheAuditAreCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := prometheus.NewPedanticRegistry()
+		g := watched(t, registry, tiered.GroupConfig{Name: "g", Redis: l2.Config{Prefix: "p"}})
+		read(t, addCache(t, g, tiered.Config[string, string]{Name: "c", NotFoundTTL: 1, Audit: 1}), "k", 4)
+		await(t, registry, `
+			group_warnings_total{group="g",kind="no-redis-url"} 1
+			warnings_total{cache="c",group="g",kind="short-duration"} 1
+			audited_answers_total{cache="c",group="g",verdict="right"} 3
+			audited_answers_total{cache="c",group="g",verdict="wrong"} 0`)
+	})
 }
 
 func TestReadsAndLoadsAreCounted(t *testing.T) {
@@ -162,7 +177,9 @@ func TestReadsAndLoadsAreCounted(t *testing.T) {
 			loads_running{group="g"} 2`)
 
 		time.Sleep(2 * time.Minute)
-		read(t, c, "fails", 4)
+		for _, row := range "abcdefghij" { // the seventh is the tenth key to fail
+			read(t, c, "fails "+string(row), 1)
+		}
 		read(t, c, "slow", 6)
 		await(t, registry, `
 			breaker_state{cache="c",group="g",state="closed"} 0
@@ -172,6 +189,20 @@ func TestReadsAndLoadsAreCounted(t *testing.T) {
 		if text := scrape(t, registry); strings.Contains(text, "tiercache_redis") || strings.Contains(text, "tiercache_filter") {
 			t.Errorf("there are metrics of parts that the group lacks:\n%s", text)
 		}
+	})
+}
+
+func TestKeysThatBackOffAreCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := prometheus.NewPedanticRegistry()
+		c := addCache(t, watched(t, registry, tiered.GroupConfig{Name: "g"}), tiered.Config[string, string]{Name: "c"})
+		read(t, c, "fails", 1)
+		read(t, c, "loads", 1)
+		read(t, c, "fails", 4)
+		await(t, registry, `
+			keys_backing_off{cache="c",group="g"} 1
+			load_refusals_total{cache="c",group="g",reason="backoff"} 3`)
+		await(t, registry, `keys_backing_off{cache="c",group="g"} 0`)
 	})
 }
 
@@ -223,7 +254,8 @@ func TestRedisTroubleIsShown(t *testing.T) {
 	await(t, registry, `invalidations_total{direction="sent",group="g"} 1`)
 
 	server.Kill()
-	await(t, registry, `redis_up{group="g"} 0`)
+	await(t, registry, `redis_up{group="g"} 0
+		redis_shard_up{address="`+server.Addr()+`",group="g"} 0`)
 	for _, err := range []error{c.Delete(t.Context(), "k"), g.SetLevel(t.Context(), degrade.Warning, tiered.Switch{})} {
 		if !errors.Is(err, tiered.ErrPending) {
 			t.Fatalf("got error %v, want ErrPending", err)
@@ -232,6 +264,7 @@ func TestRedisTroubleIsShown(t *testing.T) {
 	await(t, registry, `
 		log_following{group="g"} 0
 		outbox_writes{group="g"} 1
+		outbox_bytes{group="g"} 129
 		pending_writes_total{cache="c",group="g"} 1
 		switches_unshared{group="g"} 1`)
 

@@ -3,13 +3,15 @@ package metrics
 import (
 	"slices"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/tiered"
 )
 
 func groupFamilies() []family[tiered.GroupStats] {
 	type stats = tiered.GroupStats
-	switches := []string{"level", "bypass-redis", "static"}
+	switches := []string{"level", "rate", "bypass-redis", "static"}
 	return []family[stats]{
 		gauge("level", "The level in force: 0 normal, 1 warning, 2 error, 3 severe.",
 			func(s *stats) degrade.Level { return s.Guard.Level }),
@@ -36,7 +38,7 @@ func groupFamilies() []family[tiered.GroupStats] {
 			func(s *stats) float64 { return s.Guard.Rate }),
 		gauge("budget_share_loads_per_second", "This instance's share of the rate limit; 0 is none.",
 			func(s *stats) float64 { return s.Guard.Share }),
-		gauge("budget_instances", "The number of instances that the rate limit is divided by.",
+		gauge("budget_instances", "The number of instances that the rate limit is divided by for an equal share.",
 			func(s *stats) int { return s.Guard.Instances }),
 		gauge("budget_slots", "Loads that this instance may run at once.",
 			func(s *stats) int { return s.Guard.MaxConcurrent }),
@@ -44,22 +46,48 @@ func groupFamilies() []family[tiered.GroupStats] {
 			func(s *stats) int { return s.Guard.Running }),
 		gauge("loads_waiting", "Loads that are waiting for a slot.",
 			func(s *stats) int { return s.Guard.Waiting }),
+		counters("invalidated_tags_total", "by", "Tags invalidated by this instance, and by others as it heard them.",
+			func(s *stats) counts { return counts{"self": s.Tags.Invalidated, "others": s.Tags.Heard} }),
+		counter("pending_tags_total", "The part of this instance's tags that went to the outbox.",
+			func(s *stats) uint64 { return s.Tags.Pending }),
+		counters("group_warnings_total", "kind", "Warnings about the group's settings.",
+			func(s *stats) counts { return countsOf(s.Warnings) }),
 	}
+}
+
+func byShard[N number](kind prometheus.ValueType, name, help string, value func(tiered.ShardStats) N) family[tiered.RedisStats] {
+	return split(kind, name, "address", help, func(s *tiered.RedisStats) map[string]N {
+		values := map[string]N{}
+		for _, shard := range s.Shards {
+			values[shard.Address] = value(shard)
+		}
+		return values
+	})
 }
 
 func redisFamilies() []family[tiered.RedisStats] {
 	type stats = tiered.RedisStats
 	return []family[stats]{
-		flag("redis_up", "1 while Redis's breaker is closed.",
+		flag("redis_up", "1 while Redis is in use, with all of its shards.",
 			func(s *stats) bool { return s.Up }),
+		byShard(prometheus.GaugeValue, "redis_shard_up", "1 while this master is in use.",
+			func(s tiered.ShardStats) int { return oneIf(s.Up) }),
+		byShard(prometheus.CounterValue, "redis_shard_failures_total", "Timeouts and broken connections of this master.",
+			func(s tiered.ShardStats) uint64 { return s.Failures }),
 		histogram("redis_round_trip_duration_seconds", "Round trips to Redis, each of which may carry many callers' commands.",
 			func(s *stats) tiered.Histogram { return s.Latency }),
 		counter("redis_failures_total", "Timeouts and broken connections.",
 			func(s *stats) uint64 { return s.Failures }),
 		counter("redis_refusals_total", "Requests that Redis turned down, for an ACL or for lack of memory.",
 			func(s *stats) uint64 { return s.Refusals }),
-		counter("redis_losses_total", "Times that Redis came back empty or with an older history.",
+		counter("redis_losses_total", "Times that Redis came back empty, or lost writes that could not be replayed.",
 			func(s *stats) uint64 { return s.Losses }),
+		counter("redis_replays_total", "Times that Redis lost writes and the fleet replayed them.",
+			func(s *stats) uint64 { return s.Replays }),
+		counter("redis_replayed_writes_total", "Keys and Clears that this instance replayed.",
+			func(s *stats) uint64 { return s.Replayed }),
+		gauge("outbox_bytes", "Memory taken by the writes that Redis has yet to get.",
+			func(s *stats) int64 { return s.OutboxBytes }),
 		gauge("outbox_writes", "Writes that Redis has yet to get.",
 			func(s *stats) int { return s.Outbox }),
 		flag("log_following", "1 while this instance hears of the others' writes.",
@@ -86,6 +114,12 @@ func cacheFamilies() []family[tiered.CacheStats] {
 			func(s *stats) uint64 { return s.Answers.Errors }),
 		counter("shared_reads_total", "Reads that joined another's fetch or load.",
 			func(s *stats) uint64 { return s.Answers.Shared }),
+		counter("soft_timeouts_total", "The part of the stale answers that SoftTimeout caused.",
+			func(s *stats) uint64 { return s.Answers.SoftTimeouts }),
+		counter("unshared_reads_total", "Reads that loaded for themselves, as under NoStore.",
+			func(s *stats) uint64 { return s.Answers.Unshared }),
+		counter("misses_total", "Calls of GetIfPresent that found nothing.",
+			func(s *stats) uint64 { return s.Answers.Misses }),
 		counter("invalid_keys_total", "Reads that ValidKey turned away.",
 			func(s *stats) uint64 { return s.Answers.Invalid }),
 		counters("loads_total", "outcome", "Calls of the loaders by outcome; a batch is one call.",
@@ -100,9 +134,11 @@ func cacheFamilies() []family[tiered.CacheStats] {
 				n := s.Refusals
 				return counts{
 					"rate": n.Rate, "concurrency": n.Concurrency, "breaker": n.Breaker,
-					"level": n.Level, "static": n.Static, "lease_wait": n.LeaseWait,
+					"level": n.Level, "static": n.Static, "lease_wait": n.LeaseWait, "backoff": n.Backoff, "backlog": n.Backlog,
 				}
 			}),
+		gauge("keys_backing_off", "Keys that are not loaded at present, because their loads fail while others succeed.",
+			func(s *stats) int { return s.BackingOff }),
 		states("breaker_state", "state", "1 for the state that the database's breaker is in.", []string{"closed", "open", "half-open"},
 			func(s *stats) []string { return []string{s.Breaker} }),
 		flag("cache_optional", "1 for a cache that is the first to lose the database.",
@@ -115,9 +151,20 @@ func cacheFamilies() []family[tiered.CacheStats] {
 			}),
 		counter("pending_writes_total", "The part of the writes that went to the outbox.",
 			func(s *stats) uint64 { return s.Writes.Pending }),
+		counters("dropped_by_tag_total", "tier", "Reads that found an entry with an invalidated tag, by the tier that had it.",
+			func(s *stats) counts { return counts{"l1": s.DroppedByTag.L1, "l2": s.DroppedByTag.L2} }),
 		counters("rejected_values_total", "reason", "Values that could not be decoded or stored, or were older than the version known.",
 			func(s *stats) counts {
 				return counts{"undecodable": s.Undecodable, "unstorable": s.Unstorable, "outdated": s.Outdated}
+			}),
+		counters("warnings_total", "kind", "Times that the cache did less than its settings suggest.",
+			func(s *stats) counts { return countsOf(s.Warnings) }),
+		counters("audited_answers_total", "verdict", "Sampled answers, by how they compared with the database.",
+			func(s *stats) counts {
+				if s.Audit == nil {
+					return nil
+				}
+				return counts{"right": s.Audit.Right, "wrong": s.Audit.Wrong, "skipped": s.Audit.Skipped}
 			}),
 		gauge("l1_entries", "Entries in L1.",
 			func(s *stats) int64 { return s.L1.Entries }),
@@ -147,4 +194,12 @@ func filterFamilies() []family[tiered.FilterStats] {
 		counter("filter_builds_total", "Builds of the Bloom filter that were finished.",
 			func(s *stats) uint64 { return s.Builds }),
 	}
+}
+
+func countsOf(warnings []tiered.Warning) counts {
+	byKind := counts{}
+	for _, w := range warnings {
+		byKind[w.Kind] = w.Count
+	}
+	return byKind
 }

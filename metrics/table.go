@@ -19,9 +19,9 @@ type family[S any] struct {
 // table is the metrics that one kind of snapshot gives.
 type table[S any] []family[S]
 
-func newTable[S any](group string, families []family[S], labels ...string) table[S] {
+func newTable[S any](fixed prometheus.Labels, families []family[S], labels ...string) table[S] {
 	for i, f := range families {
-		families[i].desc = prometheus.NewDesc("tiercache_"+f.name, f.help, slices.Concat(labels, f.label), prometheus.Labels{"group": group})
+		families[i].desc = prometheus.NewDesc("tiercache_"+f.name, f.help, slices.Concat(labels, f.label), fixed)
 	}
 	return families
 }

@@ -2,109 +2,154 @@ package tiered
 
 import (
 	"fmt"
-	"hash/fnv"
 	"hash/maphash"
-	"log/slog"
-	"sync/atomic"
+	"math"
 	"time"
 
-	"golang.org/x/time/rate"
+	"github.com/tiercache/tiercache/internal/valuetype"
 
-	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/backoff"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/keyfilter"
+	"github.com/tiercache/tiercache/internal/local"
+	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l1"
-	"github.com/tiercache/tiercache/l2"
 )
 
 const (
-	// maxRefreshes bounds a cache's background renewals. A read that finds them
-	// all taken starts none, and a later read tries again.
-	maxRefreshes = 256
+	// MaxKeyBytes is the longest that a key's text may be.
+	MaxKeyBytes = entry.MaxKeyBytes
+
 	// minLeaseLife is how long others wait for a holder that has died. A live one renews it.
 	minLeaseLife = time.Second
-	// minMarkLife is how long a version is remembered beyond its entry, at least.
-	minMarkLife = time.Minute
-	maxMarkLife = 24 * time.Hour
+	// A version is remembered beyond its entry for a TTL, within these bounds.
+	minTombstoneTTL, maxTombstoneTTL = time.Minute, 24 * time.Hour
 )
 
 // Cache holds the values of one kind of row. It is safe for concurrent use, and lives until its group is closed.
 type Cache[K comparable, V any] struct {
-	l1     *l1.Cache[K, item[V]]
-	barred atomic.Bool // static or closed: no tier may answer
-	cfg    Config[K, V]
+	reader reader[K, V]
+	loader loader[K, V]
+	writer writer[K, V]
 
-	group     *Group
-	logger    *slog.Logger
-	space     *l2.Space // nil without Redis
-	source    *degrade.Source
-	filter    *filter // nil without one
-	keyForm   keyForm
-	schema    uint64
-	leaseLife time.Duration
-	markLife  time.Duration // 0 without Version
-
-	seed          maphash.Seed
-	shards        [shardCount]shard[K, V]
-	refreshes     chan struct{} // holds one value for each background renewal
-	jobs          atomic.Int64
-	counters      counters
-	unstorableLog rate.Sometimes
+	cfg   Config[K, V]
+	group *Group
+	// What the parts share.
+	keys     entry.Keys[K]
+	maker    *entry.Maker[K, V]
+	local    *localCache[K, V]
+	remote   wire.Remote
+	filter   *keyfilter.Filter // nil without one
+	counters counters
+	warnings warnings
+	tracer   tracer
 }
 
-// New adds a cache to a group. K must be a string or integer kind, or a type
-// that marshals to and from text.
+// New adds a cache to a group. K must be a string or integer kind, a type that
+// marshals to and from text, or a struct of those and booleans.
 func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], error) {
 	if group == nil {
 		return nil, fmt.Errorf("tiered: cache %.120q needs a group", cfg.Name)
 	}
 	cfg = cfg.withDefaults()
-	form, err := keyFormOf[K]()
+	keys, err := entry.KeysOf[K]()
 	if err == nil {
 		err = cfg.validate()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("tiered.Config: %w", err)
 	}
-	schema := fnv.New64a()
-	_, _ = schema.Write([]byte(cfg.Schema))
-	c := &Cache[K, V]{
-		cfg:           cfg,
-		group:         group,
-		logger:        group.logger.With("cache", cfg.Name),
-		keyForm:       form,
-		schema:        schema.Sum64(),
-		seed:          maphash.MakeSeed(),
-		unstorableLog: rate.Sometimes{Interval: time.Minute},
-		refreshes:     make(chan struct{}, maxRefreshes),
-	}
-	if cfg.Version != nil {
-		c.markLife = min(max(cfg.TTL, minMarkLife), maxMarkLife)
-	}
-	if err := group.add(cfg.Name, c.attach); err != nil {
+	c := &Cache[K, V]{cfg: cfg, group: group, keys: keys, maker: newMaker(cfg, keys), tracer: tracer{group.tracer.Tracer, group.name, cfg.Name}}
+	c.warnings = warnings{subject: "Cache " + cfg.Name, logger: group.queuedLogger.With("cache", cfg.Name), queue: &group.logQueue, counters: &c.counters}
+	if err := group.add(cfg.Name, c.assemble); err != nil {
 		return nil, err
 	}
+	if cfg.Tags != nil {
+		group.redis.Declare(wire.TagSpace, wire.TagShape())
+	}
+	group.redis.Declare(cfg.Name, keys.Shape())
+	warnOfSettings(&cfg, &c.maker.Values, &c.warnings)
 	// Only now does the cache hear of writes, so only now may the filter read its keys.
 	if c.filter != nil {
-		group.spawn(c.filter.keepBuilt)
+		group.life.spawn(func() { c.filter.KeepBuilt(group.life) })
 	}
-	if c.space != nil && cfg.HotKeys != Off {
-		group.spawn(c.keepSharingHotKeys)
+	if c.maker.Shared && cfg.HotKeys != Off {
+		group.life.spawn(c.keepSharingHotKeys)
 	}
 	return c, nil
 }
 
-func (c *Cache[K, V]) attach() (_ member, err error) {
-	g := c.group
-	if c.l1, err = l1.New[K, item[V]](l1.Config{MaxBytes: c.cfg.MaxBytes, MaxEntries: c.cfg.MaxEntries}); err != nil {
+func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.Maker[K, V] {
+	m := &entry.Maker[K, V]{
+		Values: entry.Values[V]{Type: valuetype.For[V](), Codec: cfg.Codec, JSON: isJSON(cfg.Codec), Cost: cfg.Cost, Clone: cfg.Clone},
+		Keys:   keys, TTL: cfg.TTL, NotFoundTTL: cfg.NotFoundTTL, StaleFor: cfg.StaleFor, Jitter: max(cfg.Jitter, 0),
+		Schema: schemaHash(cfg.Schema, cfg.Codec), TTLOf: cfg.TTLOf, Expiry: cfg.Expiry, Version: cfg.Version, Tags: cfg.Tags,
+	}
+	if cfg.Version != nil {
+		m.TombstoneTTL = min(max(cfg.TTL, minTombstoneTTL), maxTombstoneTTL)
+	}
+	return m
+}
+
+// assemble makes the parts.
+func (c *Cache[K, V]) assemble() (_ member, err error) {
+	g, cfg := c.group, &c.cfg
+	c.local, err = local.New[K, V, callState[V]](l1.Config{MaxBytes: cfg.MaxBytes, MaxEntries: cfg.MaxEntries}, c.maker.TombstoneTTL)
+	if err != nil {
 		return nil, err
 	}
-	c.source = g.guard.Source(c.cfg.Name, c.cfg.Optional)
-	if g.store != nil {
-		c.space = g.store.Space(c.cfg.Name, c.markLife)
-		// A dead holder's lease must run out while those who wait for it are still waiting.
-		c.leaseLife = max(min(max(minLeaseLife, 3*g.store.Config().Timeout), c.cfg.LoadTimeout/2), time.Millisecond)
+	if cfg.Tags != nil {
+		c.local.UseTags(g.tags.use(), func() uint64 { return g.redis.Generation(cfg.Name) })
 	}
-	if c.cfg.Filter != nil {
-		c.filter = c.newFilter()
+	if c.warnings.maxSize = math.MaxInt64; cfg.MaxBytes > 0 {
+		c.warnings.maxSize = c.local.Stats().Capacity - entryOverhead
+	}
+	c.remote, c.maker.Shared = g.redis.remote(cfg.Name, c.maker.TombstoneTTL)
+	if cfg.StaleFor == Forever {
+		c.remote.SweepDisowned()
+	}
+	if c.maker.Shared && c.tracer.Tracer != nil {
+		c.remote = tracedWrites{c.remote, &c.tracer}
+	}
+	if cfg.Filter != nil {
+		c.filter = cfg.Filter.build(c.keys, g, c.warnings.logger)
+	}
+	guard, redisTimeout := g.guard.Source(cfg.Name, cfg.Optional), g.redis.Config().Timeout
+	revalidating := func() bool { return cfg.Revalidate || guard.Revalidating() }
+
+	c.loader = loader[K, V]{
+		local: c.local, remote: c.remote, redis: g.redis, maker: c.maker, life: g.life, counters: &c.counters, warnings: &c.warnings,
+		tracer: &c.tracer, revalidating: revalidating, hasSoftTimeout: cfg.SoftTimeout > 0,
+		database: &database[K, V]{
+			name: cfg.Name, load: cfg.Load, loadMany: cfg.LoadMany, isFailure: cfg.IsFailure, batchSize: cfg.BatchSize, timeout: cfg.LoadTimeout,
+			guard: guard, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
+		},
+		failing: new(backoff.Table[string]), failingAlone: new(backoff.Table[string]),
+		shed: &shedKeys{ttl: func() time.Duration { return c.maker.Jittered(cfg.TTL) }, seed: maphash.MakeSeed()},
+		// A dead holder's lease must run out while those who wait for it are still waiting.
+		leaseLife:    max(min(max(minLeaseLife, 3*redisTimeout), cfg.LoadTimeout/2), time.Millisecond),
+		redisTimeout: redisTimeout,
+		renewals:     make(chan struct{}, maxRenewals),
+	}
+	c.loader.database.watchdog = newWatchdog(g.life, c.loader.abandon)
+	c.reader = reader[K, V]{
+		l1: c.local.View, tagged: cfg.Tags != nil, validKey: cfg.ValidKey, clone: cfg.Clone, name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local,
+		loader: &c.loader, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
+		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback,
+	}
+	c.writer = writer[K, V]{
+		keys: c.keys, validKey: cfg.ValidKey, maker: c.maker, filter: c.filter, remote: c.remote, local: c.local,
+		failing: c.loader.failing, life: g.life, counters: &c.counters, warnings: &c.warnings,
+	}
+	if cfg.Audit > 0 {
+		c.reader.auditor = &auditor[K, V]{
+			share: cfg.Audit, keys: c.keys, l1: c.local.View, loader: &c.loader, life: g.life,
+			upToDate: g.upToDate, samples: map[*entry.Entry[V]]uint64{},
+			repair: func(key entry.Key[K]) {
+				_ = c.writer.invalidate(g.life, noVersion, key) // what Redis does not confirm waits in the outbox
+				c.warnings.add(warnWrongEntry, key.Text, nil)
+			},
+		}
 	}
 	return c, nil
 }
@@ -118,10 +163,15 @@ func (c *Cache[K, V]) Group() *Group { return c.group }
 // Codec returns the cache's codec, for packages that store its values elsewhere.
 func (c *Cache[K, V]) Codec() Codec[V] { return c.cfg.Codec }
 
-func (c *Cache[K, V]) bar(barred bool) { c.barred.Store(barred) }
+// FormatKey returns the text under which Redis, the admin API and key files know a key.
+// It returns [ErrInvalidKey] too if [Cache.ParseKey] would make another key of that text.
+func (c *Cache[K, V]) FormatKey(key K) (text string, err error) { return c.keys.Format(key) }
 
-func (c *Cache[K, V]) close() { c.l1.Close() }
+// ParseKey undoes [Cache.FormatKey].
+func (c *Cache[K, V]) ParseKey(text string) (key K, err error) { return c.keys.Parse(text) }
 
-func (c *Cache[K, V]) mayExist(key K) bool { return c.cfg.ValidKey == nil || c.cfg.ValidKey(key) }
+func (c *Cache[K, V]) follower() follower { return &c.writer }
 
-func (c *Cache[K, V]) revalidating() bool { return c.cfg.Revalidate || c.source.Revalidating() }
+func (c *Cache[K, V]) disable(disabled bool) { c.reader.disable(disabled) }
+
+func (c *Cache[K, V]) close() { c.local.Close() }

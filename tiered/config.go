@@ -21,7 +21,7 @@ const (
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$`)
 
-// Config describes a cache. Only Name, Load and TTL are required.
+// Config describes a cache. Most need only Name, Load and TTL.
 type Config[K comparable, V any] struct {
 	// Name tells the cache from the others of its group, and is the same on every
 	// instance. It has up to 100 letters, digits, '_', '.' and '-', and starts with neither of the last two.
@@ -29,6 +29,7 @@ type Config[K comparable, V any] struct {
 	// Load reads a row from the database, and returns or wraps [ErrNotFound] if
 	// there is none. Callers share its result, which must depend on the key alone.
 	// Its context has the first caller's values, and LoadTimeout as its deadline.
+	// A cache with neither Load nor LoadMany is read with [Cache.GetOrLoad] or [Cache.GetIfPresent].
 	Load func(ctx context.Context, key K) (V, error)
 	// LoadMany reads several rows in one query and leaves out the absent ones;
 	// ErrNotFound for several keys is a failure, since it does not say which.
@@ -38,11 +39,16 @@ type Config[K comparable, V any] struct {
 	BatchSize int
 	// LoadTimeout is the deadline of one load. The default is 5 s.
 	LoadTimeout time.Duration
+	// SoftTimeout is how long a read waits if it has a stale value to answer with. The
+	// load goes on. It needs StaleFor. By default a read waits until the load has failed.
+	SoftTimeout time.Duration
 	// IsFailure says which loader errors count against the database. By default all but not-found do.
 	IsFailure func(error) bool
 
 	// TTL is how long a value is fresh, counted from the start of its load.
 	TTL time.Duration
+	// TTLOf gives a value a TTL of its own, which is at most TTL. 0 means TTL.
+	TTLOf func(key K, value V) time.Duration
 	// Jitter is the share by which each entry's TTL is shortened at random. The default is 0.1; see [Off].
 	Jitter float64
 	// NotFoundTTL is how long "no such row" is remembered. The default is 5 s, or TTL if that is less; see [Off].
@@ -60,18 +66,21 @@ type Config[K comparable, V any] struct {
 	MaxBytes int64
 	// MaxEntries bounds L1 by count instead.
 	MaxEntries int64
-	// Cost gives a value's size in bytes. The default is its encoded length.
+	// Cost gives a value's size in bytes. The default is an estimate of the heap that it holds.
 	// With Cost and without Redis, values are stored as they are and never encoded.
 	Cost func(V) int64
 	// Codec encodes values. The default is [JSON].
 	Codec Codec[V]
 	// Clone copies a value for each caller. Without it, values are shared and must not be changed.
 	Clone func(V) V
-	// Schema must change when V changes its meaning or shape. Entries of another schema are misses.
+	// Schema must change when V changes its meaning or shape. Entries of another schema are misses. See [SchemaOf].
 	Schema string
 	// Version gives a row's version or timestamp, which must only grow. An older
 	// one never replaces a newer, for as long as Redis keeps the entry or its tombstone.
 	Version func(V) int64
+	// Tags names what a value depends on, such as its tenant or the rows of a list, for [Group.Invalidate].
+	// It must depend on the key and the value alone, and is not called for not-found. See [MaxTags] and [MaxTagBytes].
+	Tags func(key K, value V) []string
 
 	// Optional marks a cache that is not core business: the first to lose the database.
 	Optional bool
@@ -84,6 +93,10 @@ type Config[K comparable, V any] struct {
 	// HotKeys is how many of its most read keys an instance shares, for others to
 	// warm up with. The default is 50,000; see [Off].
 	HotKeys int
+	// Audit is the share of fresh hits that are compared with the database, when its
+	// budget has room. Entries found wrong are invalidated. The default is none.
+	// Its loads have none of a caller's context values.
+	Audit float64
 }
 
 func (c Config[K, V]) withDefaults() Config[K, V] {
@@ -105,8 +118,14 @@ func (c Config[K, V]) validate() error {
 	switch {
 	case !validName.MatchString(c.Name):
 		return badName(c.Name)
-	case c.Load == nil:
-		return errors.New("field Load is required")
+	case !(c.Audit >= 0 && c.Audit <= 1):
+		return fmt.Errorf("field Audit is %v; it must be a share between 0 and 1", c.Audit)
+	case c.Audit > 0 && c.Load == nil && c.LoadMany == nil:
+		return errors.New("field Audit needs Load or LoadMany, to ask the database with")
+	case c.SoftTimeout < 0:
+		return fmt.Errorf("field SoftTimeout is %v; it must be positive", c.SoftTimeout)
+	case c.SoftTimeout > 0 && c.StaleFor == 0:
+		return errors.New("field SoftTimeout needs StaleFor, the time for which an expired value may be served")
 	case c.TTL <= 0:
 		return fmt.Errorf("field TTL is %v; it must be positive", c.TTL)
 	case c.BatchSize < 0 || c.BatchSize > readWindow:

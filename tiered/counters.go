@@ -9,6 +9,7 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/tally"
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
 // counters are a cache's statistics, but for fresh hits, which L1 counts.
@@ -16,20 +17,24 @@ type counters struct {
 	answers                            [TierFallback + 1]atomic.Uint64
 	stale, shared, invalidKeys, errors atomic.Uint64
 
+	softTimeouts, unshared, misses atomic.Uint64
+
 	found, notFound, failed, timedOut, panicked atomic.Uint64
 	loadLatency                                 tally.Latency
 
 	refusedRate, refusedConcurrency, refusedBreaker atomic.Uint64
+	refusedBackoff, refusedBacklog                  atomic.Uint64
 	refusedLevel, refusedStatic, refusedLeaseWait   atomic.Uint64
 
 	sets, deletes, clears, pending    atomic.Uint64
 	undecodable, unstorable, outdated atomic.Uint64
+	droppedByTag                      atomic.Uint64 // in Redis
 }
 
-func (n *counters) countLoad(rows int, err error, took time.Duration) {
+func (n *counters) countLoad(found bool, err error, took time.Duration) {
 	n.loadLatency.Observe(took)
 	switch {
-	case err == nil && rows > 0:
+	case err == nil && found:
 		n.found.Add(1)
 	case err == nil:
 		n.notFound.Add(1)
@@ -54,11 +59,12 @@ func (n *counters) countRefusal(reason error) {
 		n.refusedLevel.Add(1)
 	case errors.Is(reason, errLeaseWait):
 		n.refusedLeaseWait.Add(1)
+	case errors.Is(reason, wire.ErrBacklog):
+		n.refusedBacklog.Add(1)
 	}
 }
 
-// countWrite passes a write's error through.
-func (n *counters) countWrite(kind *atomic.Uint64, err error) error {
+func (n *counters) countWrite(kind *atomic.Uint64, err error) {
 	switch {
 	case err == nil:
 		kind.Add(1)
@@ -68,21 +74,22 @@ func (n *counters) countWrite(kind *atomic.Uint64, err error) error {
 	case errors.Is(err, ErrOutdated):
 		n.outdated.Add(1)
 	}
-	return err
 }
 
 // Stats returns a snapshot of the cache.
 func (c *Cache[K, V]) Stats() CacheStats {
-	n, first := &c.counters, c.l1.Stats()
+	n, first := &c.counters, c.local.Stats()
 	stats := CacheStats{
-		Name:     c.cfg.Name,
-		Optional: c.cfg.Optional,
-		Static:   c.barred.Load() && !c.group.isClosed(),
-		Breaker:  c.source.Breaker(),
+		Name:       c.cfg.Name,
+		Optional:   c.cfg.Optional,
+		Static:     c.reader.disabled.Load() && !c.group.life.ended(),
+		Breaker:    c.loader.database.guard.Breaker(),
+		BackingOff: c.loader.failing.Paused(),
 		Answers: AnswerStats{
 			L1: first.Hits + n.answers[TierL1].Load(), L2: n.answers[TierL2].Load(),
 			Source: n.answers[TierSource].Load(), Fallback: n.answers[TierFallback].Load(),
 			Stale: n.stale.Load(), Shared: n.shared.Load(), Invalid: n.invalidKeys.Load(), Errors: n.errors.Load(),
+			SoftTimeouts: n.softTimeouts.Load(), Unshared: n.unshared.Load(), Misses: n.misses.Load(),
 		},
 		Loads: LoadStats{
 			Found: n.found.Load(), NotFound: n.notFound.Load(), Failed: n.failed.Load(),
@@ -91,14 +98,20 @@ func (c *Cache[K, V]) Stats() CacheStats {
 		Refusals: RefusalStats{
 			Rate: n.refusedRate.Load(), Concurrency: n.refusedConcurrency.Load(), Breaker: n.refusedBreaker.Load(),
 			Level: n.refusedLevel.Load(), Static: n.refusedStatic.Load(), LeaseWait: n.refusedLeaseWait.Load(),
+			Backoff: n.refusedBackoff.Load(), Backlog: n.refusedBacklog.Load(),
 		},
-		Writes:      WriteStats{Sets: n.sets.Load(), Deletes: n.deletes.Load(), Clears: n.clears.Load(), Pending: n.pending.Load()},
-		L1:          L1Stats{Entries: first.Entries, Fill: float64(first.Used) / float64(first.Capacity), Evictions: first.Evictions},
-		Filter:      c.filter.stats(),
-		Undecodable: n.undecodable.Load(),
-		Unstorable:  n.unstorable.Load(),
-		Outdated:    n.outdated.Load(),
+		Writes:       WriteStats{Sets: n.sets.Load(), Deletes: n.deletes.Load(), Clears: n.clears.Load(), Pending: n.pending.Load()},
+		L1:           L1Stats{Entries: first.Entries, Fill: float64(first.Used) / float64(first.Capacity), Evictions: first.Evictions},
+		Filter:       (*FilterStats)(c.filter.Stats()),
+		Undecodable:  n.undecodable.Load(),
+		Unstorable:   n.unstorable.Load(),
+		Outdated:     n.outdated.Load(),
+		DroppedByTag: DropStats{L1: c.local.Refused(), L2: n.droppedByTag.Load()},
+		HasFallback:  c.cfg.Fallback != nil,
+		Warnings:     c.warnings.list(),
+		Audit:        c.reader.auditor.stats(),
 	}
+	stats.LastError, stats.LastErrorAt = c.warnings.lastLoadError()
 	if c.cfg.MaxBytes > 0 {
 		stats.L1.Bytes = first.Used
 	}

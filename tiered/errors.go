@@ -1,9 +1,11 @@
 package tiered
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
+	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -22,20 +24,22 @@ var (
 	// ErrClosed means that the group has been closed.
 	ErrClosed = errors.New("tiered: closed")
 	// ErrInvalidKey means that a key is longer than [MaxKeyBytes] or has no text form.
-	ErrInvalidKey = errors.New("tiered: invalid key")
+	ErrInvalidKey = entry.ErrInvalidKey
 	// ErrInvalidValue means that the codec failed on a value, or made it longer
 	// than [MaxValueBytes]. The key was invalidated.
 	ErrInvalidValue = errors.New("tiered: invalid value")
 	// ErrLockLost means that [Cache.Update] could not keep its lock, so another
 	// update may have run at the same time. The key was invalidated.
 	ErrLockLost = errors.New("tiered: the key's lock was lost")
+	// ErrNoLoader means that a cache without Load or LoadMany was asked to load.
+	ErrNoLoader = errors.New("tiered: the cache has no Load; use GetOrLoad or GetIfPresent")
+	// ErrCycle means that a loader needs, through its own reads, the key that it is loading.
+	ErrCycle = errors.New("tiered: loaders need each other in a cycle")
 )
 
 var (
-	errStatic      = errors.New("the static switch is on")
-	errLeaseWait   = errors.New("another instance's load did not finish within LoadTimeout")
-	errNoRedis     = errors.New("the group has no Redis")
-	errOtherSchema = errors.New("the entry is of another schema")
+	errStatic    = errors.New("the static switch is on")
+	errLeaseWait = errors.New("another instance's load did not finish within LoadTimeout")
 )
 
 func unavailable(reason error) error { return fmt.Errorf("%w: %w", ErrUnavailable, reason) }
@@ -46,3 +50,12 @@ func pending(cause error) error {
 	}
 	return fmt.Errorf("%w: %w", ErrPending, cause)
 }
+
+// Why a stale value has stood in, when nothing has failed.
+var (
+	errRenewing        = errors.New("the value has expired, and is being renewed in the background")
+	errQueued          = errors.New("the value has expired, and its load is waiting for the database's budget")
+	errSoftTimeout     = fmt.Errorf("no fresh value within SoftTimeout: %w", context.DeadlineExceeded)
+	errBuiltOnStale    = errors.New("built on a stale value")
+	errBuiltOnFallback = errors.New("built on the fallback")
+)

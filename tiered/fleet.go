@@ -1,19 +1,34 @@
 package tiered
 
-import "time"
+import (
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// follower is the part of a cache that hears of the fleet's writes.
+type follower interface {
+	invalidated(key string)
+	cleared()
+	suspect(since time.Time)
+}
 
 // fleet passes what the Redis tier hears on to the group's caches.
 type fleet struct{ g *Group }
 
 func (f fleet) Invalidated(cache, key string) {
-	if c := f.g.member(cache); c != nil {
-		c.invalidated(key)
+	if cache == wire.TagSpace {
+		f.g.tags.hear(key)
+	} else if c := f.g.member(cache); c != nil {
+		c.follower().invalidated(key)
 	}
 }
 
 func (f fleet) Cleared(cache string) {
-	if c := f.g.member(cache); c != nil {
-		c.cleared()
+	if cache == wire.TagSpace {
+		f.g.tags.hearAll()
+	} else if c := f.g.member(cache); c != nil {
+		c.follower().cleared()
 	}
 }
 
@@ -21,11 +36,11 @@ func (f fleet) Missed() { f.Lost(time.Time{}) }
 
 func (f fleet) Lost(since time.Time) {
 	for _, c := range f.g.members() {
-		c.suspect(since)
+		c.follower().suspect(since)
 	}
 }
 
-func (f fleet) Switched() { f.g.applySwitches() }
+func (f fleet) Switched() { f.g.switches.Apply() }
 
 func (f fleet) Counted(instances int) { f.g.guard.SetInstances(instances) }
 
@@ -37,29 +52,4 @@ func (f fleet) Reachable(up bool) {
 }
 
 // reportRedis needs g.mu.
-func (g *Group) reportRedis() { g.guard.SetRedis(!g.unreachable && !g.board.Bypass.Load()) }
-
-func (c *Cache[K, V]) invalidated(text string) {
-	c.filter.add(text)
-	if key, err := c.ParseKey(text); err == nil {
-		c.drop(key, noMark)
-	}
-}
-
-func (c *Cache[K, V]) cleared() {
-	c.filter.distrust()
-	c.l1.Clear()
-}
-
-// suspect has every entry checked before its next use. Those that came from
-// Redis since the given time may be overwritten values, and cannot even stand in.
-func (c *Cache[K, V]) suspect(since time.Time) {
-	c.filter.distrust()
-	c.l1.Suspect()
-	if since.IsZero() {
-		return
-	}
-	c.awaitFills()
-	from := c.l1.Now() - time.Since(since)
-	c.l1.DeleteFunc(func(e *entry[V]) bool { return e.Value.fromRedis && e.Value.stored >= from })
-}
+func (g *Group) reportRedis() { g.guard.SetRedis(!g.unreachable && !g.switches.Bypass.Load()) }

@@ -9,17 +9,19 @@ package tiered
 
 import (
 	"cmp"
-	"context"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
+
+	"github.com/tiercache/tiercache/internal/logqueue"
 
 	"github.com/tiercache/tiercache/degrade"
-	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/internal/switches"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -31,30 +33,36 @@ type GroupConfig struct {
 	Redis l2.Config
 	// Degrade is the database's budget, and when the level changes.
 	Degrade degrade.Config
-	// Logger gets a line for each change of state. The default is [slog.Default].
+	// Logger gets a line for each change of state, from a goroutine of its own. The default is [slog.Default].
 	Logger *slog.Logger
+	// Tracer gets a span for each miss and write. See package tracing.
+	Tracer Tracer
 }
 
 // Group is the caches that share one Redis and one guarded database. It is safe for concurrent use.
 type Group struct {
-	name   string
-	logger *slog.Logger
-	guard  *degrade.Guard
-	store  *l2.Store // nil without Redis
-	board  *wire.Board
-	caches atomic.Pointer[map[string]member] // replaced whole, under mu
+	name     string
+	instance string
+	logger   *slog.Logger
+	tracer   tracer
+	guard    *degrade.Guard
+	redis    redisTier
+	switches *switches.Set
+	life     *lifetime
+	tags     groupTags
+	once     sync.Once
+	caches   atomic.Pointer[map[string]member] // replaced whole, under mu
 
-	life context.Context
-	stop context.CancelFunc
-	once sync.Once
+	roll     roll
+	rolls    rollCache
+	reporter reporter
 
-	entering sync.RWMutex // guards closed, and orders work's Add before its Wait
-	closed   bool
-	work     sync.WaitGroup
+	// The group's parts log through a queue, since they do so under locks and on behalf of waiting reads.
+	queuedLogger *slog.Logger
+	logQueue     logqueue.Queue
+	warnings     warnings
 
-	mu          sync.Mutex // guards the rest
-	switches    map[string]SwitchStatus
-	nextExpiry  *time.Timer
+	mu          sync.Mutex // guards unreachable, and orders what the guard is told of Redis
 	unreachable bool
 }
 
@@ -65,22 +73,32 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	if !validName.MatchString(cfg.Name) {
 		return nil, fmt.Errorf("tiered.GroupConfig: %w", badName(cfg.Name))
 	}
-	g := &Group{name: cfg.Name, logger: cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name), board: wire.NewBoard()}
+	g := &Group{name: cfg.Name, instance: newInstanceName(), roll: noRoll{}, life: newLifetime()}
+	g.logger = cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
+	g.reporter.init()
+	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
+	g.queuedLogger = g.logQueue.Logger(g.logger)
+	g.warnings = warnings{subject: "Group " + cfg.Name, logger: g.queuedLogger, queue: &g.logQueue}
+	defer g.logQueue.Flush(logWait)
 	g.caches.Store(&map[string]member{})
-	g.life, g.stop = context.WithCancel(context.Background())
+	g.switches, g.redis = switches.New(g.queuedLogger, g.obey), noRedis{fleet{g}, rand.Text()}
 
 	var err error
-	if g.guard, err = degrade.NewGuard(cfg.Degrade, g.logger); err != nil {
-		g.stop()
+	if g.guard, err = degrade.NewGuard(cfg.Degrade, g.queuedLogger); err != nil {
 		return nil, err
 	}
 	if cfg.Redis.URL != "" || cfg.Redis.Client != nil {
-		if g.store, err = l2.Open(cfg.Redis, g.logger, fleet{g}, g.board); err != nil {
-			g.stop()
+		store, err := l2.OpenAs(g.instance, cfg.Redis, g.queuedLogger, fleet{g}, g.switches.Board)
+		if err != nil {
 			g.guard.Close()
 			return nil, err
 		}
+		g.redis, g.roll = realRedis{store}, store
+		g.life.spawn(func() { g.guard.ShareBudget(g.life, store.ExchangeShare) })
+	} else if !reflect.ValueOf(cfg.Redis).IsZero() {
+		g.warnings.add(warnNoRedisURL, "", nil)
 	}
+	g.life.spawn(g.keepReporting)
 	return g, nil
 }
 
@@ -95,12 +113,7 @@ func (g *Group) Logger() *slog.Logger { return g.logger }
 
 // Redis returns the group's Redis settings with defaults filled in and a Client
 // in place of the URL. It is zero for L1 alone.
-func (g *Group) Redis() l2.Config {
-	if g.store == nil {
-		return l2.Config{}
-	}
-	return g.store.Config()
-}
+func (g *Group) Redis() l2.Config { return g.redis.Config() }
 
 // Done is closed when the group begins to close.
 func (g *Group) Done() <-chan struct{} { return g.life.Done() }
@@ -111,58 +124,20 @@ func (g *Group) Done() <-chan struct{} { return g.life.Done() }
 // values until they expire. A supplied client stays open. Closing again does nothing.
 func (g *Group) Close() (err error) {
 	g.once.Do(func() {
-		g.entering.Lock()
-		g.closed = true
-		g.entering.Unlock()
-		g.stop()
-		g.applySwitches()
-		g.work.Wait()
-		if g.store != nil {
-			if unsent := g.store.Close(); unsent > 0 {
-				err = fmt.Errorf("%w: closed with %d writes that Redis never confirmed", ErrPending, unsent)
-				g.logger.Error("Closed with writes that Redis never confirmed", "writes", unsent)
-			}
+		g.life.end()
+		g.switches.Stop()
+		g.life.work.Wait()
+		if unsent := g.redis.Close(); unsent > 0 {
+			err = fmt.Errorf("%w: closed with %d writes that Redis never confirmed", ErrPending, unsent)
+			g.queuedLogger.Error("Closed with writes that Redis never confirmed", "writes", unsent)
 		}
 		g.guard.Close()
 		for _, c := range g.members() {
 			c.close()
 		}
+		g.logQueue.Close()
 	})
 	return err
-}
-
-// enter makes Close wait for g.work.Done, unless it is too late.
-func (g *Group) enter() bool {
-	g.entering.RLock()
-	defer g.entering.RUnlock()
-	if !g.closed {
-		g.work.Add(1)
-	}
-	return !g.closed
-}
-
-// spawn runs fn in a goroutine that Close waits for, unless it is too late.
-func (g *Group) spawn(fn func()) bool {
-	if !g.enter() {
-		return false
-	}
-	go func() {
-		defer g.work.Done()
-		fn()
-	}()
-	return true
-}
-
-func (g *Group) isClosed() bool { return g.life.Err() != nil }
-
-// pause reports false if the group was closed first.
-func (g *Group) pause(d time.Duration) bool {
-	select {
-	case <-g.life.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 func (g *Group) member(name string) member { return (*g.caches.Load())[name] }
@@ -173,11 +148,11 @@ func (g *Group) members() []member {
 
 // add builds and registers a cache, if the name is free.
 func (g *Group) add(name string, build func() (member, error)) error {
-	if !g.enter() {
+	if !g.life.enter() {
 		return ErrClosed
 	}
-	defer g.work.Done()
-	defer g.applySwitches()
+	defer g.life.leave()
+	defer g.switches.Apply()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.member(name) != nil {

@@ -2,7 +2,6 @@ package tiered
 
 import (
 	"context"
-	"time"
 )
 
 // member is a cache of any key and value type.
@@ -21,11 +20,10 @@ type member interface {
 	hotKeys(limit int) []HotKey
 	fleetHotKeys(context.Context) ([]HotKey, error)
 	batchSize() int
+	loadsUnderWay() int
 
-	invalidated(text string)
-	cleared()
-	suspect(since time.Time)
-	bar(bool)
+	follower() follower
+	disable(bool)
 	close()
 }
 
@@ -91,7 +89,7 @@ func (h Handle) HotKeys(limit int) []HotKey { return h.cache.hotKeys(limit) }
 func (h Handle) FleetHotKeys(ctx context.Context) ([]HotKey, error) { return h.cache.fleetHotKeys(ctx) }
 
 func (c *Cache[K, V]) checkKey(text string) error {
-	_, err := c.refOfText(text)
+	_, err := c.keys.OfText(text)
 	return err
 }
 
@@ -103,4 +101,4 @@ func (c *Cache[K, V]) deleteKey(ctx context.Context, text string) error {
 	return c.Delete(ctx, key)
 }
 
-func (c *Cache[K, V]) batchSize() int { return c.chunkSize(true) }
+func (c *Cache[K, V]) batchSize() int { return c.loader.database.keysPerQuery(true) }

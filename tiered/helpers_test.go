@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -201,6 +202,13 @@ func wantErr(t *testing.T, err error, targets ...error) {
 		if !errors.Is(err, target) {
 			t.Fatalf("got error %v, want %v", err, target)
 		}
+	}
+}
+
+func wantMention(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Fatalf("got error %v, want one that mentions %q", err, words)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -18,7 +19,7 @@ type HotKey struct {
 }
 
 func (c *Cache[K, V]) hotKeys(limit int) []HotKey {
-	hottest := c.l1.Hottest(limit, func(e *entry[V]) bool { return e.Value.found })
+	hottest := c.local.Hottest(limit)
 	keys := make([]HotKey, 0, len(hottest))
 	for _, hot := range hottest {
 		if text, err := c.FormatKey(hot.Key); err == nil {
@@ -29,19 +30,16 @@ func (c *Cache[K, V]) hotKeys(limit int) []HotKey {
 }
 
 func (c *Cache[K, V]) fleetHotKeys(ctx context.Context) ([]HotKey, error) {
-	if c.group.isClosed() {
+	if c.group.life.ended() {
 		return nil, ErrClosed
 	}
-	if c.space == nil {
-		return nil, nil
-	}
-	shared, err := c.space.FleetHot(ctx)
+	shared, err := c.remote.FleetHot(ctx)
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	keys := make([]HotKey, len(shared))
-	for i, key := range shared {
-		keys[i] = HotKey(key)
+	var keys []HotKey
+	for _, key := range shared {
+		keys = append(keys, HotKey(key))
 	}
 	return keys, nil
 }
@@ -50,18 +48,18 @@ func (c *Cache[K, V]) fleetHotKeys(ctx context.Context) ([]HotKey, error) {
 func (c *Cache[K, V]) keepSharingHotKeys() {
 	var sharedAt uint64
 	for pause, open := firstShare, true; open; pause = min(2*pause, lastShare) {
-		open = c.group.pause(pause)
+		open = wait.Sleep(c.group.life, pause)
 		// An instance that has served nothing new must not push out the reports of those that have.
 		answers := c.Stats().Answers
 		reads := answers.L1 + answers.L2 + answers.Source
-		if reads == sharedAt || !c.space.Readable() {
+		if reads == sharedAt || !c.remote.Readable() {
 			continue
 		}
 		var report []wire.HotKey
 		for _, key := range c.hotKeys(c.cfg.HotKeys) {
 			report = append(report, wire.HotKey(key))
 		}
-		if len(report) > 0 && c.space.ShareHot(report) == nil {
+		if len(report) > 0 && c.remote.ShareHot(report) == nil {
 			sharedAt = reads
 		}
 	}

@@ -17,13 +17,6 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
-func wantMention(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got error %v, want one that mentions %q", err, words)
-	}
-}
-
 func TestWrongSettingIsNamed(t *testing.T) {
 	g, db := newGroup(t, tiered.GroupConfig{}), newDatabase()
 	newCache(t, g, db.config(func(c *config) { c.Name = "taken" }))
@@ -31,7 +24,10 @@ func TestWrongSettingIsNamed(t *testing.T) {
 		`Name is ""`:      func(c *config) { c.Name = "" },
 		`Name is "a:b"`:   func(c *config) { c.Name = "a:b" },
 		`Name is "taken"`: func(c *config) { c.Name = "taken" },
-		"Load ":           func(c *config) { c.Load = nil },
+		"Audit is 2":      func(c *config) { c.Audit = 2 },
+		"Audit needs":     func(c *config) { c.Audit, c.Load = 0.1, nil },
+		"SoftTimeout is":  func(c *config) { c.SoftTimeout = -1 },
+		"SoftTimeout nee": func(c *config) { c.SoftTimeout = time.Second },
 		"field TTL":       func(c *config) { c.TTL = 0 },
 		"BatchSize":       func(c *config) { c.BatchSize = 1001 },
 		"LoadTimeout":     func(c *config) { c.LoadTimeout = -1 },
@@ -89,6 +85,8 @@ type folded struct{ name string }
 
 func (f folded) MarshalText() ([]byte, error) { return []byte(strings.ToLower(f.name)), nil }
 
+func (f folded) Equal(other folded) bool { return strings.EqualFold(f.name, other.name) }
+
 func (f *folded) UnmarshalText(text []byte) error {
 	f.name = string(text)
 	return nil
@@ -138,9 +136,10 @@ func TestValueThatCannotBeStoredIsReported(t *testing.T) {
 		expect(t, c, 1, math.Inf(1), tiered.TierSource)
 	}
 	equal(t, "count", c.Stats().Unstorable, 4)
+	must(t, g.Close())
 	equal(t, "log lines", strings.Count(log.String(), "cannot be cached"), 1)
 
-	texts := newCache(t, g, newDatabase().config())
+	texts := alone(t, newDatabase().config())
 	wantMention(t, texts.Set(t.Context(), "k", strings.Repeat("v", tiered.MaxValueBytes)), "limit is 16777216")
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -28,34 +29,35 @@ type CopyStatus struct {
 }
 
 func (c *Cache[K, V]) inspect(ctx context.Context, text string) (status KeyStatus, err error) {
-	if c.group.isClosed() {
+	if c.group.life.ended() {
 		return status, ErrClosed
 	}
-	r, err := c.refOfText(text)
+	key, err := c.keys.OfText(text)
 	if err != nil {
 		return status, err
 	}
-	if e := c.l1.Peek(r.key); e != nil && (e.Value.found || c.l1.Now() < e.Expires) {
+	if e := c.local.Peek(key.Key); e != nil && (e.Value.Found || c.local.Now() < e.Expires) {
 		status.L1 = c.describe(e)
-		status.L1.Suspect = e.Epoch != c.l1.Epoch()
+		status.L1.Suspect = c.local.IsSuspect(e)
 	}
-	if c.space == nil {
-		return status, nil
-	}
-	slot := &wire.Slot{Key: r.text}
-	c.space.Get(ctx, new(wire.Budget), []*wire.Slot{slot})
-	if status.L2Err = slot.Err; slot.Entry != nil {
-		var e *entry[V]
-		if e, status.L2Err = c.decode(r, slot.Entry, c.now()); e != nil && c.l1.Now() < e.StaleUntil {
-			status.L2 = c.describe(e)
+	reply := c.remote.Lookup(ctx, new(wire.Budget), []string{key.Text})[0]
+	if status.L2Err = reply.Err; reply.Outcome == wire.Hit {
+		var d entry.Draft[V]
+		status.L2Err = c.maker.Decode(&d, key, reply.Entry, c.local.Moment())
+		hold := []bool{status.L2Err == nil}
+		if set := d.Value.Tags(); hold[0] && set != nil {
+			hold, status.L2Err = c.group.redis.CheckTags(ctx, new(wire.Budget), []wire.Tagged{{Tags: set.Hashes(), Generation: reply.Entry.Generation}})
+		}
+		if hold[0] && c.local.Now() < d.StaleUntil {
+			status.L2 = c.describe(&d.Entry)
 		}
 	}
 	return status, nil
 }
 
-func (c *Cache[K, V]) describe(e *entry[V]) *CopyStatus {
-	now := c.l1.Now()
-	return &CopyStatus{Age: now - e.Value.loaded, FreshFor: e.Expires - now, NotFound: !e.Value.found}
+func (c *Cache[K, V]) describe(e *entry.Entry[V]) *CopyStatus {
+	now := c.local.Now()
+	return &CopyStatus{Age: now - e.Value.Loaded, FreshFor: e.Expires - now, NotFound: !e.Value.Found}
 }
 
 func (c *Cache[K, V]) resident(text string) bool {
@@ -63,6 +65,6 @@ func (c *Cache[K, V]) resident(text string) bool {
 	if err != nil {
 		return false
 	}
-	e := c.freshEntry(key)
-	return e != nil && e.Value.found
+	e := c.local.FreshEntry(key)
+	return e != nil && e.Value.Found
 }

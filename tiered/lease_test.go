@@ -162,7 +162,7 @@ func TestWaitForAnothersLoadIsBounded(t *testing.T) {
 	equal(t, "refusals", b.Stats().Refusals, tiered.RefusalStats{LeaseWait: 1})
 }
 
-// lateReply holds the reply to the first GET until it is released.
+// lateReply holds the reply to the first read of an entry until it is released.
 type lateReply struct {
 	hold
 	gets atomic.Int64
@@ -170,14 +170,12 @@ type lateReply struct {
 
 func (*lateReply) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (*lateReply) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
+func (*lateReply) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
 
-func (l *lateReply) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		err := next(ctx, cmd)
-		if cmd.Name() == "get" && l.gets.Add(1) == 1 {
+func (l *lateReply) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		err := next(ctx, cmds)
+		if cmds[len(cmds)-1].Name() == "getrange" && l.gets.Add(1) == 1 {
 			close(l.reached)
 			<-l.released
 		}
@@ -321,4 +319,68 @@ func TestOutdatedLoadThatLosesItsLeaseDoesNotStandIn(t *testing.T) {
 
 	laggingReplica.fail(errDatabase)
 	wantErr(t, lookup(t, reader, "k").Err, errDatabase)
+}
+
+func TestVersionedLoadThatCannotReachRedisReplacesTheStandIn(t *testing.T) {
+	server, db := redistest.Start(t), newDatabase("k", "1")
+	c := instance(t, server.Addr(), db.config(versioned, staleForAnHour, slowLoads, func(c *config) { c.TTL = 10 * time.Millisecond }))
+	expect(t, c, "k", "1", tiered.TierSource)
+	db.put("k", "2")
+	eventually(t, "the entry to expire", func() bool {
+		_, fresh, _ := c.GetIfPresent(t.Context(), "k")
+		return !fresh
+	})
+	held, result := db.holdNext(), inBackground(t.Context(), c, "k")
+	<-held.reached
+	server.Kill()
+	held.release()
+	equal(t, "the load's answer", (<-result).Value, "2")
+
+	db.fail(errDatabase)
+	expectStale(t, c, "k", "2")
+}
+
+// afterScriptOn is a hook that calls do when a script on this key alone has been answered.
+type afterScriptOn struct {
+	key string
+	do  func()
+}
+
+func (afterScriptOn) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (afterScriptOn) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (h afterScriptOn) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, commands []redis.Cmder) error {
+		err := next(ctx, commands)
+		for _, c := range commands {
+			if args := c.Args(); len(args) > 3 && args[2] == 1 && args[3] == h.key && c.Err() == nil {
+				h.do()
+			}
+		}
+		return err
+	}
+}
+
+func TestPreloadCancelledBetweenItsClaimsKeepsTheLeasesThatItHas(t *testing.T) {
+	server, db := redistest.Start(t), newDatabase("absent", "1", "k", "2")
+	cfg := db.config(staleForAnHour, func(c *config) { c.LoadMany, c.LoadTimeout = db.loadMany, time.Minute })
+	must(t, server.Client().Set(t.Context(), redisKeyOfK, "no record", 0).Err())
+
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	t.Cleanup(func() { client.Close() })
+	left := make(chan struct{})
+	client.AddHook(afterScriptOn{redisKeyOfK, func() { cancel(); <-left }})
+	c := instanceWith(t, l2.Config{Client: client, Timeout: 10 * time.Second}, cfg) // a lease then lasts 30 s
+	c.Handle().Preload(ctx, []string{"absent", "k"}, false)
+	close(left)
+	if ctx.Err() == nil {
+		t.Fatal("the preload made no second claim")
+	}
+	withinTheLease, stop := context.WithTimeout(t.Context(), 15*time.Second)
+	defer stop()
+	r, err := c.Lookup(withinTheLease, "absent")
+	must(t, err)
+	equal(t, "value", r.Value, "1")
 }

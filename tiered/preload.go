@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // sparePoll is how often a preload looks whether live traffic has left it room.
@@ -21,88 +23,113 @@ type Preloaded struct {
 }
 
 func (c *Cache[K, V]) preload(ctx context.Context, texts []string, reload bool) []Preloaded {
-	req := request{priority: degrade.Spare, batch: true, background: true, preload: true}
+	return preloader[K, V]{c.keys, c.reader.screen, &c.loader}.run(ctx, texts, reload)
+}
+
+// preloader starts calls as a reader does, but only when there is room, and for nobody.
+type preloader[K comparable, V any] struct {
+	keys   entry.Keys[K]
+	screen func(*entry.Key[K]) (lossy bool, err error)
+	*loader[K, V]
+}
+
+func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) []Preloaded {
+	req := request[K, V]{priority: degrade.Spare, batch: true, background: true, preload: true}
 	if reload {
 		req.notBefore = time.Now().Truncate(time.Microsecond)
 	}
-	results := make([]Result[V], len(texts))
-	var reads []read[K, V]
+	outcomes := make([]Preloaded, len(texts))
+	var waiters []waiter[K, V]
 	for i, text := range texts {
-		r := read[K, V]{result: &results[i]}
-		if r.key, r.result.Err = c.ParseKey(text); r.result.Err == nil && c.needsPreload(&r, reload) {
-			reads = append(reads, r)
+		w, outcome := waiter[K, V]{place: i}, &outcomes[i]
+		if w.key.Key, outcome.Err = p.keys.Parse(text); outcome.Err == nil && p.needs(&w.key, reload, outcome) {
+			waiters = append(waiters, w)
 		}
 	}
-	for window := range slices.Chunk(reads, readWindow) {
-		if !reload && c.space != nil {
+	for window := range slices.Chunk(waiters, readWindow) {
+		p.local.WidenWindow()
+		if !reload && p.maker.Shared {
 			lookOnly := req
 			lookOnly.redisOnly = true
-			window = c.preloadRound(ctx, window, lookOnly)
+			window, req.lookedUp = p.round(ctx, window, lookOnly, outcomes), true
 		}
-		// Flights begin only once there is room, so that live readers do not find themselves waiting in one.
-		for chunk := range slices.Chunk(window, c.chunkSize(true)) {
+		if !p.database.hasLoader() {
+			for _, w := range window {
+				outcomes[w.place].Err = ErrNoLoader
+			}
+			continue
+		}
+		// Calls begin only once there is room, so that live readers do not find themselves waiting in one.
+		for chunk := range slices.Chunk(window, p.database.keysPerQuery(true)) {
 			for len(chunk) > 0 {
-				c.awaitSpare(ctx)
-				chunk = c.preloadRound(ctx, chunk, req)
+				p.awaitSpare(ctx)
+				chunk = p.round(ctx, chunk, req, outcomes)
 			}
 		}
-	}
-	outcomes := make([]Preloaded, len(texts))
-	for i, r := range results {
-		outcomes[i] = Preloaded{r.Tier, r.Err}
 	}
 	return outcomes
 }
 
-func (c *Cache[K, V]) needsPreload(r *read[K, V], reload bool) bool {
-	if r.result.Err = c.screen(&r.ref); r.result.Err != nil {
+// needs reports whether a key has to go beyond L1, and sets its outcome if not.
+func (p preloader[K, V]) needs(key *entry.Key[K], reload bool, outcome *Preloaded) bool {
+	lossy, err := p.screen(key)
+	if outcome.Err = err; lossy {
+		outcome.Err = entry.ErrLossyKey
+	}
+	if outcome.Err != nil {
 		return false
 	}
 	// While Redis is in use it may lack what L1 has.
-	if e := c.freshEntry(r.key); e != nil && !reload && (c.space == nil || !c.space.Readable()) {
-		*r.result = preloadResult(e, TierL1)
+	if e := p.local.FreshEntry(key.Key); e != nil && !reload && !p.remote.Readable() {
+		*outcome = preloaded(e, TierL1)
 		return false
 	}
 	return true
 }
 
-// preloadRound flies the reads once, and returns those that have to be tried again.
-func (c *Cache[K, V]) preloadRound(ctx context.Context, reads []read[K, V], req request) (again []read[K, V]) {
-	if err := ctx.Err(); err != nil || c.group.isClosed() {
-		for _, r := range reads {
-			r.result.Err = cmp.Or(err, ErrClosed)
+// round gives each waiter one call, and returns those that have to be tried again.
+func (p preloader[K, V]) round(ctx context.Context, waiters []waiter[K, V], req request[K, V], outcomes []Preloaded) (again []waiter[K, V]) {
+	if err := ctx.Err(); err != nil || p.life.ended() {
+		for _, w := range waiters {
+			outcomes[w.place].Err = cmp.Or(err, ErrClosed)
 		}
 		return nil
 	}
-	c.fly(ctx, reads, req)
-	for _, r := range reads {
-		f := r.flight
+	p.startCalls(ctx, waiters, req)
+	for _, w := range waiters {
+		s := &w.call.State
 		select {
-		case <-f.done:
+		case <-w.call.Done:
 		case <-ctx.Done():
-			r.result.Err = ctx.Err()
+			outcomes[w.place].Err = ctx.Err()
 			continue
 		}
+		stoodIn := s.err == nil && s.stale != nil
+		// A call that was joined may have begun before notBefore, unless it followed one that this preload saw end.
+		maybeTooOld := !req.notBefore.IsZero() && (!w.rejoined || s.tier != TierSource)
 		switch {
-		case f.yielded, f.err == nil && !r.leads && (f.stale || !req.notBefore.IsZero() && f.tier != TierSource):
-			again = append(again, r)
-		case f.err != nil:
-			r.result.Err = f.err
+		case s.retryable, !w.leads && (stoodIn || maybeTooOld):
+			w.rejoined = true
+			again = append(again, w)
+		case stoodIn:
+			outcomes[w.place].Err = unavailable(s.stale)
+		case s.err != nil:
+			outcomes[w.place].Err = s.err
 		default:
-			*r.result = preloadResult(f.entry, f.tier)
+			outcomes[w.place] = preloaded(&s.draft.Entry, s.tier)
 		}
 	}
 	return again
 }
 
-func preloadResult[V any](e *entry[V], tier Tier) Result[V] {
-	if !e.Value.found {
-		return Result[V]{Tier: tier, Err: ErrNotFound}
+func preloaded[V any](e *entry.Entry[V], tier Tier) Preloaded {
+	if !e.Value.Found {
+		return Preloaded{Tier: tier, Err: ErrNotFound}
 	}
-	return Result[V]{Tier: tier}
+	return Preloaded{Tier: tier}
 }
 
-func (c *Cache[K, V]) awaitSpare(ctx context.Context) {
-	for !c.source.HasSpare() && ctx.Err() == nil && c.group.pause(sparePoll) {
+func (p preloader[K, V]) awaitSpare(ctx context.Context) {
+	for !p.database.guard.HasSpare() && ctx.Err() == nil && wait.Sleep(p.life, sparePoll) {
 	}
 }

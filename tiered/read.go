@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
 )
 
 // readWindow is how many of a batch's L1 misses go to Redis at a time.
@@ -37,8 +39,11 @@ type Result[V any] struct {
 	Value V
 	// Tier is set for [ErrNotFound] too.
 	Tier Tier
-	// Stale is set if the value is past its TTL, or could not be checked after a gap in the log.
+	// Stale is set if the value is past its TTL, or could not be checked after a gap
+	// in the log, or was loaded with the help of another cache's stale value or fallback.
 	Stale bool
+	// Cause is why a stale value or the fallback has stood in, such as the loader's error. It is nil for a fresh answer.
+	Cause error
 	// Age is the time since the value's load began.
 	Age time.Duration
 	// Err is the key's error, the same that [Cache.Lookup] returns.
@@ -48,22 +53,64 @@ type Result[V any] struct {
 // Get returns the key's value from L1, Redis or the loader. If none of them
 // can give a fresh one, it returns a stale value or the fallback with a nil error.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
-	if e := c.hit(key); e != nil {
-		return c.valueOf(e)
+	var r Result[V]
+	if plain := c.reader.plain.Load(); !plain && !c.reader.plainButTags.Load() {
+		return c.reader.get(ctx, key)
+	} else if e := c.reader.l1.Get(key); e == nil || !plain && !c.reader.l1.Confirm(e) {
+		r = c.reader.miss(ctx, key, request[K, V]{})
+	} else if e.Value.Found {
+		return e.Value.Row, nil
+	} else {
+		r.Err = ErrNotFound
 	}
-	r := c.miss(ctx, key)
 	return r.Value, r.Err
 }
 
 // Lookup is [Cache.Get], and also says where the answer came from and how old it is.
 func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error) {
-	if e := c.hit(key); e != nil {
-		r = c.resultOf(e, TierL1, false)
+	if !c.loader.database.hasLoader() {
+		r.Err = ErrNoLoader
+	} else if e := c.reader.hit(key); e != nil {
+		r = c.reader.resultOf(e, TierL1)
 	} else {
-		r = c.miss(ctx, key)
+		r = c.reader.miss(ctx, key, request[K, V]{})
 	}
 	return r, r.Err
 }
+
+// GetOrLoad is [Cache.Get] with a loader for this call. Callers share a load whichever of them
+// gave the loader, so its result must depend on the key alone. It runs on another goroutine, and
+// may run after the call has returned: when the caller leaves first, or to renew a stale value.
+func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) (value V, err error) {
+	if load == nil {
+		return value, errors.New("tiered: GetOrLoad needs a loader")
+	}
+	if e := c.reader.hit(key); e != nil {
+		return c.reader.valueOf(e)
+	}
+	r := c.reader.miss(ctx, key, request[K, V]{loadOne: load})
+	return r.Value, r.Err
+}
+
+// GetIfPresent returns the key's value if L1 or Redis has a fresh one. It never loads or waits for a load,
+// and gives no stand-in. A miss is no error, but a row that is known to be absent is [ErrNotFound].
+func (c *Cache[K, V]) GetIfPresent(ctx context.Context, key K) (value V, ok bool, err error) {
+	if e := c.reader.hit(key); e != nil {
+		value, err = c.reader.valueOf(e)
+		return value, err == nil, err
+	}
+	r := c.reader.present(ctx, key)
+	return r.Value, r.Tier != 0 && r.Err == nil, r.Err
+}
+
+type noStoreKey struct{}
+
+// NoStore returns a context for reads inside a transaction. A fresh hit is served as usual. A miss
+// loads on the caller's goroutine, with the caller's context, and is not shared, stored or renewed.
+// [Cache.Set] and [Cache.Update] only invalidate with such a context.
+func NoStore(ctx context.Context) context.Context { return context.WithValue(ctx, noStoreKey{}, true) }
+
+func isNoStore(ctx context.Context) bool { return ctx.Value(noStoreKey{}) != nil }
 
 // GetMany is [Cache.Get] for several keys. Absent keys are left out. If some
 // keys fail, it returns the others and the first error.
@@ -84,43 +131,25 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (values map[K]V, er
 // each BatchSize that Redis misses one call of LoadMany.
 func (c *Cache[K, V]) LookupMany(ctx context.Context, keys []K) []Result[V] {
 	results := make([]Result[V], len(keys))
-	var misses []read[K, V]
+	var misses []waiter[K, V]
 	for i, key := range keys {
-		if e := c.hit(key); e != nil {
-			results[i] = c.resultOf(e, TierL1, false)
+		if !c.loader.database.hasLoader() {
+			results[i].Err = ErrNoLoader
+		} else if e := c.reader.hit(key); e != nil {
+			results[i] = c.reader.resultOf(e, TierL1)
 		} else {
-			misses = append(misses, read[K, V]{ref: ref[K]{key: key}, result: &results[i]})
+			misses = append(misses, waiter[K, V]{key: entry.Key[K]{Key: key}, place: i})
 		}
 	}
+	req := request[K, V]{batch: true}
+	if len(misses) > readWindow {
+		req.began = time.Now()
+	}
 	for window := range slices.Chunk(misses, readWindow) {
-		c.serve(ctx, window, true)
+		c.reader.serve(ctx, window, req)
+	}
+	for i := range misses {
+		results[misses[i].place] = misses[i].result
 	}
 	return results
-}
-
-func (c *Cache[K, V]) hit(key K) *entry[V] {
-	if c.barred.Load() || !c.mayExist(key) {
-		return nil
-	}
-	return c.l1.Get(key)
-}
-
-func (c *Cache[K, V]) miss(ctx context.Context, key K) (result Result[V]) {
-	c.serve(ctx, []read[K, V]{{ref: ref[K]{key: key}, result: &result}}, false)
-	return result
-}
-
-func (c *Cache[K, V]) valueOf(e *entry[V]) (V, error) {
-	switch {
-	case !e.Value.found:
-		return e.Value.value, ErrNotFound
-	case c.cfg.Clone != nil:
-		return c.cfg.Clone(e.Value.value), nil
-	}
-	return e.Value.value, nil
-}
-
-func (c *Cache[K, V]) resultOf(e *entry[V], tier Tier, stale bool) Result[V] {
-	value, err := c.valueOf(e)
-	return Result[V]{Value: value, Tier: tier, Stale: stale, Age: c.l1.Now() - e.Value.loaded, Err: err}
 }

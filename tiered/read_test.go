@@ -364,3 +364,30 @@ func TestInnerLoadsRunWhenOuterOnesHoldEverySlot(t *testing.T) {
 		equal(t, "time taken", time.Since(start), time.Millisecond)
 	})
 }
+
+func TestASplitBatchBorrowsTheSlotOfALoaderThatWaitsForALaterPart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const query = 10 * time.Millisecond
+		g := newGroup(t, tiered.GroupConfig{Degrade: degrade.Config{MaxConcurrent: 1}})
+		inner := newCache(t, g, config{Name: "inner", TTL: time.Minute, LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
+			if time.Sleep(query); len(keys) > 1 {
+				return nil, errors.New("the batch failed")
+			}
+			return map[string]string{keys[0]: "row " + keys[0]}, nil
+		}})
+		outer := newCache(t, g, config{Name: "outer", TTL: time.Minute, Load: func(ctx context.Context, key string) (string, error) {
+			time.Sleep(time.Millisecond)
+			return inner.Get(ctx, key)
+		}})
+		batch := make(chan error, 1)
+		go func() {
+			_, err := inner.GetMany(t.Context(), []string{"a", "b"})
+			batch <- err
+		}()
+		synctest.Wait()
+		start := time.Now()
+		expect(t, outer, "b", "row b", tiered.TierSource)
+		must(t, <-batch)
+		equal(t, "time taken", time.Since(start), 3*query+time.Millisecond)
+	})
+}

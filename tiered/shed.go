@@ -1,32 +1,44 @@
 package tiered
 
-import "time"
+import (
+	"hash/maphash"
+	"sync"
+	"time"
+)
 
-// maxShedKeys bounds each shard's memory of shed keys.
-const maxShedKeys = 2048
+// maxShedKeys bounds a cache's memory of shed keys.
+const maxShedKeys = 1 << 17
 
 // countShed counts a shed load as demand if it would have been made. A key that
 // is not loaded misses on every read and every instance, but would be loaded once
 // in a TTL by one of them; counting more would keep the level up for ever.
-func (c *Cache[K, V]) countShed(j *job[K, V], keys []string) {
-	if len(keys) > 0 && (c.space == nil || c.space.FirstToShed(&j.budget, keys, c.jittered(c.cfg.TTL))) {
-		c.source.CountDemand()
+func (l *loader[K, V]) countShed(b *loadBatch[K, V], keys []string) {
+	if len(keys) > 0 && l.remote.FirstToShed(&b.budget, keys, l.shed.ttl()) {
+		l.database.guard.CountDemand()
 	}
 }
 
-// newlyShed returns the keys that this instance has not shed within a TTL.
-func (c *Cache[K, V]) newlyShed(flights []*flight[K, V]) (keys []string) {
-	now := c.l1.Now()
-	for _, f := range flights {
-		s := c.shardOf(f.key)
-		s.mu.Lock()
-		if s.shed == nil || len(s.shed) >= maxShedKeys {
-			s.shed = map[uint64]time.Duration{}
+// shedKeys remembers which keys this instance has shed within a TTL.
+type shedKeys struct {
+	ttl  func() time.Duration
+	seed maphash.Seed
+
+	mu    sync.Mutex // guards until
+	until map[uint64]time.Time
+}
+
+// news notes that keys were shed, and returns those that it did not remember.
+func (s *shedKeys) news(keys []string) (news []string) {
+	now := time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range keys {
+		if s.until == nil || len(s.until) >= maxShedKeys {
+			s.until = map[uint64]time.Time{}
 		}
-		if hash := c.hash(f.key); now >= s.shed[hash] {
-			s.shed[hash], keys = plus(now, c.jittered(c.cfg.TTL)), append(keys, f.text)
+		if hash := maphash.String(s.seed, key); !now.Before(s.until[hash]) {
+			s.until[hash], news = now.Add(s.ttl()), append(news, key)
 		}
-		s.mu.Unlock()
 	}
-	return keys
+	return news
 }

@@ -2,7 +2,6 @@ package tiered
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,17 +11,24 @@ import (
 // GroupStats is a snapshot of a group. Counters run from its start.
 type GroupStats struct {
 	Name string `json:"name"`
+	// Instance is what [Group.Instance] returns.
+	Instance string `json:"instance"`
 	// Guard has the level, its reason and history, and the database's budget.
 	Guard degrade.Stats `json:"guard"`
 	// Redis is nil for L1 alone.
 	Redis    *RedisStats    `json:"redis"`
 	Switches []SwitchStatus `json:"switches"`
 	Caches   []CacheStats   `json:"caches"`
+	Tags     TagStats       `json:"tags"`
+	// Warnings are the group's own. Each cache has its own too.
+	Warnings []Warning `json:"warnings"`
+	// PendingLifts names the switches that were lifted here, and may be on elsewhere until Redis hears of it.
+	PendingLifts []SwitchStatus `json:"pending_lifts,omitempty"`
 }
 
 // RedisStats is a snapshot of a group's second tier.
 type RedisStats struct {
-	// Up is false while Redis's breaker is open.
+	// Up is false while Redis, or any of its Shards, is out of use.
 	Up       bool `json:"up"`
 	Bypassed bool `json:"bypassed"`
 	// Following is set while this instance hears of the others' writes.
@@ -31,14 +37,21 @@ type RedisStats struct {
 	LogLag time.Duration `json:"log_lag_ns"`
 	// Outbox is how many writes Redis has yet to get.
 	Outbox int `json:"outbox"`
+	// OutboxBytes is the memory that they take, as l2.Config.OutboxBytes counts it.
+	OutboxBytes int64 `json:"outbox_bytes"`
 	// Failures counts timeouts and broken connections.
 	Failures uint64 `json:"failures"`
 	// Refusals counts requests that Redis turned down, for an ACL or for lack of memory.
 	Refusals uint64 `json:"refusals"`
 	// Gaps counts the times that this instance missed part of the log.
 	Gaps uint64 `json:"gaps"`
-	// Losses counts the times that Redis came back empty or with an older history.
+	// Losses counts the times that all entries in Redis were lost: it came back empty,
+	// or with an older history whose missing writes could not be replayed.
 	Losses uint64 `json:"losses"`
+	// Replays counts the times that Redis lost writes and the fleet repeated them.
+	// Replayed counts the keys and Clears that this instance sent for that.
+	Replays  uint64 `json:"replays"`
+	Replayed uint64 `json:"replayed"`
 	// Sent and Received count invalidations.
 	Sent        uint64    `json:"sent"`
 	Received    uint64    `json:"received"`
@@ -46,13 +59,27 @@ type RedisStats struct {
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
 	// Latency is of round trips, each of which may carry many callers' commands.
 	Latency Histogram `json:"-"`
+	// Shards are the masters, by address: one, unless Redis is a Cluster.
+	Shards []ShardStats `json:"shards"`
+}
+
+// ShardStats is a snapshot of one Redis master.
+type ShardStats struct {
+	// Address is "FailoverClient" under Sentinel. It is empty for a wrapped
+	// client, and for the masters of a Cluster that are not known yet.
+	Address string `json:"address"`
+	// Up is false while its keys are served from L1 and the database.
+	Up        bool   `json:"up"`
+	Failures  uint64 `json:"failures"`
+	LastError string `json:"last_error,omitempty"`
 }
 
 // CacheStats is a snapshot of a cache. Counters run from its start.
 type CacheStats struct {
-	Name     string `json:"name"`
-	Optional bool   `json:"optional"`
-	Static   bool   `json:"static"`
+	Name        string `json:"name"`
+	Optional    bool   `json:"optional"`
+	Static      bool   `json:"static"`
+	HasFallback bool   `json:"has_fallback"`
 	// Breaker is the state of the database's breaker: "closed", "open" or "half-open".
 	Breaker  string       `json:"breaker"`
 	Answers  AnswerStats  `json:"answers"`
@@ -64,10 +91,20 @@ type CacheStats struct {
 	Filter *FilterStats `json:"filter"`
 	// Undecodable counts entries in Redis that were damaged, foreign or of another schema.
 	Undecodable uint64 `json:"undecodable"`
-	// Unstorable counts values that could not be encoded or were too long.
+	// Unstorable counts values that could not be encoded, were too long, or had invalid tags.
 	Unstorable uint64 `json:"unstorable"`
 	// Outdated counts writes and loads that were older than the version known.
 	Outdated uint64 `json:"outdated"`
+	// DroppedByTag counts the reads that passed over an entry because one of its tags had been invalidated.
+	DroppedByTag DropStats `json:"dropped_by_tag"`
+	// BackingOff is how many keys are not loaded at present, because their loads fail while others succeed.
+	BackingOff int `json:"backing_off"`
+	// LastError is that of the last load that failed, even if a stand-in hid it from every caller.
+	LastError   string    `json:"last_error,omitempty"`
+	LastErrorAt time.Time `json:"last_error_at,omitzero"`
+	Warnings    []Warning `json:"warnings"`
+	// Audit is nil unless Config.Audit is set.
+	Audit *AuditStats `json:"audit"`
 }
 
 // AnswerStats counts reads, key by key. A tier's answers include not-found.
@@ -78,12 +115,18 @@ type AnswerStats struct {
 	Fallback uint64 `json:"fallback"`
 	// Stale is the part of L1 and L2 that was stale.
 	Stale uint64 `json:"stale"`
-	// Shared counts reads that joined another's flight.
+	// Shared counts reads that joined another's call.
 	Shared uint64 `json:"shared"`
 	// Invalid counts reads that ValidKey turned away.
 	Invalid uint64 `json:"invalid"`
 	// Errors counts reads that ended with an error other than not-found.
 	Errors uint64 `json:"errors"`
+	// SoftTimeouts is the part of Stale that SoftTimeout caused.
+	SoftTimeouts uint64 `json:"soft_timeouts"`
+	// Unshared counts reads that loaded for themselves, as under NoStore.
+	Unshared uint64 `json:"unshared"`
+	// Misses counts calls of GetIfPresent that found nothing.
+	Misses uint64 `json:"misses"`
 }
 
 // LoadStats counts calls of the loaders by outcome. A batch is one call.
@@ -108,6 +151,10 @@ type RefusalStats struct {
 	Static      uint64 `json:"static"`
 	// LeaseWait counts waits for another instance's load that ran out of time.
 	LeaseWait uint64 `json:"lease_wait"`
+	// Backlog counts reads that found too many of this instance's calls waiting for a Redis that answers.
+	Backlog uint64 `json:"backlog"`
+	// Backoff counts loads of keys that were backing off.
+	Backoff uint64 `json:"backoff"`
 }
 
 // WriteStats counts this instance's writes.
@@ -155,25 +202,21 @@ type Histogram struct {
 
 // Stats returns a snapshot of the group and its caches.
 func (g *Group) Stats() GroupStats {
-	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redisStats(), Caches: []CacheStats{}}
+	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redis.stats(g.switches.Bypass.Load()), Switches: []SwitchStatus{}, Caches: []CacheStats{}}
+	stats.Instance, stats.Warnings, stats.Tags = g.instance, g.warnings.list(), g.tagStats()
 	for _, c := range g.members() {
 		stats.Caches = append(stats.Caches, c.Stats())
 	}
-	stats.Switches = slices.AppendSeq([]SwitchStatus{}, maps.Values(g.switchesOn()))
+	for _, sw := range g.switches.On() {
+		stats.Switches = append(stats.Switches, SwitchStatus(sw))
+	}
+	if stats.Redis != nil {
+		for _, sw := range g.switches.PendingLifts() {
+			stats.PendingLifts = append(stats.PendingLifts, SwitchStatus(sw))
+		}
+	}
 	slices.SortFunc(stats.Switches, func(a, b SwitchStatus) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Cache, b.Cache))
 	})
 	return stats
-}
-
-func (g *Group) redisStats() *RedisStats {
-	if g.store == nil {
-		return nil
-	}
-	s := g.store.Status()
-	return &RedisStats{
-		Up: s.Up, Bypassed: g.board.Bypass.Load(), Following: s.Following, LogLag: s.Lag, Outbox: s.Outbox,
-		Failures: s.Failures, Refusals: s.Refusals, Gaps: s.Gaps, Losses: s.Losses, Sent: s.Sent, Received: s.Received,
-		LastError: s.LastError, LastErrorAt: s.LastErrorAt, Latency: histogramOf(s.Latency),
-	}
 }

@@ -2,22 +2,16 @@ package tiered
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/switches"
 )
 
 // MaxReasonBytes is the longest that a switch's reason may be.
 const MaxReasonBytes = 1024
-
-const (
-	levelSwitch  = "level"
-	bypassSwitch = "bypass-redis"
-	staticSwitch = "static"
-)
 
 // Switch says why a manual switch is set, and for how long.
 //
@@ -32,26 +26,20 @@ type Switch struct {
 
 // SwitchStatus is a switch that is on.
 type SwitchStatus struct {
-	// Name is "level", "bypass-redis" or "static".
+	// Name is "level", "rate", "bypass-redis" or "static".
 	Name string `json:"name"`
 	// Cache is set if a static switch is for one cache.
 	Cache string `json:"cache,omitempty"`
 	// Level is set for the level switch.
-	Level  *degrade.Level `json:"level,omitempty"`
-	Reason string         `json:"reason"`
-	Since  time.Time      `json:"since"`
+	Level *degrade.Level `json:"level,omitempty"`
+	// Rate is set for the rate switch.
+	Rate   float64   `json:"rate,omitempty"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
 	// Until is zero if the switch stays until it is lifted.
 	Until time.Time `json:"until,omitzero"`
 	// Shared is set once Redis has the switch.
 	Shared bool `json:"shared"`
-}
-
-// setting is a switch as Redis stores it. A lifted switch has an empty one.
-type setting struct {
-	Level  *degrade.Level `json:"level,omitempty"`
-	Reason string         `json:"reason"`
-	Since  time.Time      `json:"since"`
-	Until  time.Time      `json:"until,omitzero"`
 }
 
 // SetLevel overrides the automatic level.
@@ -59,20 +47,33 @@ func (g *Group) SetLevel(ctx context.Context, level degrade.Level, sw Switch) er
 	if level < degrade.Normal || level > degrade.Severe {
 		return fmt.Errorf("tiered: there is no %v", level)
 	}
-	return g.set(ctx, levelSwitch, &level, sw)
+	return g.set(ctx, switches.Level, switches.Value{Level: &level}, sw)
 }
 
 // LiftLevel returns to the automatic level.
-func (g *Group) LiftLevel(ctx context.Context) error { return g.flip(ctx, levelSwitch, "") }
+func (g *Group) LiftLevel(ctx context.Context) error { return g.flip(ctx, switches.Level, "") }
+
+// SetRate replaces [degrade.Config.Rate], the loads a second of the whole fleet, whether or
+// not one is configured. Burst changes in proportion. An instance that
+// [InstanceStatus] marks as Earlier keeps to its share of its own Rate.
+func (g *Group) SetRate(ctx context.Context, rate float64, sw Switch) error {
+	if valid := rate > 0 && rate <= switches.MaxRate; !valid {
+		return fmt.Errorf("tiered: the rate is %v; it must be above 0 and at most %d", rate, switches.MaxRate)
+	}
+	return g.set(ctx, switches.Rate, switches.Value{Rate: rate}, sw)
+}
+
+// LiftRate returns to the configured Rate.
+func (g *Group) LiftRate(ctx context.Context) error { return g.flip(ctx, switches.Rate, "") }
 
 // SetBypassRedis makes reads and fills act as if Redis were down, to rehearse
 // an outage. Writes, the log and switches go on.
 func (g *Group) SetBypassRedis(ctx context.Context, sw Switch) error {
-	return g.set(ctx, bypassSwitch, nil, sw)
+	return g.set(ctx, switches.Bypass, switches.Value{}, sw)
 }
 
 // LiftBypassRedis undoes [Group.SetBypassRedis].
-func (g *Group) LiftBypassRedis(ctx context.Context) error { return g.flip(ctx, bypassSwitch, "") }
+func (g *Group) LiftBypassRedis(ctx context.Context) error { return g.flip(ctx, switches.Bypass, "") }
 
 // SetStatic is for when the data itself is wrong: only Fallback answers, or
 // else [ErrUnavailable]. It applies to the named cache, or with "" to all. Writes go on.
@@ -80,52 +81,54 @@ func (g *Group) SetStatic(ctx context.Context, cache string, sw Switch) error {
 	if cache != "" && g.member(cache) == nil {
 		return fmt.Errorf("tiered: the group has no cache %.120q", cache)
 	}
-	return g.set(ctx, staticName(cache), nil, sw)
+	return g.set(ctx, switches.StaticFor(cache), switches.Value{}, sw)
 }
 
 // LiftStatic undoes [Group.SetStatic] for the same name.
 func (g *Group) LiftStatic(ctx context.Context, cache string) error {
 	// A switch that another instance set can be lifted even where its cache is unknown.
-	if _, known := g.board.All()[staticName(cache)]; !known && cache != "" && g.member(cache) == nil {
+	if _, known := g.switches.All()[switches.StaticFor(cache)]; !known && cache != "" && g.member(cache) == nil {
 		return fmt.Errorf("tiered: the group has no cache %.120q", cache)
 	}
-	return g.flip(ctx, staticName(cache), "")
+	return g.flip(ctx, switches.StaticFor(cache), "")
 }
 
-func staticName(cache string) string {
-	if cache == "" {
-		return staticSwitch
-	}
-	return staticSwitch + ":" + cache
-}
-
-func (g *Group) set(ctx context.Context, name string, level *degrade.Level, sw Switch) error {
+func (g *Group) set(ctx context.Context, name string, value switches.Value, sw Switch) error {
 	if len(sw.Reason) > MaxReasonBytes {
 		return fmt.Errorf("tiered.Switch: field Reason has %d bytes; the limit is %d", len(sw.Reason), MaxReasonBytes)
 	}
 	if sw.For < 0 {
 		return errors.New("tiered.Switch: field For must not be negative")
 	}
-	s := setting{Level: level, Reason: sw.Reason, Since: time.Now().UTC()}
-	if sw.For > 0 {
-		s.Until = s.Since.Add(sw.For)
-	}
-	encoded, err := json.Marshal(s)
+	encoded, err := switches.Encode(value, sw.Reason, sw.For)
 	if err != nil {
 		return err
 	}
-	return g.flip(ctx, name, string(encoded))
+	return g.flip(ctx, name, encoded)
 }
 
 func (g *Group) flip(ctx context.Context, name, setting string) error {
-	if !g.enter() {
+	if !g.life.enter() {
 		return ErrClosed
 	}
-	defer g.work.Done()
-	g.board.Flip(name, setting)
-	g.applySwitches()
-	if g.store == nil {
-		return nil
+	defer g.life.leave()
+	g.switches.Flip(name, setting)
+	g.switches.Apply()
+	return pending(g.redis.ShareSwitches(ctx))
+}
+
+// obey puts the switches that are on into effect. It also disables the caches of a closed group.
+func (g *Group) obey(on map[string]switches.Status) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	_, bypass := on[switches.Bypass]
+	g.switches.Bypass.Store(bypass)
+	g.reportRedis()
+	g.guard.SetManual(on[switches.Level].Level, on[switches.Level].Reason)
+	g.guard.SetRate(on[switches.Rate].Rate)
+	_, allStatic := on[switches.Static]
+	for _, c := range g.members() {
+		_, static := on[switches.StaticFor(c.Name())]
+		c.disable(static || allStatic || g.life.ended())
 	}
-	return pending(g.store.ShareSwitches(ctx))
 }

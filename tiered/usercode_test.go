@@ -19,6 +19,8 @@ type email struct{ address string }
 
 func (e email) MarshalText() ([]byte, error) { return []byte(e.address), nil }
 
+func (e email) Equal(other email) bool { return strings.EqualFold(e.address, other.address) }
+
 func (e *email) UnmarshalText(text []byte) error {
 	e.address = strings.ToLower(string(text))
 	return nil
@@ -38,6 +40,9 @@ func TestTextsThatParseToOneKeyAreOneKeyInEveryTier(t *testing.T) {
 	db.put("ann", "v2")
 	must(t, c.Delete(t.Context(), email{"ann"}))
 	expect(t, c, email{"Ann"}, "v2", tiered.TierSource)
+	text, err := c.FormatKey(email{"Ann"})
+	must(t, err)
+	equal(t, "the text that invalidators and the write queue go by", text, "ann")
 }
 
 // pair panics on a text without a colon.

@@ -155,9 +155,11 @@ func TestMisusedWritesStillInvalidate(t *testing.T) {
 	c := alone(t, db.config())
 	for name, write := range map[string]func() error{
 		"DeleteVersion without Version": func() error { return c.DeleteVersion(t.Context(), "k", 1) },
-		"Update without Redis": func() error {
-			_, err := c.Update(t.Context(), "k", func(context.Context) (string, error) { panic("it ran") })
-			wantErr(t, err, tiered.ErrUnavailable)
+		"Update that cannot take the lock": func() error {
+			ctx, cancel := context.WithCancel(t.Context())
+			cancel()
+			_, err := c.Update(ctx, "k", func(context.Context) (string, error) { panic("it ran") })
+			wantErr(t, err, context.Canceled)
 			return err
 		},
 	} {

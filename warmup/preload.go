@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -58,10 +59,5 @@ func (r *Runner) backOff(ctx context.Context, retriesMade int) bool {
 		return false
 	}
 	pause := min(min(r.cfg.Backoff, maxBackoff)<<min(retriesMade, 24), maxBackoff)
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause - rand.N(pause/4+1)): // so that a fleet does not retry in step
-		return true
-	}
+	return wait.Sleep(ctx, pause-rand.N(pause/4+1)) // so that a fleet does not retry in step
 }

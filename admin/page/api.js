@@ -56,10 +56,12 @@ async function api(method, path, body) {
   } catch (error) {
     throw new ApiError(error.name === "TimeoutError" ? "no answer in time" : "the service cannot be reached");
   }
-  if (response.headers.get("Content-Type")?.split(";")[0] !== "application/json") {
+  let reply;
+  try {
+    reply = JSON.parse(text);
+  } catch {
     throw new ApiError(`HTTP ${response.status} from something other than the admin API`, response.status);
   }
-  const reply = JSON.parse(text);
   if (!response.ok) throw new ApiError(reply.error ?? `HTTP ${response.status}`, response.status);
   return reply;
 }

@@ -6,12 +6,12 @@ const samples = []; // { from, to, share, rates by cache }, in seconds of this b
 const lastReadings = new Map(); // by instance, since a load balancer may show us several
 
 function countersOf({ answers, loads, refusals }) {
-  const { l1, l2, source, fallback, errors, stale } = answers;
+  const { l1, l2, source, fallback, errors, stale, misses = 0 } = answers;
   return {
-    l1, l2, source, fallback, errors, stale,
+    l1, l2, source, fallback, errors, stale, misses,
     succeeded: loads.found + loads.not_found,
     failed: loads.failed + loads.timed_out + loads.panicked,
-    refused: refusals.rate + refusals.concurrency + refusals.breaker + refusals.level,
+    refused: sum(Object.values(refusals)),
   };
 }
 
@@ -44,6 +44,8 @@ function recentRate(cache, ...counters) {
   const counted = sum(recent.map((s) => (s.to - s.from) * sum(counters.map((c) => s.rates.get(cache)[c]))));
   return counted / sum(recent.map((s) => s.to - s.from));
 }
+
+const recentReads = (cache) => recentRate(cache, "l1", "l2", "source", "fallback", "errors", "misses");
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);

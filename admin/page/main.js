@@ -6,6 +6,14 @@ let heardAt = 0;
 let pollTimer;
 let polls = 0;
 
+// During a deploy, a load balancer may send this page's requests to an earlier release, whose status has fewer fields.
+function withDefaults(status) {
+  return {
+    pending_lifts: [], warnings: [], ...status,
+    caches: status.caches.map((cache) => ({ warnings: [], ...cache })),
+  };
+}
+
 function showStatus(status) {
   latest = status;
   heardAt = Date.now();
@@ -15,21 +23,28 @@ function showStatus(status) {
   $("#forget").hidden = !token;
   setText($("#pulse"), `updated ${clock(heardAt)}`);
   record(status);
+  showFleetAndHeadline(status);
   showOverview(status);
   showSwitches(status);
   showCharts(status);
   showCaches(status);
+  showNotes(status);
+  refreshFleet();
 }
 
-function showLogin() {
-  setText($("#login-problem"), token ? "That token was not accepted." : "");
+function showLogin(error) {
+  const takesToken = !error.message.startsWith("the application");
+  const badToken = token ? "That token was not accepted." : "";
+  setText($("#login-problem"), takesToken ? badToken : "The application did not authorize you. Sign in to it, then press Open.");
+  $("#login label").hidden = !takesToken;
+  $("#token").required = takesToken;
   useToken("");
   document.title = "Sign in · tiercache";
   setText($("#identity"), "");
   setText($("#pulse"), "");
   $("#board").hidden = $("#lost").hidden = $("#forget").hidden = true;
   $("#login").hidden = false;
-  $("#token").focus();
+  $(takesToken ? "#token" : "#login button").focus();
 }
 
 function showLostContact(error) {
@@ -47,10 +62,10 @@ async function poll() {
   try {
     const status = await api("GET", "status");
     if (mine !== polls) return;
-    showStatus(status);
+    showStatus(withDefaults(status));
   } catch (error) {
     if (mine !== polls) return;
-    if (error.status === 401) return showLogin();
+    if (error.status === 401) return showLogin(error);
     showLostContact(error);
   }
   pollTimer = setTimeout(poll, pollMillis);
@@ -73,8 +88,14 @@ addEventListener("hashchange", () => {
 // A background tab's timers are slowed, so what it shows on return may be old.
 document.addEventListener("visibilitychange", () => document.hidden || !$("#login").hidden || poll());
 
-wireControls();
+keepFocus();
+ignoreSecondClicks();
+wireFleet();
+wireChanges();
+wireSwitches();
 wireCaches();
+wireKeys();
+wireWarmup();
 recallToken();
 takeTokenFromAddress();
 poll();

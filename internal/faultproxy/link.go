@@ -39,12 +39,12 @@ type link struct {
 	hungUp [directions]bool
 }
 
-func (l *link) run() {
+func (l *link) run(addr string) {
 	defer l.proxy.change(func() {
 		l.end()
 		delete(l.proxy.links, l)
 	})
-	conn, err := net.DialTimeout("tcp", l.proxy.target, dialTimeout)
+	conn, err := net.DialTimeout("tcp", addr, dialTimeout)
 	if err != nil {
 		resetConn(l.client)
 		return
@@ -67,13 +67,13 @@ func (l *link) pump(dir direction, from, to *net.TCPConn) {
 	chunks := make(chan chunk, heldChunks)
 	go l.read(dir, from, chunks)
 	for c := range chunks {
-		if l.awaitTurn(dir, c.arrived) {
+		if l.awaitTurn(dir, c) {
 			// A receiver that has gone must not stop the other direction.
 			_, _ = to.Write(c.data)
 		}
 		l.proxy.change(func() { l.queued[dir]-- })
 	}
-	if l.awaitTurn(dir, time.Time{}) {
+	if l.awaitTurn(dir, chunk{}) {
 		_ = to.CloseWrite()
 	}
 }
@@ -92,14 +92,19 @@ func (l *link) read(dir direction, from *net.TCPConn, chunks chan<- chunk) {
 	}
 }
 
-// awaitTurn waits out stalls and the delay, and reports whether the link is still open.
-func (l *link) awaitTurn(dir direction, arrived time.Time) bool {
+// awaitTurn waits out stalls, the delay and the throttle, and reports whether the link is still open.
+func (l *link) awaitTurn(dir direction, c chunk) bool {
 	p := l.proxy
 	p.mu.Lock()
 	for l.isOpen() && l.isStalled(dir) {
 		p.changed.Wait()
 	}
-	late := time.Until(arrived.Add(p.delay))
+	late := time.Until(c.arrived.Add(p.delay))
+	if dir == replies && p.rate > 0 {
+		passing := time.Duration(len(c.data)) * time.Second / time.Duration(p.rate)
+		p.freeAt = time.Now().Add(max(time.Until(p.freeAt), 0) + passing)
+		late = max(late, time.Until(p.freeAt))
+	}
 	p.mu.Unlock()
 
 	if dir == replies && late > 0 {

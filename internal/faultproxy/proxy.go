@@ -15,16 +15,18 @@ const dialTimeout = 5 * time.Second
 
 // Proxy forwards connections to one target. It is safe for concurrent use.
 type Proxy struct {
-	target   string
 	listener *net.TCPListener
 	running  sync.WaitGroup
 
 	mu       sync.Mutex // guards what follows, and the state of every link
 	changed  sync.Cond
+	target   string
 	links    map[*link]struct{}
 	stalled  [directions]bool
 	delay    time.Duration
 	refusing bool
+	rate     int       // bytes of replies a second; 0 for any
+	freeAt   time.Time // when the replies let through so far will have passed at that rate
 }
 
 // Start listens on a free loopback port and forwards to target, a host:port.
@@ -61,6 +63,16 @@ func (p *Proxy) Resume() {
 // Delay adds d to every round trip, by making replies late. Zero ends it.
 func (p *Proxy) Delay(d time.Duration) {
 	p.change(func() { p.delay = d })
+}
+
+// Throttle passes the replies of all connections together at this many bytes a second. Zero ends it.
+func (p *Proxy) Throttle(bytesPerSecond int) {
+	p.change(func() { p.rate = bytesPerSecond })
+}
+
+// Retarget sends new connections to another host:port, and leaves existing ones where they are.
+func (p *Proxy) Retarget(target string) {
+	p.change(func() { p.target = target })
 }
 
 // Refuse resets each new connection at once and leaves existing ones alone:
@@ -136,7 +148,8 @@ func (p *Proxy) serve() {
 			}
 			l := &link{proxy: p, client: client, ended: make(chan struct{})}
 			p.links[l] = struct{}{}
-			p.running.Go(l.run)
+			target := p.target
+			p.running.Go(func() { l.run(target) })
 		})
 	}
 }

@@ -17,6 +17,16 @@ import (
 
 const password = "s3cr3t"
 
+// The ACL that the first release asked for. Whatever else the manual allows must be optional.
+var (
+	firstACL = strings.Fields("on >" + password + ` ~tiercache:*
+		+ping +select +info +time +eval +evalsha +type +del +pttl +pexpire
+		+get +set +getrange +setrange +hget +hmget +hgetall +hset
+		+xadd +xread +xrange +xrevrange +xlen +xtrim
+		+zadd +zrem +zcard +zremrangebyscore +lpush +ltrim +lrange`)
+	firstClusterACL = strings.Fields("+cluster|shards +cluster|slots +command +asking")
+)
+
 // documentedACL returns the rules of the manual's ACL SETUSER commands: those for any Redis, and those that Cluster adds.
 func documentedACL(t *testing.T) (common, cluster []string) {
 	t.Helper()
@@ -43,9 +53,9 @@ func (in *instance) wantNoPassword() {
 	}
 }
 
-func TestDocumentedACLIsEnough(t *testing.T) {
+func TestFirstReleasesACLIsEnough(t *testing.T) {
 	t.Parallel()
-	common, cluster := documentedACL(t)
+	common, cluster := firstACL, firstClusterACL
 	for name, deploy := range map[string]func(*testing.T) (url string, masters []*redistest.Server){
 		"single": func(t *testing.T) (string, []*redistest.Server) {
 			server := redistest.Start(t, userArgs(common)...)
@@ -85,16 +95,22 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 	}
 }
 
-// Rare paths use commands that TestDocumentedACLIsEnough may never reach.
+// Rare paths use commands that TestFirstReleasesACLIsEnough may never reach.
 func TestDocumentedACLHasEveryCommandOfTheScripts(t *testing.T) {
-	common, _ := documentedACL(t)
+	common, cluster := documentedACL(t)
+	for _, rule := range slices.Concat(firstACL, firstClusterACL) {
+		if !slices.Contains(common, rule) && !slices.Contains(cluster, rule) {
+			t.Errorf("the manual lacks %s", rule)
+		}
+	}
 	scripts, err := os.ReadDir("../../l2/lua")
 	must(t, err)
 	for _, script := range scripts {
 		source, err := os.ReadFile("../../l2/lua/" + script.Name())
 		must(t, err)
-		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllSubmatch(source, -1) {
-			if rule := "+" + strings.ToLower(string(call[1])); !slices.Contains(common, rule) {
+		for _, call := range regexp.MustCompile(`redis\.(p?)call\('(\w+)'`).FindAllSubmatch(source, -1) {
+			rule, mayFail := "+"+strings.ToLower(string(call[2])), len(call[1]) > 0
+			if !slices.Contains(common, rule) || !mayFail && !slices.Contains(firstACL, rule) {
 				t.Errorf("%s needs %s", script.Name(), rule)
 			}
 		}

@@ -3,12 +3,16 @@ package fleettest
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/tiercache/tiercache/tiered"
 )
 
-var errInjected = errors.New("injected failure")
+// badKey's row can never be loaded.
+const badKey = -1
+
+var errInjected, errBadRow = errors.New("injected failure"), errors.New("bad row")
 
 type row struct {
 	Key     int
@@ -71,6 +75,9 @@ func (db *database) load(ctx context.Context, key int) (row, error) {
 }
 
 func (db *database) loadMany(_ context.Context, keys []int) (map[int]row, error) {
+	if slices.Contains(keys, badKey) {
+		return nil, errBadRow
+	}
 	rows := map[int]row{}
 	for _, key := range keys {
 		if r, err := db.current(key); err == nil {

@@ -85,9 +85,14 @@ func versioned(cfg *tiered.Config[int, row]) { cfg.Version = func(r row) int64 {
 // start does not wait for Redis.
 func start(t testing.TB, db *database, cfg l2.Config, options ...option) *instance {
 	t.Helper()
+	return startGroup(t, db, tiered.GroupConfig{Redis: cfg}, options...)
+}
+
+func startGroup(t testing.TB, db *database, cfg tiered.GroupConfig, options ...option) *instance {
+	t.Helper()
 	in := &instance{t: t, db: db, log: new(logBuffer)}
-	cfg.Timeout = cmp.Or(cfg.Timeout, roomyBudget)
-	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: cfg, Logger: slog.New(slog.NewTextHandler(in.log, nil))})
+	cfg.Redis.Timeout, cfg.Logger = cmp.Or(cfg.Redis.Timeout, roomyBudget), slog.New(slog.NewTextHandler(in.log, nil))
+	group, err := tiered.NewGroup(cfg)
 	must(t, err)
 	t.Cleanup(func() { _ = group.Close() })
 	cache := tiered.Config[int, row]{

@@ -3,6 +3,7 @@ package fleettest
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/faultproxy"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
@@ -173,11 +175,15 @@ func TestStalledRedisDoesNotHoldReadsOnASuppliedClient(t *testing.T) {
 	defer client.Close()
 	var calls callCounter
 	client.AddHook(&calls)
-	in := join(t, newDatabase(), l2.Config{Client: client, Timeout: defaultBudget})
+	const reads = 500 // which all turn to the database at the same moment
+	in := startGroup(t, newDatabase(), tiered.GroupConfig{
+		Redis: l2.Config{Client: client, Timeout: defaultBudget}, Degrade: degrade.Config{MaxConcurrent: reads},
+	})
+	settle(in)
 
 	link.Stall()
 	var readers sync.WaitGroup
-	for key := range 500 {
+	for key := range reads {
 		readers.Go(func() {
 			// Left to itself the client would wait 5 s, four times over, and ignore this deadline.
 			limited, cancel := context.WithTimeout(ctx, 3*time.Second)
@@ -191,7 +197,7 @@ func TestStalledRedisDoesNotHoldReadsOnASuppliedClient(t *testing.T) {
 	in.awaitDown()
 	// The workers, the follower and its probes, each perhaps within a handshake.
 	if most := calls.most.Load(); most == 0 || most > 20 {
-		t.Errorf("500 reads had %d calls under way at once", most)
+		t.Errorf("%d reads had %d calls under way at once", reads, most)
 	}
 
 	link.Resume()
@@ -257,7 +263,7 @@ type holdAt struct {
 
 func (h *holdAt) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "evalsha" && cmd.Args()[3] == h.key && h.left.Add(-1) == 0 {
+		if cmd.Name() == "evalsha" && slices.Contains(cmd.Args(), any(h.key)) && h.left.Add(-1) == 0 {
 			h.releases <- h.link.HoldExisting()
 		}
 		return next(ctx, cmd)

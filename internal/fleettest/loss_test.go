@@ -4,16 +4,23 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 )
+
+// noticed grows with each loss that the instance has made good, in either way.
+func (in *instance) noticed() uint64 { s := in.redis(); return s.Losses + s.Replays }
+
+func (in *instance) awaitNoticed(before uint64) {
+	in.t.Helper()
+	in.await("the loss to be noticed", func(*tiered.RedisStats) bool { return in.noticed() > before })
+}
 
 // wantLossNoticed requires the current values at the first read after each instance has counted a loss.
 func wantLossNoticed(keys []int, fleet ...*instance) {
 	for _, in := range fleet {
 		in.t.Helper()
-		in.await("the loss to be noticed", func(s *tiered.RedisStats) bool { return s.Losses > 0 })
+		in.awaitNoticed(0)
 		in.wantCurrent(keys...)
 		in.wantLogged("Redis lost writes")
 	}
@@ -27,7 +34,7 @@ func wantNothingLost(url string, keys []int, fleet ...*instance) {
 	join(t, fleet[0].db, l2.Config{URL: url}).wantFrom(tiered.TierL2, keys...)
 	for _, in := range fleet {
 		in.wantFrom(tiered.TierL1, keys...)
-		if s := in.redis(); s.Losses+s.Gaps != 0 {
+		if s := in.redis(); in.noticed()+s.Gaps != 0 {
 			t.Errorf("nothing was lost, yet: %+v", *s)
 		}
 	}
@@ -149,10 +156,11 @@ func TestEvictedMembersCountThemselvesInAgain(t *testing.T) {
 
 func TestEmptyRestartIsNoticed(t *testing.T) {
 	t.Parallel()
-	server := redistest.Start(t)
-	a := join(t, newDatabase(), l2.Config{URL: server.URL()})
-	a.wantFrom(tiered.TierSource, 1)
-	a.db.commit(1, true) // by an instance whose write was never read
+	server, a, b := pair(t, l2.Config{})
+	a.disconnect()
+	must(t, b.overwrite(1)) // by an instance that is never heard of again
+	b.disconnect()
 	server.Restore(nil)
+	a.link.Accept()
 	wantLossNoticed([]int{1}, a)
 }

@@ -6,43 +6,53 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/faultproxy"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 )
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "seed of the randomised test's first round; each further round adds one")
-	rounds    = flag.Int("rounds", 8, "rounds of the randomised test, each with a fleet and a Redis of its own")
+	rounds    = flag.Int("rounds", len(plans), "rounds of the randomised test, each with a fleet and a Redis of its own")
 	episodes  = flag.Int("episodes", 10, "episodes in a round, each of faults and then calm")
 )
 
 const (
-	fleetSize, keyCount = 3, 8
-	// Episodes are short and many, because the next write of a key hides what went wrong with the last.
-	episodeLength = 250 * time.Millisecond
-	roundsAtOnce  = 8
+	fleetSize = 3
+	// The next write of a key hides what went wrong with the last. So episodes are short and many,
+	// and all keys but the first hotKeys are written at most once in each.
+	hotKeys, keyCount = 8, 72
+	episodeLength     = 250 * time.Millisecond
+	roundsAtOnce      = 9
 )
 
 // plan is how a round's fleet is set up.
 type plan struct {
-	logLength, outboxSize int
-	versions              bool
+	logLength, outboxSize   int
+	versions, tags, cluster bool
+	// departure takes an instance out of the fleet in the last episode, just before Redis loses writes.
+	departure departure
 	// racing lets Sets of one key overlap. Versions order them only while Redis
 	// keeps the entry, so such a round has no Clear and no loss of data.
 	racing bool
 }
 
 var plans = []plan{
-	{},
+	{departure: dies},
 	{logLength: 4},
 	{versions: true, racing: true},
 	{logLength: 4, outboxSize: 2, versions: true},
+	{tags: true, versions: true, departure: closes},
+	{tags: true, logLength: 40, outboxSize: 2},
+	{cluster: true},
+	{cluster: true, tags: true, versions: true},
+	{tags: true, logLength: 4}, // gaps, and no overflow of the outbox to make up for them
 }
 
 // A seed fixes the plan and each actor's choices, but not how goroutines and servers interleave.
@@ -64,24 +74,23 @@ type round struct {
 	plan
 	t      *testing.T
 	rng    *rand.Rand
-	server *redistest.Server
+	redis  faultyRedis
 	db     *database
 	fleet  []*instance
+	links  [][]*faultproxy.Proxy // each instance's, one for each server
 	stormy atomic.Bool
 	lossy  atomic.Bool // Redis has lost data in this episode, locks included
+	// sweeping lets this episode have Clears and shared tags, which hide what went wrong with other keys' writes.
+	sweeping  bool
+	departing bool // the departure is in this episode
 	// turns keeps to the rule for writers of one key: only deletes may overlap.
-	turns   [keyCount]sync.RWMutex
-	backups []backup
-	history *history
-}
-
-type backup struct {
-	rdb      []byte
-	versions map[int]int64
+	turns     [keyCount]sync.RWMutex
+	quietKeys atomic.Int64 // how many of the keys that are not hot have been taken in this episode
+	history   *history
 }
 
 func newRound(t *testing.T, seed uint64) *round {
-	r := &round{plan: plans[seed%uint64(len(plans))], t: t, rng: rand.New(rand.NewPCG(seed, 0)), server: redistest.Start(t), db: newDatabase()}
+	r := &round{plan: plans[seed%uint64(len(plans))], t: t, rng: rand.New(rand.NewPCG(seed, 0)), db: newDatabase()}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("plan %+v; repeat with -run Random -rounds 1 -seed %d -episodes %d", r.plan, seed, *episodes)
@@ -101,9 +110,15 @@ func newRound(t *testing.T, seed uint64) *round {
 		}
 		return nil
 	}
+	if r.cluster {
+		r.redis = &faultyCluster{round: r, Cluster: startManualCluster(t)}
+	} else {
+		r.redis = newFaultyServer(r)
+	}
 	for range fleetSize {
-		cfg := l2.Config{Timeout: defaultBudget, LogLength: r.logLength, OutboxSize: r.outboxSize}
-		r.fleet = append(r.fleet, joinByProxy(t, r.db, r.server, cfg, r.configure))
+		cfg, links := r.redis.connect()
+		cfg.Timeout, cfg.LogLength, cfg.OutboxSize = defaultBudget, r.logLength, r.outboxSize
+		r.fleet, r.links = append(r.fleet, join(t, r.db, cfg, r.configure)), append(r.links, links)
 	}
 	return r
 }
@@ -112,6 +127,9 @@ func (r *round) configure(cfg *tiered.Config[int, row]) {
 	cfg.HotKeys = tiered.Off
 	if r.versions {
 		versioned(cfg)
+	}
+	if r.tags {
+		tagged(cfg)
 	}
 }
 
@@ -122,20 +140,30 @@ func upTo(rng *rand.Rand, limit time.Duration) time.Duration {
 }
 
 func (r *round) run() {
-	for range *episodes {
-		r.history = &history{began: time.Now(), agreed: r.versionsNow()}
-		noticedBefore := r.storm()
-		must(r.t, r.history.check())
-		for i, before := range noticedBefore {
-			r.fleet[i].await("the loss to be noticed", func(s *tiered.RedisStats) bool { return s.Losses > before })
-		}
-		r.awaitAgreement(r.fleet...)
-		if r.t.Failed() {
-			return
-		}
+	r.history = new(history)
+	r.awaitAgreement(r.fleet...)
+	count := *episodes
+	if r.cluster {
+		count = (count + 2) / 3 // a failover takes that much longer
 	}
-	// A newcomer has nothing in L1 to hide an old value in Redis behind.
-	r.awaitAgreement(join(r.t, r.db, l2.Config{URL: r.server.URL(), LogLength: r.logLength}, r.configure))
+	for left := count; left > 0 && !r.t.Failed(); left-- {
+		r.history = &history{began: time.Now(), agreed: r.versionsNow()}
+		r.quietKeys.Store(0)
+		r.sweeping, r.departing = left%2 == 0, left == 1 && r.departure != stays
+		r.storm(r.redis.prepare(r.departing))
+		must(r.t, r.history.check())
+		if r.departing {
+			r.dismiss()
+		}
+		r.redis.calm()
+		r.awaitAgreement(r.fleet...)
+
+		// A newcomer has nothing in L1 to hide an old value in Redis behind.
+		newcomer := join(r.t, r.db, l2.Config{URL: r.redis.URL(), LogLength: r.logLength}, r.configure)
+		r.awaitAgreement(newcomer)
+		must(r.t, newcomer.Group().Close())
+		r.awaitAgreement(r.fleet...)
+	}
 }
 
 func (r *round) versionsNow() map[int]int64 {
@@ -150,9 +178,12 @@ func (r *round) awaitAgreement(fleet ...*instance) {
 	settle(fleet...)
 	eventually(r.t, func() error {
 		for i, in := range fleet {
+			if in.disagreement(span(0, keyCount)...) == nil {
+				continue
+			}
 			for key := range keyCount {
 				if err := in.disagreement(key); err != nil {
-					return fmt.Errorf("once calm, instance %d disagrees on %w\n%s", i, err, r.history.about(key))
+					return fmt.Errorf("once calm, instance %d disagrees on %w\n%s\n%s", i, err, r.history.about(key), in.log)
 				}
 			}
 		}
@@ -160,9 +191,8 @@ func (r *round) awaitAgreement(fleet ...*instance) {
 	})
 }
 
-// storm runs one episode's traffic and faults. If Redis lost data, it returns each instance's count of losses before that.
-func (r *round) storm() (noticedBefore []uint64) {
-	restart := r.chooseRestart()
+// storm runs one episode's traffic and its links' faults, and at some time during them Redis's.
+func (r *round) storm(fault func()) {
 	r.lossy.Store(false)
 	var actors sync.WaitGroup
 	defer actors.Wait()
@@ -180,77 +210,23 @@ func (r *round) storm() (noticedBefore []uint64) {
 	}
 	lead := upTo(r.rng, episodeLength)
 	time.Sleep(lead)
-	noticedBefore = restart()
+	fault()
 	time.Sleep(episodeLength - lead)
-	return noticedBefore
-}
-
-func (r *round) chooseRestart() func() (noticedBefore []uint64) {
-	switch choice := r.rng.IntN(10); {
-	case choice == 0:
-		return func() []uint64 {
-			r.history.noteFault("Redis restarts with its data")
-			restartIntact(r.server)
-			return nil
-		}
-	case choice == 1 && !r.racing:
-		return func() []uint64 { return r.restore(backup{}) }
-	case choice <= 3 && !r.racing:
-		r.backups = append(r.backups, backup{r.server.Backup(), r.versionsNow()})
-		eventually(r.t, func() error { return r.fleet[0].Delete(ctx, keyCount) }) // so that there is a write to lose
-		from := r.backups[r.rng.IntN(len(r.backups))]
-		return func() []uint64 { return r.restore(from) }
-	}
-	return func() []uint64 { return nil }
-}
-
-func (r *round) restore(from backup) (noticedBefore []uint64) {
-	r.history.noteFault("Redis restarts from %d bytes of backup", len(from.rdb))
-	r.lossy.Store(true)
-	r.server.Kill()
-	for _, in := range r.fleet {
-		noticedBefore = append(noticedBefore, in.redis().Losses)
-	}
-	if from.rdb != nil {
-		r.history.rewind = &rewind{r.history.now(), from.versions, noticedBefore}
-	}
-	r.server.Restore(from.rdb)
-	return noticedBefore
-}
-
-// restartIntact loses nothing, as Save followed by Restart would under load.
-func restartIntact(server *redistest.Server) {
-	_ = server.Client().ShutdownSave(ctx).Err() // the reply is the connection's end
-	server.Restart()
-}
-
-func (r *round) disturb(i int, rng *rand.Rand) {
-	link := r.fleet[i].link
-	time.Sleep(upTo(rng, 150*time.Millisecond))
-	faults := []struct {
-		name       string
-		begin, end func()
-	}{
-		{"stalls", link.Stall, link.Resume},
-		{"holds replies", link.StallReplies, link.Resume},
-		{"holds replies", link.StallReplies, link.Resume},
-		{"is slow", func() { link.Delay(30 * time.Millisecond) }, func() { link.Delay(0) }},
-		{"stalls and breaks", link.Stall, func() { link.Cut(); link.Resume() }},
-		{"is down", func() { link.Refuse(); link.Cut() }, link.Accept},
-	}
-	fault, lasts := faults[rng.IntN(len(faults))], upTo(rng, 160*time.Millisecond)
-	if r.stormy.Load() {
-		r.history.noteFault("link %d %s for %v", i, fault.name, lasts)
-		fault.begin()
-		time.Sleep(lasts)
-		fault.end()
-	}
 }
 
 func (r *round) read(i int, rng *rand.Rand) {
 	time.Sleep(upTo(rng, 10*time.Millisecond))
-	in, keys := r.fleet[i], rng.Perm(keyCount)[:1+rng.IntN(3)]
-	e := event{what: "GetMany", instance: i, losses: in.redis().Losses, start: r.history.now()}
+	in, keys := r.fleet[i], rng.Perm(hotKeys)[:1+rng.IntN(3)]
+	switch choice, back := rng.IntN(10), rng.IntN(8); {
+	case choice == 0: // which must cost no other read anything
+		if value, err := in.Get(ctx, badKey); err == nil {
+			r.t.Errorf("instance %d read %+v for a row that cannot be loaded", i, value)
+		}
+		return
+	case choice <= 3:
+		keys[0] = max(hotKeys, min(hotKeys+int(r.quietKeys.Load()), keyCount-1)-back)
+	}
+	e := event{what: "GetMany", instance: i, losses: in.noticed(), start: r.history.now()}
 	var rows map[int]row
 	var err error
 	if len(keys) > 1 {
@@ -264,7 +240,7 @@ func (r *round) read(i int, rng *rand.Rand) {
 			err = nil
 		}
 	}
-	if err != nil && !errors.Is(err, errInjected) && !errors.Is(err, tiered.ErrOutdated) {
+	if err != nil && !errors.Is(err, errInjected) && !errors.Is(err, tiered.ErrOutdated) && !r.closedOnPurpose(i, err) {
 		r.t.Errorf("instance %d: a read failed: %v", i, err)
 	}
 	for _, key := range keys {
@@ -284,7 +260,13 @@ func (r *round) read(i int, rng *rand.Rand) {
 
 func (r *round) write(i int, rng *rand.Rand) {
 	time.Sleep(upTo(rng, 50*time.Millisecond))
-	in, key, choice, lag := r.fleet[i], rng.IntN(keyCount), rng.IntN(100), upTo(rng, 40*time.Millisecond)
+	in, key, choice, lag := r.fleet[i], rng.IntN(hotKeys), rng.IntN(100), upTo(rng, 40*time.Millisecond)
+	byTag := rng.IntN(2) == 0 && r.tags
+	if rng.IntN(2) == 0 {
+		if quiet := hotKeys + int(r.quietKeys.Add(1)) - 1; quiet < keyCount {
+			key = quiet
+		}
+	}
 	var written []row
 	commit := func(key int, exists bool) row {
 		written = append(written, r.db.commit(key, exists))
@@ -297,6 +279,18 @@ func (r *round) write(i int, rng *rand.Rand) {
 	switch {
 	case !r.stormy.Load():
 		return
+	case byTag:
+		defer r.takeTurn(key)()
+		e.what, e.byTag = "Invalidate", true
+		if _, err := r.db.current(key); err != nil {
+			return // a tag does not reach a row that is known to be absent
+		}
+		tag := rowTag(key)
+		if choice >= 90 && r.sweeping {
+			tag = parityTag(key)
+		}
+		commit(key, true)
+		e.err = in.Group().Invalidate(ctx, tag)
 	case choice < 15:
 		defer r.takeTurn(key)()
 		// A lock whose holder was cut off lasts for seconds.
@@ -310,10 +304,16 @@ func (r *round) write(i int, rng *rand.Rand) {
 	case choice < 45 || r.racing:
 		defer r.takeTurn(key)()
 		e.what, e.err = "Set", in.Set(ctx, key, commit(key, true))
-	case choice < 47:
+	case choice < 46 && key < hotKeys && r.sweeping:
 		defer r.shareTurn(key)()
 		commit(key, true)
 		e.what, e.err = "Clear", in.Clear(ctx)
+	case choice < 48:
+		defer r.shareTurn(key)()
+		commit(key, true)
+		brief, cancel := context.WithTimeout(ctx, lag/4)
+		defer cancel()
+		e.what, e.err = "a burst of Deletes", in.Delete(brief, slices.Concat(span(1000, 1600), []int{key})...)
 	default:
 		defer r.shareTurn(key)()
 		commit(key, choice < 90)
@@ -321,7 +321,7 @@ func (r *round) write(i int, rng *rand.Rand) {
 	}
 	for _, e.row = range written {
 		r.history.add(e)
-		explained := e.err == nil || errors.Is(e.err, tiered.ErrPending) ||
+		explained := e.err == nil || errors.Is(e.err, tiered.ErrPending) || r.closedOnPurpose(i, e.err) ||
 			r.racing && errors.Is(e.err, tiered.ErrOutdated) || r.lossy.Load() && errors.Is(e.err, tiered.ErrLockLost)
 		if !explained {
 			r.t.Errorf("instance %d: %s of %+v: %v", i, e.what, e.row, e.err)

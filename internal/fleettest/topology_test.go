@@ -137,11 +137,7 @@ func TestFailoverToALaggingReplicaIsNoticed(t *testing.T) {
 	t.Parallel()
 	onEachTopology(t, func(t *testing.T, d deployment, a, b *instance) {
 		keys, old := span(5, 50), d.masterOfLog()
-		// With a password that the master does not know, the replica cannot connect again.
-		replica := d.replicaOf(old).Client()
-		must(t, replica.ConfigSet(ctx, "masteruser", "nobody").Err())
-		must(t, replica.ConfigSet(ctx, "masterauth", "wrong").Err())
-		must(t, old.Client().ClientKillByFilter(ctx, "type", "replica").Err())
+		cutReplica(t, old, d.replicaOf(old))
 		must(t, a.overwrite(keys...))
 		converge(keys, b)
 		old.Kill()

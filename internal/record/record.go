@@ -42,6 +42,8 @@ type Entry struct {
 	Ends     time.Time // the value's own hard end; zero if it has none
 	NotFound bool
 	Value    []byte
+	// Generation is from the head, so Body leaves it out.
+	Generation uint64
 }
 
 // Body encodes the entry.
@@ -84,6 +86,8 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 		Ends:     time.UnixMicro(int64(binary.BigEndian.Uint64(body[28:]))),
 		NotFound: body[stampSize-1] == flagNotFound,
 		Value:    body[stampSize:],
+
+		Generation: generation,
 	}, generation, nil
 }
 

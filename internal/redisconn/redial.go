@@ -11,7 +11,7 @@ import (
 // keepDialling is a hook that moves a dial's error to the connection's first use.
 // A pool that sees dials fail tries only once a second, which would come on top
 // of the second that Sentinel takes to announce a promotion.
-type keepDialling struct{}
+type keepDialling struct{ dialHookOnly }
 
 func (keepDialling) DialHook(dial redis.DialHook) redis.DialHook {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -23,9 +23,12 @@ func (keepDialling) DialHook(dial redis.DialHook) redis.DialHook {
 	}
 }
 
-func (keepDialling) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+// dialHookOnly is the rest of a hook that leaves commands alone.
+type dialHookOnly struct{}
 
-func (keepDialling) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (dialHookOnly) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (dialHookOnly) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return next
 }
 

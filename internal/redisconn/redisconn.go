@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,7 +19,10 @@ import (
 )
 
 const (
-	poolSize = 10
+	// poolSize leaves room for the pipelines that a distant Redis needs. Connections are opened on demand.
+	poolSize = 80
+	// onePool has pipelines share the connections that single commands keep open.
+	onePool = -1
 	// sampleKeys is enough to meet every shard of a cluster of hundreds.
 	sampleKeys = 4096
 )
@@ -28,7 +32,13 @@ var errReplicaReads = errors.New("reads from replicas would bring back overwritt
 // Conn is a client that knows whether it is ours to close.
 type Conn struct {
 	redis.UniversalClient
-	owned bool
+	owned   bool
+	addr    string
+	meter   *Meter // of an owned client that is no cluster's
+	masters map[*redis.Client]*Master
+
+	mu     sync.Mutex        // guards meters
+	meters map[string]*Meter // of an owned cluster client's nodes, by address
 }
 
 // Open connects lazily to rawURL, or wraps supplied if that is not nil. No
@@ -41,13 +51,31 @@ func Open(rawURL string, supplied redis.UniversalClient, ioTimeout time.Duration
 		if err != nil {
 			return nil, fmt.Errorf("field Client: %w", err)
 		}
-		return &Conn{UniversalClient: client}, nil
+		c := &Conn{UniversalClient: client}
+		if single, ok := client.(*redis.Client); ok {
+			c.addr = single.Options().Addr
+		}
+		return c, nil
 	}
 	client, err := dial(rawURL, ioTimeout)
 	if err != nil {
 		return nil, fmt.Errorf("field URL: %w", err)
 	}
-	return &Conn{UniversalClient: client, owned: true}, nil
+	c := &Conn{UniversalClient: client, owned: true, meters: map[string]*Meter{}}
+	switch client := client.(type) {
+	case *redis.Client:
+		c.addr, c.meter = client.Options().Addr, new(Meter)
+		client.AddHook(c.meter)
+	case *redis.ClusterClient:
+		client.OnNewNode(func(node *redis.Client) { node.AddHook(c.meterOf(node.Options().Addr)) })
+	}
+	return c, nil
+}
+
+// IsOneServer reports whether one script can reach any keys. A wrapper may hide a Cluster.
+func (c *Conn) IsOneServer() bool {
+	_, ok := c.UniversalClient.(*redis.Client)
+	return ok
 }
 
 func adopt(supplied redis.UniversalClient, ioTimeout time.Duration) (redis.UniversalClient, error) {
@@ -56,8 +84,8 @@ func adopt(supplied redis.UniversalClient, ioTimeout time.Duration) (redis.Unive
 		if client == nil {
 			return nil, errors.New("a nil *redis.Client")
 		}
-		if opt := client.Options(); opt.ClientSideCache != nil || opt.ClientSideCacheConfig != nil {
-			return nil, errors.New("client-side caching would bring back overwritten values; turn it off")
+		if err := refuseCaching(client.Options()); err != nil {
+			return nil, err
 		}
 		return client.WithTimeout(ioTimeout), nil
 	case *redis.ClusterClient:
@@ -67,6 +95,14 @@ func adopt(supplied redis.UniversalClient, ioTimeout time.Duration) (redis.Unive
 		if client.Options().ReadOnly {
 			return nil, errReplicaReads
 		}
+		if client.Options().ClientSideCacheConfig != nil {
+			return nil, errCaching
+		}
+	case *redis.MultiDBClient:
+		if client == nil {
+			return nil, errors.New("a nil *redis.MultiDBClient")
+		}
+		return client, refuseCachingMembers(client)
 	case *redis.Ring:
 		return nil, errors.New("a Ring moves keys between servers and would bring back overwritten values; use Cluster")
 	}
@@ -97,6 +133,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 			return nil, discreet(err)
 		}
 		o.DisableIdentity = true // an ACL that names CLIENT SETINFO is invalid on Redis 7.0
+		o.PipelinePoolSize = onePool
 		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries, o.MaintNotificationsConfig = true, -1, 1, noNotifications
 		fillDefaults(ioTimeout, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
 		return redis.NewClient(o), nil
@@ -110,7 +147,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 		case o.ReplicaOnly || o.RouteByLatency || o.RouteRandomly:
 			return nil, errReplicaReads
 		}
-		o.DisableIdentity = true
+		o.DisableIdentity, o.PipelinePoolSize = true, onePool
 		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries = true, -1, 1
 		fillDefaults(ioTimeout, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
 		client := redis.NewFailoverClient(o)
@@ -124,7 +161,7 @@ func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error)
 		case o.ReadOnly || o.RouteByLatency || o.RouteRandomly:
 			return nil, errReplicaReads
 		}
-		o.DisableIdentity = true
+		o.DisableIdentity, o.PipelinePoolSize = true, onePool
 		o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries, o.MaintNotificationsConfig = true, -1, 1, noNotifications
 		// Shorter than a call's deadline, so that asking a frozen node for the slots leaves time to ask the next.
 		fillDefaults(ioTimeout*3/4, &o.PoolSize, &o.DialTimeout, &o.ReadTimeout)
@@ -195,6 +232,9 @@ func (c *Conn) Refresh(ctx context.Context) {
 		cluster.ReloadState(ctx)
 	}
 }
+
+// Owned reports whether Close closes the client.
+func (c *Conn) Owned() bool { return c.owned }
 
 // Close closes the client unless it was supplied.
 func (c *Conn) Close() error {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"testing"
 )
 
 const (
@@ -18,6 +19,9 @@ const (
 
 func findBinary(t TB) string {
 	t.Helper()
+	if testing.Testing() && testing.Short() {
+		t.Skipf("needs real Redis, which -short leaves out")
+	}
 	chosen := os.Getenv(binaryEnv)
 	path, err := exec.LookPath(cmp.Or(chosen, "redis-server"))
 	switch {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -19,6 +20,9 @@ type Cluster struct {
 	t      TB
 	shards [shardCount]pair
 	nodes  []*Server
+
+	migrated sync.Map // by slot, the shard that it was moved to
+	deposed  sync.Map // the masters that were taken over, and have not rejoined
 }
 
 // StartCluster returns, in two or three seconds, a cluster that is ready to
@@ -30,10 +34,8 @@ func StartCluster(t TB, extraArgs ...string) *Cluster {
 		c.shards[i] = pair{c.addNode(extraArgs), c.addNode(extraArgs)}
 		must(t, "assign slots", c.shards[i][0].clusterCommand("addslotsrange", firstSlot(i), firstSlot(i+1)-1))
 	}
-	ctx := context.Background()
 	for _, shard := range c.shards {
-		id, err := shard[0].client.Do(ctx, "cluster", "myid").Text()
-		must(t, "read a node's id", err)
+		id := shard[0].nodeID()
 		await(t, "a replica to meet its master", func() error { return shard[1].clusterCommand("replicate", id) })
 	}
 	for _, node := range c.nodes {
@@ -70,6 +72,13 @@ func (c *Cluster) addNode(extraArgs []string) *Server {
 
 func (s *Server) clusterCommand(args ...any) error {
 	return s.client.Do(context.Background(), append([]any{"cluster"}, args...)...).Err()
+}
+
+func (s *Server) nodeID() string {
+	s.t.Helper()
+	id, err := s.client.Do(context.Background(), "cluster", "myid").Text()
+	must(s.t, "read a node's id", err)
+	return id
 }
 
 // checkClusterFormed wants every replica known as one: no master votes for it otherwise.
@@ -114,13 +123,22 @@ func (c *Cluster) Masters() []*Server {
 // MasterOf returns the master that holds a Redis key.
 func (c *Cluster) MasterOf(key string) *Server {
 	c.t.Helper()
-	slot, err := answering(c.nodes)[0].client.ClusterKeySlot(context.Background(), key).Result()
-	must(c.t, "find a key's slot", err)
+	slot := c.slotOf(key)
+	if shard, ok := c.migrated.Load(slot); ok {
+		return c.awaitMasterOf(shard.(int), nil)
+	}
 	shard := 0
-	for int(slot) >= firstSlot(shard+1) {
+	for slot >= firstSlot(shard+1) {
 		shard++
 	}
 	return c.awaitMasterOf(shard, nil)
+}
+
+func (c *Cluster) slotOf(key string) int {
+	c.t.Helper()
+	slot, err := answering(c.nodes)[0].client.ClusterKeySlot(context.Background(), key).Result()
+	must(c.t, "find a key's slot", err)
+	return int(slot)
 }
 
 // ReplicaOf returns the other node of a master's shard.
@@ -139,6 +157,35 @@ func (c *Cluster) WaitForPromotion(old *Server) *Server {
 	return master
 }
 
+// TakeOver promotes old's replica at once, whatever it lacks, and returns it. If old is running, it is kept
+// from hearing of that, and goes on serving its slots for a minute or until it restarts.
+func (c *Cluster) TakeOver(old *Server) *Server {
+	c.t.Helper()
+	replica := c.ReplicaOf(old)
+	if slices.Contains(answering(c.nodes), old) {
+		must(c.t, "hide a replica from its master", old.clusterCommand("forget", replica.nodeID()))
+	}
+	must(c.t, "take over", replica.clusterCommand("failover", "takeover"))
+	c.deposed.Store(old, true)
+	return c.WaitForPromotion(old)
+}
+
+// Rejoin restarts a master that was taken over, and returns once it is a replica that has caught up.
+func (c *Cluster) Rejoin(old *Server) {
+	c.t.Helper()
+	old.Restart()
+	c.deposed.Delete(old)
+	c.WaitForPromotion(old).WaitForReplica()
+}
+
+// witnesses are the nodes whose view of the cluster counts.
+func (c *Cluster) witnesses() []*Server {
+	return slices.DeleteFunc(slices.Clone(c.nodes), func(node *Server) bool {
+		_, deposed := c.deposed.Load(node)
+		return deposed
+	})
+}
+
 func (c *Cluster) shardOf(node *Server) int {
 	return slices.IndexFunc(c.shards[:], func(p pair) bool { return slices.Contains(p[:], node) })
 }
@@ -146,11 +193,11 @@ func (c *Cluster) shardOf(node *Server) int {
 func (c *Cluster) awaitMasterOf(shard int, old *Server) *Server {
 	c.t.Helper()
 	return awaitMaster(c.t, old, func() (*Server, error) {
-		return agreedMaster(c.shards[shard][:], c.nodes, func(node *Server) (string, error) {
+		return agreedMaster(c.shards[shard][:], c.witnesses(), func(node *Server) (string, error) {
 			//nolint:staticcheck // go-redis routes by CLUSTER SLOTS, so that view is the one to wait for
 			ranges, err := node.client.ClusterSlots(context.Background()).Result()
 			for _, r := range ranges {
-				if r.Start == firstSlot(shard) {
+				if slices.Contains(addrs(c.shards[shard][:]), r.Nodes[0].Addr) {
 					return r.Nodes[0].Addr, nil
 				}
 			}

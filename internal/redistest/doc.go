@@ -3,7 +3,8 @@
 //
 // It runs redis-server from the PATH, or the program that TIERCACHE_REDIS_SERVER
 // names, which must be Redis 7.0 or later, or Valkey. Without redis-server the
-// caller is skipped, or fails if TIERCACHE_REQUIRE_REDIS=1.
+// caller is skipped, or fails if TIERCACHE_REQUIRE_REDIS=1. Under go test -short
+// it is always skipped.
 //
 // Servers are killed on cleanup and, on Linux, when the calling process dies.
 // Failures go to the Fatalf of the TB that started the server.

@@ -118,6 +118,27 @@ func TestClusterPromotesTheReplica(t *testing.T) {
 	wantValue(t, client, "replicated")
 }
 
+func TestSlotMigratesKeyByKey(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	old := cluster.MasterOf("key")
+	set(t, old, "moved")
+	if err := old.Client().Set(t.Context(), "{key}:other", "left", 0).Err(); err != nil {
+		t.Fatal(err)
+	}
+	migration := cluster.BeginMigration("key")
+	wantValue(t, old.Client(), "moved")
+	migration.Move("key")
+	if err := old.Client().Get(t.Context(), "key").Err(); !redis.HasErrorPrefix(err, "ASK") {
+		t.Fatalf("the old master answered %v, want ASK", err)
+	}
+	migration.Finish()
+	wantValue(t, migration.To.Client(), "moved")
+	if other := migration.To.Client().Get(t.Context(), "{key}:other").Val(); other != "left" || cluster.MasterOf("key") != migration.To {
+		t.Fatalf("the other key is %q, and the slot's master %s", other, cluster.MasterOf("key").Addr())
+	}
+}
+
 // verdictTB records how Start gave up.
 type verdictTB struct {
 	*testing.T

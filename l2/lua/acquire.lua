@@ -1,14 +1,21 @@
 -- Takes the lease, unless there is an entry that the caller has not seen or a live lease.
-local generation, nonce, ms, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+-- Of a long entry it returns the start, up to the offset last.
+local generation, nonce, ms, seen, last = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local LONGEST_LEASE = 60000
 
 local r = read(generation)
 if r and r.stamp ~= '' and r.stamp ~= seen then
-  return 'e' .. redis.call('GET', key)
+  return 'e' .. redis.call('GETRANGE', key, 0, last)
 end
 if r and r.deadline > now and r.deadline <= now + LONGEST_LEASE then
   if string.sub(r.token, 1, #nonce) == nonce then return 'l' .. r.token end
   return 'b' .. r.token
+end
+
+-- A lookup takes an empty string for no key, so the reader learns of it here.
+if not r and kind == 'string' and redis.call('GETRANGE', key, 0, 0) == '' then
+  redis.call('DEL', key)
+  return 'c'
 end
 
 local token = newToken(nonce)

@@ -1,15 +1,47 @@
--- Appends messages. One that starts with "c " clears a cache and gets its generation here.
-local last, generation = '', '0'
-for i = 6, #ARGV do
-  local message = ARGV[i]
-  if string.sub(message, 1, 2) == 'c ' then
-    local cache = string.sub(message, 3)
-    if generation == '0' then generation = newGeneration() end
-    -- The log comes first: if it is refused, each retry would clear the fleet again.
-    last = announce('c ' .. generation .. ' ' .. cache)
-    redis.call('HSET', meta, 'cleared:' .. cache, generation)
-  else
-    last = announce(message)
-  end
+-- Appends writes, and first changes their entries where these are on this server.
+-- A write is a message, a version, the number of arguments for invalidate, and those. A number of 0
+-- stands for DEL, and -1 for no entry. A message that starts with "c " clears a cache and gets its generation here, as does a tag.
+
+-- Only members write, and only to a history that has their last write. A heartbeat settles anything else.
+local lapse = tonumber(redis.call('HGET', roster, instance) or '') or 0
+if emptied or epoch ~= knownEpoch or lapse <= now or standings() == 'l' then return {} end
+
+local verdicts, generation, entries, i = {}, '0', 5, FIRST_ARG
+local floor, previous = nil, '0'
+local function beginGeneration()
+  if generation ~= '0' then return end
+  previous = digits(topGeneration())
+  generation = newGeneration()
 end
-return {digits(epoch), digits(rewound), server, last, generation}
+while i <= #ARGV do
+  local message, version, count = ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2])
+  local verdict = 'd'
+  if count >= 0 then entries = entries + 1 end
+  if count == 0 then
+    redis.call('DEL', KEYS[entries])
+  elseif count > 0 then
+    verdict = invalidate({KEYS[entries]}, {unpack(ARGV, i + 3, i + 2 + count)})
+  end
+  local tag = count < 0 and string.match(message, '^k %S+ #tags1 (%x+)$')
+  if tag then
+    if not floor then floor = tagFloor() end
+    beginGeneration()
+    announce(message, 'g', generation)
+    noteTag(tag, generation)
+  elseif string.sub(message, 1, 2) == 'c ' then
+    local cache = string.sub(message, 3)
+    beginGeneration()
+    -- The log comes first: if it is refused, each retry would clear the fleet again.
+    announce('c ' .. generation .. ' ' .. cache)
+    redis.call('HSET', meta, 'cleared:' .. cache, generation)
+  elseif verdict ~= 'o' then
+    announce(message, version ~= '' and 'v', version)
+  end
+  verdicts[#verdicts + 1] = verdict
+  i = i + 3 + math.max(count, 0)
+end
+noteTip()
+
+local reply = {server, tipId, tipMessage, generation, deposed, previous}
+for _, verdict in ipairs(verdicts) do reply[#reply + 1] = verdict end
+return reply

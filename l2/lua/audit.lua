@@ -1,7 +1,8 @@
--- Shared by the scripts that work on the log. It holds what the caller has
--- seen against what Redis has, and begins a new epoch if writes were lost.
-local log, meta = KEYS[1], KEYS[2]
-local logLength, knownTop, knownEpoch, knownServer, anchors = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4], ARGV[5]
+-- Shared by the scripts that work on the log. It holds what the caller has seen against what Redis has.
+local log, meta, members, roster = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local logLength, knownTop, knownEpoch, instance = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
+local toldServer, checkpoints = ARGV[5], ARGV[6]
+local FIRST_ARG = 7
 
 local function expect(key, kind)
   local found = redis.call('TYPE', key).ok
@@ -10,8 +11,6 @@ end
 
 local function digits(n) return string.format('%.0f', n) end
 
-local function announce(message) return redis.call('XADD', log, '*', '1', message) end
-
 local function before(a, b)
   local timeA, seqA = string.match(a, '(%d+)-(%d+)')
   local timeB, seqB = string.match(b, '(%d+)-(%d+)')
@@ -19,47 +18,103 @@ local function before(a, b)
   return tonumber(seqA) < tonumber(seqB)
 end
 
+-- Returns the id and the message of the first entry of a range.
+local function first(range)
+  if not range[1] then return '', '' end
+  local fields = range[1][2]
+  for i = 1, #fields, 2 do
+    if fields[i] == '1' then return range[1][1], fields[i + 1] end
+  end
+  return range[1][1], ''
+end
+
+local function digest(id, message) return string.sub(redis.sha1hex(id .. ' ' .. message), 1, 12) end
+
 local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+expect(log, 'stream')
+expect(meta, 'hash')
+expect(roster, 'hash')
+
+-- An invalidator is no member, and trims the log only as far as the members do.
+local function isMember(name) return string.sub(name, 1, 1) ~= '+' end
+if not isMember(instance) then logLength = string.match(redis.call('HGET', meta, 'length1') or '', '^%d+$') or logLength end
+
+-- Trimming first also lets the script go on when Redis is full. The log's cap bounds what it adds.
+redis.call('XTRIM', log, 'MAXLEN', logLength)
+local tipId, tipMessage = first(redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1))
+
+-- The replication id changes with each restart and promotion. Scripts may not be allowed to ask.
+local info = redis.pcall('INFO', 'replication')
+local server = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or toldServer
+
+local stored = redis.call('HMGET', meta, 'epoch', 'rewound', 'tip1', 'former1', 'recovery1', 'deposed1')
+local epoch, rewound = tonumber(stored[1] or ''), tonumber(stored[2] or '') or 0
+local emptied = not epoch or tipId == ''
+
+-- The ids of Cluster masters that were replaced a short time ago, each after a space.
+local deposedUntil, deposed = string.match(stored[6] or '', '^(%d+)(.*)$')
+if not deposedUntil or tonumber(deposedUntil) < now then deposed = '' end
+
+-- A new server notes how much of the former one's log it came with.
+local tip, former = stored[3] or '', stored[4] or ''
+if server ~= '' and tip ~= '' and string.match(tip, '^%x+') ~= server then
+  former = tip
+  redis.call('HSET', meta, 'former1', former)
+end
+
+local function noteTip()
+  if server ~= '' and tip ~= server .. ' ' .. tipId then redis.call('HSET', meta, 'tip1', server .. ' ' .. tipId) end
+end
+
+-- The first entry of a script names the one before it, so that readers need not ask whether they missed any.
+local announced = false
+local function announce(message, field, value)
+  local fields = {'1', message}
+  if field then fields[3], fields[4] = field, value end
+  if not announced and tipId ~= '' then
+    fields[#fields + 1] = 'p'
+    fields[#fields + 1] = digest(tipId, tipMessage)
+  end
+  tipId, tipMessage, announced = redis.call('XADD', log, '*', unpack(fields)), message, true
+end
+
+local function topGeneration() return tonumber(redis.call('HGET', meta, 'top') or 0) or 0 end
 
 -- Generations only grow: past the clock, past Redis's last and past the caller's.
 local function newGeneration()
-  local top = tonumber(redis.call('HGET', meta, 'top') or 0) or 0
-  local generation = digits(math.max(time[1] * 1000000 + time[2], top + 1, knownTop + 1))
+  local generation = digits(math.max(time[1] * 1000000 + time[2], topGeneration() + 1, knownTop + 1))
   redis.call('HSET', meta, 'top', generation)
   return generation
 end
 
-expect(log, 'stream')
-expect(meta, 'hash')
--- Trimming first also lets the script go on when Redis is full. The log's cap bounds what it adds.
-redis.call('XTRIM', log, 'MAXLEN', logLength)
+-- A recovery belongs to its epoch: a new one, whoever began it, has made it needless.
+local recovery = stored[5] or ''
+if tonumber(string.match(recovery, '^%d+') or '') ~= epoch then recovery = '' end
 
--- The replication id changes with each restart and promotion. INFO is optional.
-local info = redis.pcall('INFO', 'replication')
-local server = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or ''
-
-local stored = redis.call('HMGET', meta, 'epoch', 'rewound')
-local epoch, rewound = tonumber(stored[1] or ''), tonumber(stored[2] or '') or 0
-local emptied = not epoch or redis.call('XLEN', log) == 0
-local lost = not emptied and epoch < knownEpoch
-
--- An anchor is a log entry that the caller has read or written, with the epoch of that time.
-local missing = {}
-for id, anchorEpoch in string.gmatch(anchors, '(%S+)@(%d+)') do
-  if #redis.call('XRANGE', log, id, id) == 0 then
-    missing[id] = true
-    -- A later epoch has already answered whatever happened to it.
-    if not emptied and tonumber(anchorEpoch) >= epoch then
-      local oldest = redis.call('XRANGE', log, '-', '+', 'COUNT', 1)[1][1]
-      local trimmed = before(id, oldest) and server ~= '' and server == knownServer
-      lost = lost or not trimmed
-    end
-  end
+local function beginEpoch(cause, wentBack)
+  epoch, recovery = tonumber(newGeneration()), ''
+  if wentBack then rewound = epoch end
+  redis.call('HSET', meta, 'epoch', digits(epoch), 'rewound', digits(rewound), 'cause1', digits(epoch) .. ' ' .. cause, 'recovery1', '')
+  announce('e ' .. digits(epoch) .. ' ' .. digits(rewound), 'why', cause)
 end
 
-if emptied or lost then
-  epoch = tonumber(newGeneration())
-  if lost then rewound = epoch end
-  redis.call('HSET', meta, 'epoch', digits(epoch), 'rewound', digits(rewound))
-  announce('e ' .. digits(epoch) .. ' ' .. digits(rewound))
+local function abandonRecovery(cause) beginEpoch(cause, string.match(recovery, '^%d+ %S+ %d+ (%d+)') == '0') end
+
+-- A checkpoint is a log entry that the caller has read or written, with the epoch and the server of that time.
+-- It is kept (k), gone without harm (g), or lost (l).
+local function standing(checkpoint)
+  local id, want, itsEpoch, itsServer = string.match(checkpoint, '^(%d+%-%d+),(%x+),(%d+),(%x*)$')
+  if not id then return 'k' end
+  if digest(first(redis.call('XRANGE', log, id, id))) == want then return 'k' end
+  -- An epoch answers for what came before it, not for what a deposed master took afterwards.
+  if tonumber(itsEpoch) < epoch and string.match(id, '%d+') * 1000 <= epoch then return 'g' end
+  if itsServer == '' or not before(id, (first(redis.call('XRANGE', log, '-', '+', 'COUNT', 1)))) then return 'l' end
+  local formerServer, formerTip = string.match(former, '^(%x+) (%d+%-%d+)$')
+  return (itsServer == server or itsServer == formerServer and not before(formerTip, id)) and 'g' or 'l'
+end
+
+local function standings()
+  return (string.gsub(checkpoints, '[^ ]+ ', function(checkpoint) return standing(string.sub(checkpoint, 1, -2)) end))
 end

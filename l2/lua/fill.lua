@@ -19,11 +19,11 @@ else
 end
 if not (type(stored) == 'table' and stored.err) then return 's' end
 
--- A full Redis refused it. The lease must end all the same, and deleting first lets the mark's SET through.
+-- A full Redis refused it. The lease must end all the same, and the mark must stay.
 local MIN_MARK_LIFE = 60000
-local left = redis.call('PTTL', key)
-redis.call('DEL', key)
-if r.mark ~= NO_MARK then
-  redis.pcall('SET', key, head(generation, r.mark, NO_LEASE), 'PX', string.format('%.0f', math.max(left, MIN_MARK_LIFE)))
+if r.mark == NO_MARK then
+  redis.call('DEL', key)
+else
+  replace(head(generation, r.mark, NO_LEASE), string.format('%.0f', math.max(redis.call('PTTL', key), MIN_MARK_LIFE)))
 end
 return stored

@@ -12,12 +12,13 @@ if mark ~= '' then
   end
 end
 
--- Deleting first also lets the SET through on a full Redis, where it can only shrink the key.
-if kind ~= 'none' then redis.call('DEL', key) end
-if nonce == '' and newest == NO_MARK then return 'd' end
+if nonce == '' and newest == NO_MARK then
+  if kind ~= 'none' then redis.call('DEL', key) end
+  return 'd'
+end
 
 local token = nonce ~= '' and newToken(nonce)
 local ttl = (newest ~= NO_MARK and keep ~= '0') and keep or ms
-local stored = redis.pcall('SET', key, head(generation, newest, token and lease(token, ms) or NO_LEASE), 'PX', ttl)
-if token and type(stored) == 'table' and stored.ok then return 'l' .. token end
+local refusal = replace(head(generation, newest, token and lease(token, ms) or NO_LEASE), ttl)
+if token and not refusal then return 'l' .. token end
 return 'd'

@@ -47,10 +47,22 @@ local function lastsFor(ms)
   return ttl == -1 or ttl >= tonumber(ms)
 end
 
+-- Puts a head in place of whatever the key holds, and returns Redis's error if that only deleted it.
+-- Deleting first will not do: while its slot migrates, a key cannot be made again.
+local function replace(newHead, ms)
+  -- After one write, a full Redis lets a script go on, and this SET only shrinks the key.
+  if kind ~= 'none' then redis.call('PEXPIRE', key, ms) end
+  local stored = redis.pcall('SET', key, newHead, 'PX', ms)
+  if not (type(stored) == 'table' and stored.err) then return nil end
+  if kind ~= 'none' then redis.call('DEL', key) end
+  return stored
+end
+
 local function release(r)
   if r.stamp == '' and r.mark == NO_MARK then
     redis.call('DEL', key)
-  else
+  elseif type(redis.pcall('SETRANGE', key, LEASE_OFFSET, NO_LEASE)) == 'table' then
+    redis.call('PEXPIRE', key, 0, 'GT') -- changes nothing, but a full Redis counts it as a write
     redis.call('SETRANGE', key, LEASE_OFFSET, NO_LEASE)
   end
 end

@@ -1,29 +1,73 @@
 -- An instance's heartbeat: it is counted, merges its switches, and learns the shared state.
-local members = KEYS[3]
-local instance, memberMs, start, cursor = ARGV[6], tonumber(ARGV[7]), ARGV[8], ARGV[9]
+local memberMs, knownCount = tonumber(ARGV[FIRST_ARG]), tonumber(ARGV[FIRST_ARG + 1])
+local secret, catalog = ARGV[FIRST_ARG + 2], KEYS[#KEYS]
+local FIRST_CACHE = FIRST_ARG + 4
+local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 3])
 
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+if emptied then
+  beginEpoch((epoch or tipId ~= '') and 'evicted' or 'empty')
+elseif epoch < knownEpoch then
+  beginEpoch('epoch', true)
+end
+
 expect(members, 'zset')
 redis.call('ZREMRANGEBYSCORE', members, '-inf', digits(now))
-local news = redis.call('ZADD', members, digits(now + memberMs), instance) == 1
+local joined = isMember(instance) and redis.call('ZADD', members, digits(now + memberMs), instance) == 1
+joined = (tonumber(redis.call('HGET', roster, instance) or '') or 0) <= now or joined
+redis.call('HSET', roster, instance, digits(now + memberMs))
+local count = redis.call('ZCARD', members)
+
+-- The roster names the members and invalidators that can replay. It is a key of its own because the ACL cannot list a sorted set.
+local names, replaying = {}, 0
+if joined or count ~= knownCount or recovery ~= '' then
+  local all, live = redis.call('HGETALL', roster), {}
+  for i = 1, #all, 2 do
+    if (tonumber(all[i + 1]) or 0) > now then names[#names + 1], live[all[i]] = all[i], all[i + 1] end
+  end
+  for _, name in ipairs(names) do
+    if isMember(name) then replaying = replaying + 1 end
+  end
+  if 2 * #names < #all then
+    redis.call('DEL', roster)
+    for _, name in ipairs(names) do redis.call('HSET', roster, name, live[name]) end
+  end
+end
+
+if recovery ~= '' and replaying < count then
+  abandonRecovery('mixed')
+elseif recovery ~= '' and now > (tonumber(string.match(recovery, '^%d+ %S+ (%d+)') or '') or 0) then
+  abandonRecovery('absent')
+end
 
 -- A switch is a 16-digit stamp and its setting. The later stamp wins.
 local function stamp(switch) return tonumber(string.sub(switch or '', 1, 16)) or 0 end
-for i = 10, #ARGV, 2 do
+local switched = false
+for i = firstSwitch, #ARGV, 2 do
   if stamp(ARGV[i + 1]) > stamp(redis.call('HGET', meta, ARGV[i])) then
     redis.call('HSET', meta, ARGV[i], ARGV[i + 1])
-    news = true
+    switched = true
   end
 end
-if news then announce('w') end
+if joined or switched then announce('w', not joined and 'why', 'switch') end
+noteTip()
 
--- After a gap, reading resumes with whatever is left behind the cursor.
-local resume = ''
-if start == '' or missing[start] or missing[cursor] then
-  local left = cursor ~= '' and redis.call('XRANGE', log, cursor, '+', 'COUNT', 1) or {}
-  resume = (left[1] or redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1])[1]
+-- Few reads need the record of invalidated tags, and a Redis that evicts would take it for unused.
+redis.pcall('HGET', KEYS[5], 'floor')
+
+if not redis.call('HGET', meta, 'secret1') then redis.call('HSET', meta, 'secret1', secret) end
+if firstSwitch > FIRST_CACHE then
+  expect(catalog, 'hash')
+  for i = FIRST_CACHE, firstSwitch - 1, 2 do redis.call('HSET', catalog, ARGV[i], ARGV[i + 1]) end
+  redis.call('HSET', meta, 'length1', logLength)
 end
 
-local reply = {digits(epoch), digits(rewound), server, resume, digits(redis.call('ZCARD', members))}
+-- An invalidator waits until a member has read of its joining.
+local found, cursor = standings(), string.match(checkpoints, '^%d+%-%d+')
+if knownCount < 0 and cursor and isMember(instance) and string.sub(found, 1, 1) == 'k' then
+  local heard = string.match(redis.call('HGET', meta, 'heard1') or '', '^%d+%-%d+$')
+  if not heard or before(heard, cursor) or before(tipId, heard) then redis.call('HSET', meta, 'heard1', cursor) end
+end
+
+local reply = {digits(epoch), digits(rewound), server, found, tipId, tipMessage, digits(now), digits(count), table.concat(names, ' ')}
 for _, field in ipairs(redis.call('HGETALL', meta)) do reply[#reply + 1] = field end
 return reply

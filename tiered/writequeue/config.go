@@ -52,6 +52,12 @@ type Config[K comparable, V any] struct {
 	// the group has no Redis.
 	Prefix string
 
+	// EvictionPolicy vouches for the maxmemory-policy of a Redis that does not
+	// report it in INFO, or does not allow INFO. It is "noeviction" or one of
+	// "volatile-*". A policy that Redis does report overrules it. By default the
+	// queue refuses a Redis whose policy it cannot read.
+	EvictionPolicy string
+
 	// Partitions is how many writes can be applied at once across the fleet. All
 	// instances must agree on it. The default is 8, and the most is 1,024.
 	Partitions int
@@ -104,6 +110,8 @@ func (c *Config[K, V]) validate() error {
 		return fmt.Errorf("field RetryDelay is %v; the most is %v", c.RetryDelay, maxRetryDelay)
 	case strings.ContainsAny(c.Prefix, "@#{}"):
 		return fmt.Errorf("field Prefix is %q; it may not hold any of @ # { }", c.Prefix)
+	case c.EvictionPolicy != "" && !keepsQueue(c.EvictionPolicy):
+		return fmt.Errorf("field EvictionPolicy is %q; the queue needs noeviction or volatile-*", c.EvictionPolicy)
 	case c.URL != "" && c.Client != nil:
 		return errors.New("fields URL and Client are both set; choose one")
 	case c.URL == "" && c.Client == nil:

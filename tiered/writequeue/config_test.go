@@ -21,19 +21,20 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 func TestWrongSettingIsNamed(t *testing.T) {
 	cache := fleetOn(t, "").newCache()
 	for want, config := range map[string]testConfig{
-		"field ApplyTimeout": {ApplyTimeout: -1},
-		"field MaxAttempts":  {MaxAttempts: -1},
-		"field RetryDelay":   {RetryDelay: time.Hour},
-		"field Partitions":   {Partitions: 1025},
-		"field MaxWrites":    {MaxWrites: -1},
-		"field MaxBytes":     {MaxBytes: -1},
-		"field Lease":        {Lease: time.Millisecond},
-		"field PollInterval": {PollInterval: -1},
-		"field Timeout":      {Timeout: -1},
-		"field Prefix":       {Prefix: "{}"},
-		"field URL:":         {URL: "redis://user:hunter2/@127.0.0.1"},
-		"URL and Client":     {URL: "redis://127.0.0.1", Client: new(redis.Client)},
-		"has no Redis":       {},
+		"field ApplyTimeout":   {ApplyTimeout: -1},
+		"field MaxAttempts":    {MaxAttempts: -1},
+		"field RetryDelay":     {RetryDelay: time.Hour},
+		"field Partitions":     {Partitions: 1025},
+		"field MaxWrites":      {MaxWrites: -1},
+		"field MaxBytes":       {MaxBytes: -1},
+		"field Lease":          {Lease: time.Millisecond},
+		"field PollInterval":   {PollInterval: -1},
+		"field Timeout":        {Timeout: -1},
+		"field Prefix":         {Prefix: "{}"},
+		"field EvictionPolicy": {EvictionPolicy: "allkeys-lru"},
+		"field URL:":           {URL: "redis://user:hunter2/@127.0.0.1"},
+		"URL and Client":       {URL: "redis://127.0.0.1", Client: new(redis.Client)},
+		"has no Redis":         {},
 	} {
 		if _, err := writequeue.New(cache, config); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error with %q and no password", err, want)

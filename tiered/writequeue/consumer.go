@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -20,7 +21,6 @@ type consumer[K comparable, V any] struct {
 	queue     *Queue[K, V]
 	config    *Config[K, V]
 	partition *partition
-	log       *slog.Logger
 
 	lease      *lease
 	retryDelay time.Duration // the last pause after a failure; zero if the write has not failed here
@@ -30,7 +30,11 @@ type consumer[K comparable, V any] struct {
 }
 
 func newConsumer[K comparable, V any](q *Queue[K, V], p *partition) *consumer[K, V] {
-	return &consumer[K, V]{queue: q, config: &q.config, partition: p, log: q.log.With("partition", p.index)}
+	return &consumer[K, V]{queue: q, config: &q.config, partition: p}
+}
+
+func (c *consumer[K, V]) log(level slog.Level, message string, args ...any) {
+	c.queue.log.Log(context.Background(), level, message, append([]any{"partition", c.partition.index}, args...)...)
 }
 
 func (c *consumer[K, V]) run() {
@@ -41,11 +45,11 @@ func (c *consumer[K, V]) run() {
 		case c.queue.open.Err() != nil:
 			return
 		case errors.Is(err, tiered.ErrClosed):
-			c.log.Error("write queue stops consuming: its cache was closed first")
+			c.log(slog.LevelError, "write queue stops consuming: its cache was closed first")
 			return
 		}
-		c.log.Warn("write queue lost a partition", "error", err)
-		pause(c.queue.open, c.config.Lease/10)
+		c.log(slog.LevelWarn, "write queue lost a partition", "error", err)
+		wait.Sleep(c.queue.open, c.config.Lease/10)
 	}
 }
 
@@ -62,7 +66,7 @@ func (c *consumer[K, V]) awaitLease() bool {
 				return true
 			}
 		}
-		pause(open, c.config.Lease/10)
+		wait.Sleep(open, c.config.Lease/10)
 	}
 	return false
 }
@@ -103,8 +107,7 @@ func (c *consumer[K, V]) awaitWrite(ctx context.Context) {
 			return
 		case <-time.After(c.config.PollInterval):
 		}
-		length := call(ctx, p, func(ctx context.Context) *redis.IntCmd { return p.conn.XLen(ctx, p.waiting) })
-		if length.Err() != nil || length.Val() > 0 {
+		if length, err := p.length(ctx); err != nil || length > 0 {
 			return
 		}
 	}
@@ -144,7 +147,7 @@ func (c *consumer[K, V]) handle(ctx context.Context, m message) error {
 
 func (c *consumer[K, V]) acknowledge(ctx context.Context, m message) error {
 	if c.applyFailing {
-		c.log.Info("write queue applies writes again")
+		c.log(slog.LevelInfo, "write queue applies writes again")
 	}
 	c.applyFailing, c.retryDelay = false, 0
 	if err := c.insist(ctx, acknowledgeScript, m.id, m.size()).Err(); err != nil {
@@ -156,14 +159,14 @@ func (c *consumer[K, V]) acknowledge(ctx context.Context, m message) error {
 
 func (c *consumer[K, V]) backOff(ctx context.Context, m message) error {
 	if !c.applyFailing {
-		c.log.Warn("write queue is retrying a write", "sequence", m.sequence(), "error", m.reason)
+		c.log(slog.LevelWarn, "write queue is retrying a write", "sequence", m.sequence(), "error", m.reason)
 	}
 	c.applyFailing = true
 	c.retryDelay = min(max(2*c.retryDelay, c.config.RetryDelay), maxRetryDelay)
 	if err := c.insist(ctx, failScript, m.id, m.attempts, m.reason).Err(); err != nil {
 		return err
 	}
-	pause(ctx, c.retryDelay)
+	wait.Sleep(ctx, c.retryDelay)
 	return nil
 }
 
@@ -171,7 +174,7 @@ func (c *consumer[K, V]) setAside(ctx context.Context, m message) error {
 	c.retryDelay = 0
 	err := c.insist(ctx, setAsideScript, m.id, m.attempts, m.reason).Err()
 	if err == nil {
-		c.log.Error("write queue set a write aside", "sequence", m.sequence(), "attempts", m.attempts, "error", m.reason)
+		c.log(slog.LevelError, "write queue set a write aside", "sequence", m.sequence(), "attempts", m.attempts, "error", m.reason)
 	}
 	return err
 }
@@ -183,7 +186,7 @@ func (c *consumer[K, V]) insist(ctx context.Context, script *redis.Script, args 
 		cmd := c.lease.run(context.WithoutCancel(ctx), script, args...)
 		err := cmd.Err()
 		c.noteRedis(err)
-		if err == nil || !pause(ctx, redisRetryDelay) {
+		if err == nil || !wait.Sleep(ctx, redisRetryDelay) {
 			return cmd
 		}
 	}
@@ -195,8 +198,8 @@ func (c *consumer[K, V]) noteRedis(err error) {
 		return
 	}
 	if c.redisFailing = failing; failing {
-		c.log.Warn("write queue cannot use Redis", "error", err)
+		c.log(slog.LevelWarn, "write queue cannot use Redis", "error", err)
 	} else {
-		c.log.Info("write queue uses Redis again")
+		c.log(slog.LevelInfo, "write queue uses Redis again")
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 var (
@@ -33,7 +35,7 @@ func (q *Queue[K, V]) watchFitness() {
 		if q.fitness.Load().refusal != nil {
 			interval /= 10
 		}
-		if !pause(q.open, interval) {
+		if !wait.Sleep(q.open, interval) {
 			return
 		}
 		_ = q.checkFitness() // logged there, if anything changed
@@ -41,16 +43,9 @@ func (q *Queue[K, V]) watchFitness() {
 }
 
 func (q *Queue[K, V]) checkFitness() error {
-	ctx, cancel := context.WithTimeout(q.open, q.config.Timeout)
-	defer cancel()
-	// The policy comes first, so that a refused Redis is left as it was.
-	err := q.conn.EachMaster(ctx, checkPolicy)
-	if err == nil {
-		err = q.checkLayout(ctx)
-	}
+	err := call(q.open, q.conn, q.config.Timeout, q.checkRedis)
 	last := q.fitness.Load()
 	if err != nil && !isUnfit(err) {
-		q.conn.Refresh(ctx)
 		if last != nil {
 			return err // an outage says nothing new
 		}
@@ -69,20 +64,42 @@ func (q *Queue[K, V]) checkFitness() error {
 	return err
 }
 
-// checkPolicy asks INFO, because hosted Redis often forbids CONFIG.
-func checkPolicy(ctx context.Context, master redis.Cmdable) error {
-	info, err := master.Info(ctx, "memory").Result()
+// checkRedis reads the policy before the layout, so that a refused Redis is left as it was.
+func (q *Queue[K, V]) checkRedis(ctx context.Context) error {
+	err := q.conn.EachMaster(ctx, q.checkPolicy)
+	if errors.Is(err, ErrEvictable) {
+		// The policy may be that of a demoted master, which no write would reveal while all are refused.
+		if probe := masterScript.Run(ctx, q.conn, []string{q.partitions[0].state}).Err(); redis.IsReadOnlyError(probe) {
+			return probe
+		}
+	}
 	if err != nil {
+		return err
+	}
+	return q.checkLayout(ctx)
+}
+
+// checkPolicy asks INFO, because hosted Redis often forbids CONFIG.
+func (q *Queue[K, V]) checkPolicy(ctx context.Context, master redis.Cmdable) error {
+	const remedy = "if it is noeviction or volatile-*, say so in field EvictionPolicy"
+	info, err := master.Info(ctx, "memory").Result()
+	line := policyLine.FindStringSubmatch(info)
+	switch {
+	case err != nil && !isRefusal(err):
 		return fmt.Errorf("read the eviction policy: %w", err)
+	case line != nil && !keepsQueue(line[1]):
+		return fmt.Errorf("%w: maxmemory-policy is %s; use noeviction or volatile-*", ErrEvictable, line[1])
+	case line != nil || q.config.EvictionPolicy != "":
+		return nil
+	case err != nil:
+		return fmt.Errorf("read the eviction policy (%s): %w", remedy, err)
 	}
-	policy := "not reported"
-	if line := policyLine.FindStringSubmatch(info); line != nil {
-		policy = line[1]
-	}
-	if policy != "noeviction" && !strings.HasPrefix(policy, "volatile-") {
-		return fmt.Errorf("%w: maxmemory-policy is %s; use noeviction or volatile-*", ErrEvictable, policy)
-	}
-	return nil
+	return fmt.Errorf("%w: maxmemory-policy is not reported; %s", ErrEvictable, remedy)
+}
+
+// keepsQueue reports whether an eviction policy spares keys without a TTL.
+func keepsQueue(policy string) bool {
+	return policy == "noeviction" || strings.HasPrefix(policy, "volatile-")
 }
 
 // checkLayout refuses another number of partitions, which would put one key's

@@ -3,6 +3,7 @@ package writequeue_test
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"slices"
 	"sync"
@@ -88,6 +89,7 @@ type fleet struct {
 	url    string
 	server *redistest.Server // nil for Sentinel and Cluster
 	codec  tiered.Codec[int] // for the caches of later instances
+	log    io.Writer         // of later instances
 }
 
 func newFleet(t *testing.T, redisArgs ...string) *fleet {
@@ -98,12 +100,12 @@ func newFleet(t *testing.T, redisArgs ...string) *fleet {
 }
 
 func fleetOn(t *testing.T, url string) *fleet {
-	return &fleet{T: t, database: &database{rows: map[string]int{}}, url: url}
+	return &fleet{T: t, database: &database{rows: map[string]int{}}, url: url, log: t.Output()}
 }
 
 func (f *fleet) newCache() *tiered.Cache[string, int] {
 	f.Helper()
-	config := tiered.GroupConfig{Logger: slog.New(slog.NewTextHandler(f.Output(), nil))}
+	config := tiered.GroupConfig{Logger: slog.New(slog.NewTextHandler(f.log, nil))}
 	if f.url != "" {
 		config.Redis = l2.Config{URL: f.url, Prefix: "shop", Timeout: time.Second}
 	}
@@ -124,6 +126,9 @@ type instance struct {
 func (f *fleet) start(config testConfig) instance {
 	f.Helper()
 	config.Partitions = max(config.Partitions, 1)
+	if f.url == "" {
+		config.Prefix = "shop" // as a group with Redis would give it
+	}
 	config.RetryDelay, config.PollInterval = time.Millisecond, 5*time.Millisecond
 	cache := f.newCache()
 	q, err := writequeue.New(cache, config)

@@ -65,18 +65,17 @@ func (q *Queue[K, V]) SetAside(ctx context.Context) iter.Seq2[Failed, error] {
 		}
 		for _, p := range q.partitions {
 			for start, more := "-", true; more; {
-				page, err := call(ctx, p, func(ctx context.Context) *redis.XMessageSliceCmd {
-					return p.conn.XRangeN(ctx, p.aside, start, "+", asidePage)
-				}).Result()
+				page, err := p.run(ctx, asideScript, start, asidePage).Slice()
 				if err != nil {
 					yield(Failed{}, q.wrap(err))
 					return
 				}
 				for _, entry := range page {
-					if !yield(newFailed(p, entry), nil) {
+					failed := newFailed(p, entry)
+					if !yield(failed, nil) {
 						return
 					}
-					start = "(" + entry.ID
+					start = "(" + failed.id
 				}
 				more = len(page) == asidePage
 			}
@@ -84,12 +83,8 @@ func (q *Queue[K, V]) SetAside(ctx context.Context) iter.Seq2[Failed, error] {
 	}
 }
 
-func newFailed(p *partition, entry redis.XMessage) Failed {
-	reply := []string{entry.ID}
-	for name, value := range entry.Values {
-		text, _ := value.(string)
-		reply = append(reply, name, text)
-	}
+func newFailed(p *partition, entry any) Failed {
+	reply, _ := redis.NewCmdResult(entry, nil).StringSlice() // asideScript returns lists of strings
 	m := parseMessage(reply)
 	return Failed{
 		Key: m.key, Value: []byte(m.value), Delete: m.op == opDelete,

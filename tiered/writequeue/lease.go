@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 var errLeaseLost = errors.New("the lease on the partition was lost")
@@ -40,7 +42,7 @@ func (l *lease) keepRenewing(asked time.Time) {
 	defer close(l.renewer)
 	expiry := time.AfterFunc(l.length-time.Since(asked), func() { l.lose(errLeaseLost) })
 	defer expiry.Stop()
-	for pause(l.held, l.length/5) {
+	for wait.Sleep(l.held, l.length/5) {
 		asked := time.Now()
 		if l.renew(l.held) == nil {
 			expiry.Reset(l.length - time.Since(asked))

@@ -2,18 +2,13 @@ package writequeue
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/redisconn"
 )
-
-// redisRetryDelay is the pause before a failed call to Redis is repeated.
-const redisRetryDelay = 50 * time.Millisecond
 
 // partition is one ordered stream of writes. Its keys share a Cluster slot.
 type partition struct {
@@ -22,6 +17,7 @@ type partition struct {
 	index    int
 	waiting  string
 	aside    string
+	state    string
 	keys     []string // as the scripts' prelude names them
 	producer *producer
 	wake     chan struct{} // tells this instance's consumer of this instance's writes
@@ -32,30 +28,25 @@ func newPartition(conn *redisconn.Conn, prefix, name string, index int, timeout 
 	keys := []string{stem + "waiting", stem + "aside", stem + "state", stem + "producers"}
 	return &partition{
 		conn: conn, timeout: timeout, index: index,
-		waiting: keys[0], aside: keys[1], keys: keys, wake: make(chan struct{}, 1),
+		waiting: keys[0], aside: keys[1], state: keys[2], keys: keys, wake: make(chan struct{}, 1),
 	}
 }
 
-func (p *partition) run(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
-	return call(ctx, p, func(ctx context.Context) *redis.Cmd { return script.Run(ctx, p.conn, p.keys, args...) })
-}
-
-// call bounds one command and, if it fails, looks for a promoted replica.
-func call[C redis.Cmder](ctx context.Context, p *partition, command func(context.Context) C) C {
-	bounded, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
-	cmd := command(bounded)
-	if err := cmd.Err(); err != nil && !isRefusal(err) {
-		p.conn.Refresh(ctx)
-	}
+// run repeats a script, within the timeout, through interruptions.
+func (p *partition) run(ctx context.Context, script *redis.Script, args ...any) (cmd *redis.Cmd) {
+	err := call(ctx, p.conn, p.timeout, func(ctx context.Context) error {
+		cmd = script.Run(ctx, p.conn, p.keys, args...)
+		return cmd.Err()
+	})
+	cmd.SetErr(err)
 	return cmd
 }
 
-// isRefusal reports whether Redis gave an answer that waiting will not change.
-func isRefusal(err error) bool {
-	if _, answered := errors.AsType[redis.Error](err); !answered {
-		return false
-	}
-	passing := []string{"LOADING", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "MOVED", "ASK", "BUSY", "NOREPLICAS", "max number of clients"}
-	return !slices.ContainsFunc(passing, func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) })
+// length may be a demoted master's, until a renewal of the lease drops that connection.
+func (p *partition) length(ctx context.Context) (waiting int64, err error) {
+	err = call(ctx, p.conn, p.timeout, func(ctx context.Context) (err error) {
+		waiting, err = p.conn.XLen(ctx, p.waiting).Result()
+		return err
+	})
+	return waiting, err
 }

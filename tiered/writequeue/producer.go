@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -92,15 +93,20 @@ func (p *producer) deliver(ctx context.Context, m message) error {
 			return err
 		case errors.Is(err, errLate) && late == 0:
 			late++ // our idea of Redis's clock was missing or behind, and is now right
-		case !pause(ctx, redisRetryDelay):
+		case !wait.Sleep(ctx, redisRetryDelay):
 			return p.unconfirmed(ctx)
 		}
 	}
 }
 
 func (p *producer) send(ctx context.Context, m message) error {
-	reply, err := p.partition.run(ctx, enqueueScript,
-		p.id, p.count, p.redisDeadline(ctx), p.maxWrites, p.maxBytes, formatVersion, m.op, m.key, m.value).StringSlice()
+	var reply []string
+	conn := p.partition.conn
+	err := try(ctx, conn, func(ctx context.Context) (err error) {
+		reply, err = enqueueScript.Run(ctx, conn, p.partition.keys,
+			p.id, p.count, p.redisDeadline(ctx), p.maxWrites, p.maxBytes, formatVersion, m.op, m.key, m.value).StringSlice()
+		return err
+	})
 	if err != nil {
 		return err
 	}

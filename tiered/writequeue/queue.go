@@ -12,11 +12,14 @@ import (
 	"fmt"
 	"hash/crc32"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/logqueue"
 	"github.com/tiercache/tiercache/internal/redisconn"
+	"github.com/tiercache/tiercache/internal/valuetype"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -44,10 +47,13 @@ type Write[K comparable, V any] struct {
 
 // Queue is one instance's end of a cache's write queue. It is safe for concurrent use.
 type Queue[K comparable, V any] struct {
-	cache      *tiered.Cache[K, V]
-	config     Config[K, V]
-	conn       *redisconn.Conn
+	cache  *tiered.Cache[K, V]
+	config Config[K, V]
+	values entry.Values[V]
+	conn   *redisconn.Conn
+	// A consumer logs while it holds a lease, so a logger that blocked it would stop the partition for the whole fleet.
 	log        *slog.Logger
+	logQueue   logqueue.Queue
 	partitions []*partition
 	fitness    atomic.Pointer[fitness]
 
@@ -64,13 +70,21 @@ func New[K comparable, V any](cache *tiered.Cache[K, V], config Config[K, V]) (*
 	if cache == nil {
 		return nil, errors.New("writequeue: the cache is nil")
 	}
-	q := &Queue[K, V]{cache: cache, config: config, log: cache.Group().Logger().With("queue", cache.Name())}
+	q := &Queue[K, V]{cache: cache, config: config}
+	q.log = q.logQueue.Logger(cache.Group().Logger().With("queue", cache.Name()))
 	if err := q.connect(); err != nil {
+		q.logQueue.Close()
 		return nil, q.wrap(err)
+	}
+	q.values = entry.Values[V]{Type: valuetype.For[V](), Codec: q.config.Codec, Shared: true}
+	switch entry.Innermost(q.config.Codec).(type) {
+	case tiered.JSON[V], *tiered.JSON[V]:
+		q.values.JSON = true
 	}
 	q.close = sync.OnceValue(func() error {
 		q.shut()
 		q.workers.Wait()
+		q.logQueue.Close()
 		return q.conn.Close()
 	})
 	q.workers.Go(q.watchFitness)
@@ -105,18 +119,16 @@ func (q *Queue[K, V]) connect() (err error) {
 	return nil
 }
 
-// Set queues a write of value to key, and returns once Redis holds it.
+// Set queues a write of value to key, and returns once Redis holds it. A value whose
+// digits or bytes JSON would alter on its way to Apply is tiered.ErrInvalidValue.
 //
 // After a timeout or a cancellation the write may or may not be queued, but it
 // never lands behind a later write of the key from this Queue, nor later than
 // Timeout after the call. It is safe to call again.
 func (q *Queue[K, V]) Set(ctx context.Context, key K, value V) error {
-	encoded, err := q.config.Codec.Marshal(value)
+	encoded, err := q.values.Encode(value)
 	if err != nil {
 		return q.wrap(fmt.Errorf("%w: %w", tiered.ErrInvalidValue, err))
-	}
-	if len(encoded) > tiered.MaxValueBytes {
-		return q.wrap(fmt.Errorf("%w: it takes %d bytes; the limit is %d", tiered.ErrInvalidValue, len(encoded), tiered.MaxValueBytes))
 	}
 	return q.wrap(q.enqueue(ctx, key, opSet, string(encoded)))
 }
@@ -131,7 +143,8 @@ func (q *Queue[K, V]) enqueue(ctx context.Context, key K, op, value string) erro
 	if err != nil {
 		return err
 	}
-	m := message{op: op, key: text, value: value}
+	// The request can outlive the call, and the key may lie in a buffer that the caller reuses.
+	m := message{op: op, key: strings.Clone(text), value: value}
 	switch refusal := q.fitness.Load().refusal; {
 	case q.open.Err() != nil:
 		return tiered.ErrClosed
@@ -158,14 +171,4 @@ func (q *Queue[K, V]) wrap(err error) error {
 		return nil
 	}
 	return fmt.Errorf("writequeue %s: %w", q.cache.Name(), err)
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -10,7 +10,6 @@ const (
 	// A full Redis refuses new writes, but must let the queue drain.
 	needsMemory = "#!lua\n"
 	evenIfFull  = "#!lua flags=allow-oom\n"
-	readOnly    = "#!lua flags=no-writes\n"
 )
 
 const prelude = `
@@ -31,6 +30,16 @@ end
 const asOwner = evenIfFull + prelude + `
 if field('owner') ~= ARGV[1] then return false end
 `
+
+// onMaster starts a script that only reads. It tries a write that changes nothing,
+// because READONLY is what makes go-redis drop a connection to a demoted master.
+// It has no flags, so that it runs on a master that refuses writes for other reasons.
+const onMaster = `
+local probe = redis.pcall('HDEL', KEYS[#KEYS], '')
+if type(probe) == 'table' and string.find(probe.err, '^READONLY') then return probe end
+`
+
+var masterScript = redis.NewScript(onMaster + `return 1`)
 
 var layoutScript = redis.NewScript(evenIfFull + `
 redis.call('SET', KEYS[1], ARGV[1], 'NX')
@@ -54,12 +63,6 @@ if last then
   if count < tonumber(lastCount) then return {'late', digits(now)} end
 end
 if now > deadline then return {'late', digits(now)} end
-if not last then
-  local all, hour = redis.call('HGETALL', producers), 3600000000
-  for i = 1, #all, 2 do
-    if tonumber(string.match(all[i + 1], '%d+$')) + hour < now then redis.call('HDEL', producers, all[i]) end
-  end
-end
 
 local verdict = 'full'
 local held = redis.call('XLEN', waiting) + redis.call('XLEN', aside)
@@ -74,6 +77,13 @@ if held < maxWrites and bytes <= maxBytes then
   verdict = 'queued'
 end
 redis.call('HSET', producers, producer, ARGV[2] .. ' ' .. verdict .. ' ' .. ARGV[3])
+-- This comes last: while the slot migrates, a hash that was emptied cannot be created again.
+if not last then
+  local all, hour = redis.call('HGETALL', producers), 3600000000
+  for i = 1, #all, 2 do
+    if tonumber(string.match(all[i + 1], '%d+$')) + hour < now then redis.call('HDEL', producers, all[i]) end
+  end
+end
 return {verdict, digits(now)}`)
 
 // ARGV: token, lease. Counting an unfinished attempt here is what sets aside a
@@ -134,7 +144,13 @@ var discardScript = redis.NewScript(evenIfFull + prelude + `
 remove(aside, ARGV[1], ARGV[2])
 return 1`)
 
-var statsScript = redis.NewScript(readOnly + prelude + `
+// ARGV: first ID, count. Each write is its ID followed by its fields.
+var asideScript = redis.NewScript(onMaster + prelude + `
+local page = redis.call('XRANGE', aside, ARGV[1], '+', 'COUNT', ARGV[2])
+for i, entry in ipairs(page) do page[i] = {entry[1], unpack(entry[2])} end
+return page`)
+
+var statsScript = redis.NewScript(onMaster + prelude + `
 local oldest, age = redis.call('XRANGE', waiting, '-', '+', 'COUNT', 1)[1], 0
 if oldest then age = now - string.match(oldest[1], '^%d+') * 1000 end
 return {redis.call('XLEN', waiting), redis.call('XLEN', aside), number('bytes'), age}`)

@@ -1,4 +1,4 @@
-// Package chart draws panels of lines over one time axis, as SVG.
+// Package chart draws panels of lines over one axis, of time or of size, as SVG.
 package chart
 
 import (
@@ -41,7 +41,9 @@ var (
 type Chart struct {
 	Title   string
 	Seconds float64
-	Shaded  []Span
+	// Sizes, if set, make the axis a logarithmic one of so many entries, in place of Seconds.
+	Sizes  []float64
+	Shaded []Span
 	// Series names the lines. The first is drawn thickest, and on top.
 	Series []string
 	Panels []Panel
@@ -50,7 +52,7 @@ type Chart struct {
 // Span is a stretch of the time axis, in seconds.
 type Span struct{ From, To float64 }
 
-// Panel is one quantity over time.
+// Panel is one quantity along the axis.
 type Panel struct {
 	Label string
 	// AtLeast is a value that the axis must reach.
@@ -66,14 +68,14 @@ type Panel struct {
 }
 
 // Add extends the line of one of the chart's series.
-func (p *Panel) Add(series int, seconds, value float64) {
+func (p *Panel) Add(series int, at, value float64) {
 	if p.lines == nil {
 		p.lines = map[int]plotter.XYs{}
 	}
 	if p.Log {
 		value = max(value, logFloor)
 	}
-	p.lines[series] = append(p.lines[series], plotter.XY{X: seconds, Y: value})
+	p.lines[series] = append(p.lines[series], plotter.XY{X: at, Y: value})
 }
 
 // SVG draws the chart, which must have a point.
@@ -84,7 +86,9 @@ func (c Chart) SVG() []byte {
 			plots = append(plots, []*plot.Plot{c.plot(panel)})
 		}
 	}
-	plots[len(plots)-1][0].X.Label.Text = "seconds"
+	for _, above := range plots[:len(plots)-1] {
+		above[0].X.Label.Text = ""
+	}
 
 	image := vgsvg.New(width, vg.Length(titleHeight+panelHeight*len(plots)))
 	page := draw.New(image)
@@ -124,9 +128,21 @@ func (c Chart) plot(panel Panel) *plot.Plot {
 	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
 		axis.Label.TextStyle.Font, axis.Tick.Label.Font = sans(10), sans(9)
 	}
-	p.X.Min, p.X.Max, p.X.Tick.Marker = 0, c.Seconds, plot.TickerFunc(roundTicks)
+	c.scale(&p.X)
 	panel.scale(&p.Y)
 	return p
+}
+
+func (c Chart) scale(axis *plot.Axis) {
+	if c.Sizes == nil {
+		axis.Label.Text, axis.Min, axis.Max, axis.Tick.Marker = "seconds", 0, c.Seconds, plot.TickerFunc(roundTicks)
+		return
+	}
+	var ticks plot.ConstantTicks
+	for _, size := range c.Sizes {
+		ticks = append(ticks, tickAt(size))
+	}
+	axis.Label.Text, axis.Scale, axis.Tick.Marker = "entries", plot.LogScale{}, ticks
 }
 
 func (p Panel) scale(axis *plot.Axis) {

@@ -127,7 +127,12 @@ func (c *command) run(ctx context.Context, progress io.Writer) (results []result
 		return nil, fmt.Errorf("making the directory for the charts: %w", err)
 	}
 	for _, sc := range c.scenarios {
+		first := len(results)
 		for _, contender := range c.contenders {
+			if sc.cluster && contender.Cluster == nil {
+				fmt.Fprintf(progress, "%s, %s: left out, as it is not set up for a Cluster\n", sc.name, contender.Name)
+				continue
+			}
 			var r result
 			if err := hosted(func(h *host) (err error) {
 				r, err = rehearse(ctx, h, c.Settings, sc, contender, progress)
@@ -137,7 +142,10 @@ func (c *command) run(ctx context.Context, progress io.Writer) (results []result
 			}
 			results = append(results, r)
 		}
-		chart := chartOf(results[len(results)-len(c.contenders):])
+		if len(results) == first {
+			continue
+		}
+		chart := chartOf(results[first:])
 		if err := os.WriteFile(filepath.Join(c.chartDir, sc.name+".svg"), chart.SVG(), 0o644); err != nil {
 			return results, err
 		}

@@ -15,12 +15,22 @@ type Contender struct {
 	Open func(Env) (Instance, error)
 	// Bound is set if the cache makes tiercache's promises, so that a broken one fails the drill.
 	Bound bool
+	// Cluster is nil if the cache is not set up for Redis Cluster, and sits out a scenario that needs one.
+	Cluster *ClusterKeys
+}
+
+// ClusterKeys tells a drill which shard holds what.
+type ClusterKeys struct {
+	// Row is the Redis key of a row, and Log the one through which instances hear of writes.
+	Row func(id int64) string
+	Log string
 }
 
 // Env is what an instance is built from.
 type Env struct {
 	Settings
-	RedisAddr string
+	// RedisURL is in the form that l2.Config takes. RedisAddr is empty for a Cluster.
+	RedisURL, RedisAddr string
 	// Query reads rows from the database in one call, and leaves out the absent ones.
 	Query func(ctx context.Context, ids []int64) (map[int64]Row, error)
 }

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 )
 
-var errDatabaseDown = errors.New("the database refuses connections")
+var (
+	errDatabaseDown = errors.New("the database refuses connections")
+	errBadRow       = errors.New("a row cannot be read")
+)
 
 // Row is what the database holds and the caches answer with.
 type Row struct {
@@ -29,6 +33,8 @@ type database struct {
 	conns     chan struct{}
 	latency   atomic.Int64
 	down      atomic.Bool
+	hasBadRow atomic.Bool
+	badCalls  atomic.Int64
 	queries   atomic.Int64
 	repliedAt atomic.Pointer[time.Time]
 }
@@ -39,6 +45,9 @@ func newDatabase(s Settings) *database {
 
 func (d *database) has(id int64) bool { return id < int64(len(d.versions)) }
 
+// isBad reports whether a row cannot be read just now.
+func (d *database) isBad(id int64) bool { return id == badRow && d.hasBadRow.Load() }
+
 func (d *database) setLatency(latency time.Duration) { d.latency.Store(int64(latency)) }
 
 // query reads before it waits, so that writes overtake reads as they do in life.
@@ -46,6 +55,10 @@ func (d *database) query(ctx context.Context, ids []int64) (map[int64]Row, error
 	d.queries.Add(1)
 	if d.down.Load() {
 		return nil, errDatabaseDown
+	}
+	if slices.ContainsFunc(ids, d.isBad) {
+		d.badCalls.Add(1)
+		return nil, errBadRow
 	}
 	select {
 	case d.conns <- struct{}{}:

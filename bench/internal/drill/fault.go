@@ -33,6 +33,7 @@ var (
 		end:   func(r *run) { r.db.setLatency(r.DBLatency) },
 	}
 	databaseDown = fault{begin: func(r *run) { r.db.down.Store(true) }, end: func(r *run) { r.db.down.Store(false) }}
+	oneBadRow    = fault{begin: func(r *run) { r.db.hasBadRow.Store(true) }, end: func(r *run) { r.db.hasBadRow.Store(false) }}
 	bothDown     = fault{
 		begin: func(r *run) { databaseDown.begin(r); redisKilled.begin(r) },
 		end:   func(r *run) { databaseDown.end(r); redisKilled.end(r) },

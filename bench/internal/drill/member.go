@@ -35,6 +35,7 @@ type member struct {
 	written  []atomic.Int64 // by id, the newest version written here
 	readAt   []atomic.Int64 // by id, the ReadAt of the row last answered with
 	querying atomic.Int64
+	loaded   atomic.Int64 // rows asked of the database
 }
 
 func newMember(s Settings, db *database) *member {
@@ -71,6 +72,16 @@ func (m *member) readAbsent(ctx context.Context, id int64) verdict {
 		return wrong
 	}
 	return failed
+}
+
+// countOutdated counts the rows that are not answered as the database now has them.
+func (m *member) countOutdated(ctx context.Context, ids []int64) (outdated int) {
+	for _, id := range ids {
+		if row, err := m.Get(ctx, id); err != nil || row.Version != m.db.versions[id].Load() {
+			outdated++
+		}
+	}
+	return outdated
 }
 
 func (m *member) warm(ctx context.Context, ids []int64) error {

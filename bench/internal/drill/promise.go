@@ -2,6 +2,7 @@ package drill
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -30,8 +31,11 @@ func (r result) promises() []finding {
 		findingf(r.peakBacklog <= burst, "%.0f database calls beyond the rate, where the burst is %d", r.peakBacklog, r.Burst),
 		findingf(r.peakAtOnce <= r.Concurrency, "%d database calls at once from an instance, where the limit is %d", r.peakAtOnce, r.Concurrency),
 	}
-	return append(append(findings, r.oneLoad()...), r.staysFlat()...)
+	return append(findings, r.ownPromises()...)
 }
+
+// ownPromises are those that only the result's scenario checks.
+func (r result) ownPromises() []finding { return slices.Concat(r.oneLoad(), r.staysFlat(), r.checks) }
 
 func (r result) oneLoad() []finding {
 	if len(r.rounds) == 0 {

@@ -69,6 +69,7 @@ type record struct {
 
 	rounds  []round
 	samples []sample
+	checks  []finding // the promises that only this scenario checks
 }
 
 func newRecord(s Settings, p plan) *record {

@@ -45,7 +45,7 @@ func printFindings(out io.Writer, results []result) {
 			}
 		}
 		show(r.promises(), false, r.wordForBroken())
-		show(append(r.oneLoad(), r.staysFlat()...), true, "kept")
+		show(r.ownPromises(), true, "kept")
 		show(r.targets(), true, "met")
 		show(r.targets(), false, "missed")
 	}

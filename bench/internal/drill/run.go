@@ -28,10 +28,12 @@ type run struct {
 	contender Contender
 	progress  io.Writer
 
-	host  redistest.TB
-	redis *redistest.Server
-	db    *database
-	fleet []*member
+	host    redistest.TB
+	redis   *redistest.Server // nil if there is a cluster
+	cluster *redistest.Cluster
+	db      *database
+	fleet   []*member // without the spare
+	spare   *member
 }
 
 // result is what outlasts a run.
@@ -48,15 +50,19 @@ func rehearse(ctx context.Context, host redistest.TB, s Settings, sc scenario, c
 	s = s.completed(sc)
 	r := &run{
 		Settings: s, record: newRecord(s, sc.plan(s)), scenario: sc, contender: c, progress: progress,
-		host: host, redis: redistest.Start(host), db: newDatabase(s),
+		host: host, db: newDatabase(s),
 	}
+	env := r.startRedis()
 	for range s.Fleet {
-		m, err := r.open()
+		m, err := r.open(env)
 		if err != nil {
 			return result{}, fmt.Errorf("starting %s: %w", c.Name, err)
 		}
 		defer m.Close()
 		r.fleet = append(r.fleet, m)
+	}
+	if sc.spare {
+		r.fleet, r.spare = r.fleet[:s.Fleet-1], r.fleet[s.Fleet-1]
 	}
 	if !sc.cold {
 		if err := r.warm(ctx); err != nil {
@@ -67,23 +73,47 @@ func rehearse(ctx context.Context, host redistest.TB, s Settings, sc scenario, c
 	return result{s, r.record, sc, c, r.fleet[0].Level != nil}, ctx.Err()
 }
 
-func (r *run) open() (m *member, err error) {
+func (r *run) startRedis() Env {
+	if r.scenario.cluster {
+		// By default, Redis itself stops every shard when one is away.
+		r.cluster = redistest.StartCluster(r.host, "--cluster-require-full-coverage", "no")
+		return Env{Settings: r.Settings, RedisURL: r.cluster.URL()}
+	}
+	r.redis = redistest.Start(r.host)
+	return Env{Settings: r.Settings, RedisURL: r.redis.URL(), RedisAddr: r.redis.Addr()}
+}
+
+func (r *run) open(env Env) (m *member, err error) {
 	m = newMember(r.Settings, r.db)
-	query := func(ctx context.Context, ids []int64) (map[int64]Row, error) {
+	env.Query = func(ctx context.Context, ids []int64) (map[int64]Row, error) {
 		r.addCall(int(m.querying.Add(1)))
+		m.loaded.Add(int64(len(ids)))
 		defer m.querying.Add(-1)
 		return r.db.query(ctx, ids)
 	}
-	m.Instance, err = r.contender.Open(Env{Settings: r.Settings, RedisAddr: r.redis.Addr(), Query: query})
+	m.Instance, err = r.contender.Open(env)
 	return m, err
+}
+
+// instances returns the fleet and its spare.
+func (r *run) instances() []*member {
+	if r.spare == nil {
+		return r.fleet
+	}
+	return append(slices.Clip(r.fleet), r.spare)
+}
+
+func firstIDs(n int) []int64 {
+	ids := make([]int64, n)
+	for i := range ids {
+		ids[i] = int64(i)
+	}
+	return ids
 }
 
 // warm has each instance answer for every row, from a database that takes no time and counts no calls.
 func (r *run) warm(ctx context.Context) error {
-	ids := make([]int64, r.Keys)
-	for i := range ids {
-		ids[i] = int64(i)
-	}
+	ids := firstIDs(r.Keys)
 	var readers errgroup.Group
 	readers.SetLimit(warmReaders)
 	for _, m := range r.fleet {
@@ -125,7 +155,7 @@ func (r *run) now() time.Duration { return time.Since(r.start) }
 func (r *run) sleepUntil(ctx context.Context, at time.Duration) bool { return sleep(ctx, at-r.now()) }
 
 func (r *run) level() (highest degrade.Level) {
-	for _, m := range r.fleet {
+	for _, m := range r.instances() {
 		if m.Level != nil {
 			highest = max(highest, m.Level())
 		}

@@ -11,7 +11,11 @@ type scenario struct {
 	plan        func(Settings) plan
 	fleet       int  // if not 1
 	cold        bool // the caches start empty
+	spare       bool // the last instance starts empty, and gets none of the usual load
+	cluster     bool // Redis is a Cluster
 	onRequest   bool // left out of "all"
+	// adjust overrules the flags that would blur what the scenario checks.
+	adjust func(*Settings)
 	// drive makes the load and the faults. The default is [run.driveFaults].
 	drive   func(*run, context.Context)
 	targets []target
@@ -30,6 +34,14 @@ var scenarios = []scenario{
 	{name: "both-down", title: "Redis and the database down", plan: once(bothDown, 5*time.Second)},
 	{name: "surge", title: "Five times the traffic", plan: once(surge, 4*time.Second)},
 	{name: "cold-start", title: "A start with both tiers empty", plan: coldStartPlan, cold: true},
+	{name: "bad-row", title: "One row cannot be loaded", plan: once(oneBadRow, 6*time.Second),
+		adjust: withoutStaleValues, drive: (*run).driveBadRow},
+	{name: "burst", title: "20,000 reads at once, all in Redis", plan: burstPlan, fleet: 2, spare: true,
+		adjust: withRoomForBurst, drive: (*run).driveBurst},
+	{name: "lost-write", title: "A restart of Redis loses one write", plan: once(fault{}, 3*time.Second), fleet: 3, spare: true,
+		adjust: withoutOtherLoads, drive: (*run).driveLostWrite},
+	{name: "shard-away", title: "One Cluster shard of three away", plan: once(fault{}, 6*time.Second), fleet: 3, spare: true, cluster: true,
+		adjust: withoutOtherLoads, drive: (*run).driveShardAway},
 	{name: "soak", title: "Recurring faults", plan: soakPlan, fleet: 2, onRequest: true, drive: (*run).driveSoak},
 }
 

@@ -28,7 +28,7 @@ func (s *Settings) bind(flags *flag.FlagSet) {
 	flags.IntVar(&s.Rate, "rate", 2000, "reads a second, over the whole fleet")
 	flags.IntVar(&s.Writes, "writes", 20, "writes a second")
 	flags.IntVar(&s.Keys, "keys", 10_000, "rows in the database, read with Zipf 1.01")
-	flags.IntVar(&s.Fleet, "fleet", 0, "instances (default 1; 4 in stampede, 2 in soak)")
+	flags.IntVar(&s.Fleet, "fleet", 0, "instances (default: the scenario's own, 1 to 4)")
 	flags.DurationVar(&s.Deadline, "deadline", time.Second, "each read's deadline, from when it is due")
 	flags.DurationVar(&s.TTL, "ttl", 2*time.Second, "how long a value is fresh")
 	flags.DurationVar(&s.StaleFor, "stale-for", time.Minute, "how long past its TTL a value may stand in")
@@ -69,7 +69,13 @@ func (s Settings) validate() error {
 
 // completed fills in the defaults that depend on the scenario or on other settings.
 func (s Settings) completed(sc scenario) Settings {
+	if sc.adjust != nil {
+		sc.adjust(&s)
+	}
 	s.Fleet = cmp.Or(s.Fleet, sc.fleet, 1)
+	if sc.spare {
+		s.Fleet = max(s.Fleet, sc.fleet)
+	}
 	s.Burst = max(cmp.Or(s.Burst, s.Budget), s.Fleet)
 	return s
 }

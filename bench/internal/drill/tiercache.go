@@ -3,6 +3,7 @@ package drill
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"log/slog"
 
@@ -12,11 +13,16 @@ import (
 )
 
 // Tiercache is this library, with default settings but for those in [Settings].
-func Tiercache() Contender { return Contender{Name: "tiercache", Open: openTiercache, Bound: true} }
+func Tiercache() Contender {
+	return Contender{Name: "tiercache", Open: openTiercache, Bound: true, Cluster: &ClusterKeys{
+		Row: func(id int64) string { return fmt.Sprintf("tiercache:@rows:%d", id) },
+		Log: "tiercache:#{tiercache}:log",
+	}}
+}
 
 func openTiercache(env Env) (Instance, error) {
 	group, err := tiered.NewGroup(tiered.GroupConfig{
-		Redis:   l2.Config{URL: "redis://" + env.RedisAddr, Timeout: env.RedisTimeout},
+		Redis:   l2.Config{URL: env.RedisURL, Timeout: env.RedisTimeout},
 		Degrade: degrade.Config{Rate: float64(env.Budget), Burst: env.Burst, MaxConcurrent: env.Concurrency, Instances: env.Fleet},
 		Logger:  slog.New(slog.DiscardHandler),
 	})

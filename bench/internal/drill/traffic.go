@@ -57,8 +57,9 @@ func (r *run) read(ctx context.Context, m *member, id int64, due time.Duration) 
 	began := r.now()
 	ctx, cancel := context.WithDeadline(ctx, r.start.Add(due+r.Deadline))
 	defer cancel()
+	good := r.db.has(id) && !r.db.isBad(id)
 	v := m.read(ctx, id)
-	r.addRead(due, began, r.now(), v, r.db.has(id))
+	r.addRead(due, began, r.now(), v, good && !r.db.isBad(id))
 }
 
 // sendWrites writes one row at a time, hot rows most, through each instance in turn.

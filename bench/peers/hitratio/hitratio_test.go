@@ -29,3 +29,11 @@ func TestOnlyFirstReadsMissWhenEverythingFits(t *testing.T) {
 		}
 	}
 }
+
+func TestTheTraceMustBeNamedOnce(t *testing.T) {
+	for flags, want := range map[[2]string]string{{"", ""}: "one of the flags", {"a.gz", "loop"}: "one of the flags", {"", "lop"}: "loop phases"} {
+		if _, err := chooseTrace(flags[0], flags[1]); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v; want an error with %q", flags, err, want)
+		}
+	}
+}

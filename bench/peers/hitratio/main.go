@@ -2,6 +2,7 @@
 // Ristretto and Otter at equal numbers of entries, and prints their hit ratios.
 //
 //	go run ./hitratio -trace oltp.gz
+//	go run ./hitratio -synthetic phases
 package main
 
 import (
@@ -19,20 +20,28 @@ import (
 var defaultShares = []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.25}
 
 func main() {
-	path := flag.String("trace", "", "a gzipped trace in ARC format (required)")
+	path := flag.String("trace", "", "a gzipped trace in ARC format")
+	synthetic := flag.String("synthetic", "", "in place of -trace, a made-up one: "+strings.Join(workloadNames(), ", "))
 	entries := flag.String("entries", "", "capacities, with commas between (default: 0.5% to 25% of the trace's distinct blocks)")
 	flag.Parse()
-	if err := run(os.Stdout, *path, *entries); err != nil {
+	if err := run(os.Stdout, *path, *synthetic, *entries); err != nil {
 		fmt.Fprintln(os.Stderr, "hitratio:", err)
 		os.Exit(1)
 	}
 }
 
-func run(out io.Writer, path, entries string) error {
-	if path == "" {
-		return errors.New("flag -trace is required")
+func chooseTrace(path, synthetic string) ([]uint64, error) {
+	switch {
+	case (path == "") == (synthetic == ""):
+		return nil, errors.New("give one of the flags -trace and -synthetic")
+	case path != "":
+		return readTrace(path)
 	}
-	trace, err := readTrace(path)
+	return synthesize(synthetic)
+}
+
+func run(out io.Writer, path, synthetic, entries string) error {
+	trace, err := chooseTrace(path, synthetic)
 	if err != nil {
 		return err
 	}
@@ -42,8 +51,8 @@ func run(out io.Writer, path, entries string) error {
 		return err
 	}
 	fmt.Fprintf(out, "%d reads of %d blocks\n\n", len(trace), distinct)
-	fmt.Fprintln(out, "| entries | tiercache | Ristretto |  Otter | target |        |")
-	fmt.Fprintln(out, "|--------:|----------:|----------:|-------:|-------:|--------|")
+	fmt.Fprintln(out, "| entries | tiercache | Ristretto |  Otter | against Otter |")
+	fmt.Fprintln(out, "|--------:|----------:|----------:|-------:|--------------:|")
 	for _, capacity := range capacities {
 		ours, errOurs := hitRatio(trace, capacity, missesOfTiercache)
 		ristretto, errRistretto := hitRatio(trace, capacity, missesOfRistretto)
@@ -51,21 +60,9 @@ func run(out io.Writer, path, entries string) error {
 		if err := errors.Join(errOurs, errRistretto, errOtter); err != nil {
 			return err
 		}
-		goal, verdict := target(ristretto, otter), "met"
-		if ours < goal {
-			verdict = "missed"
-		}
-		fmt.Fprintf(out, "| %7d | %8.2f%% | %8.2f%% | %5.2f%% | %5.2f%% | %-6s |\n", capacity, ours, ristretto, otter, goal, verdict)
+		fmt.Fprintf(out, "| %7d | %8.2f%% | %8.2f%% | %5.2f%% | %+13.2f |\n", capacity, ours, ristretto, otter, ours-otter)
 	}
 	return nil
-}
-
-// target is half of the way to Otter where Otter leads, else a point below Ristretto.
-func target(ristretto, otter float64) float64 {
-	if otter > ristretto {
-		return (ristretto + otter) / 2
-	}
-	return ristretto - 1
 }
 
 func chooseCapacities(list string, distinct int) (capacities []int, err error) {

@@ -29,7 +29,6 @@ func missesOfTiercache(trace []uint64, entries int) (misses int, err error) {
 		Load:       func(_ context.Context, block uint64) (uint64, error) { misses++; return block, nil },
 		TTL:        24 * time.Hour,
 		MaxEntries: int64(entries),
-		Cost:       func(uint64) int64 { return 8 },
 	})
 	if err != nil {
 		return 0, err

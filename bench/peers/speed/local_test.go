@@ -1,61 +1,47 @@
 package speed
 
 import (
-	"context"
-	"iter"
+	"fmt"
+	"runtime"
+	"sync/atomic"
 	"testing"
-	"time"
-
-	"github.com/dgraph-io/ristretto/v2"
-	"github.com/maypok86/otter/v2"
-	"github.com/maypok86/otter/v2/stats"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/viccon/sturdyc"
-
-	"github.com/tiercache/tiercache/internal/redistest"
-	"github.com/tiercache/tiercache/l2"
-	"github.com/tiercache/tiercache/metrics"
-	"github.com/tiercache/tiercache/tiered"
 )
 
-// local is a cache under test. Its functions report success.
-type local[K key] struct{ get, set func(K) bool }
+var sizes = []int{10_000, 100_000, 1_000_000}
 
-type localPeer[K key] struct {
-	name string
-	open func(b *testing.B, db *source[K], keys []K) local[K]
-}
-
-// BenchmarkL1Hit reads 10,000 Zipf keys in parallel, all of them resident.
+// BenchmarkL1Hit reads resident keys in parallel.
 func BenchmarkL1Hit(b *testing.B) {
-	b.Run("key=string", func(b *testing.B) {
-		runLocal(b, stringKey, readOnly, append(hitPeers[string](), localPeer[string]{"sturdyc", openSturdyc}))
-	})
-	b.Run("key=int", func(b *testing.B) { runLocal(b, intKey, readOnly, hitPeers[int64]()) })
+	b.Run("key=int", func(b *testing.B) { runResident(b, intKey, intPeers(), readOnly, zipf, flat) })
+	b.Run("key=string", func(b *testing.B) { runResident(b, stringKey, stringPeers(), readOnly, zipf, flat) })
 }
 
 // BenchmarkL1Mixed makes every tenth call a write, with no Redis.
 func BenchmarkL1Mixed(b *testing.B) {
-	b.Run("key=string", func(b *testing.B) {
-		runLocal(b, stringKey, tenthWrites, append(mixedPeers[string](), localPeer[string]{"sturdyc", openSturdyc}))
-	})
-	b.Run("key=int", func(b *testing.B) { runLocal(b, intKey, tenthWrites, mixedPeers[int64]()) })
+	b.Run("key=int", func(b *testing.B) { runResident(b, intKey, intPeers(), tenthWrites, zipf) })
+	b.Run("key=string", func(b *testing.B) { runResident(b, stringKey, stringPeers(), tenthWrites, zipf) })
 }
 
-func hitPeers[K key]() []localPeer[K] {
-	return append([]localPeer[K]{{"tiercache", openWithEverything[K]}}, otherPeers[K]()...)
+// BenchmarkFeaturesOnHit sets a hit with default settings beside one with Redis, metrics, the filter, ValidKey and Version.
+func BenchmarkFeaturesOnHit(b *testing.B) {
+	keys := makeKeys(sizes[0], stringKey)
+	runPeers(b, keys, []localPeer[string]{{"tiercache", openL1Alone[string]}, {"tiercache-all", openWithEverything(keys)}}, readOnly, zipf)
 }
 
-func mixedPeers[K key]() []localPeer[K] {
-	return append([]localPeer[K]{
-		{"tiercache", openL1Alone[K](func(p product) int64 { return 40 + int64(len(p.Name)) })},
-		{"tiercache-json", openL1Alone[K](nil)},
-	}, otherPeers[K]()...)
+// BenchmarkL1Miss reads keys that nobody has read before, so each call loads and evicts.
+func BenchmarkL1Miss(b *testing.B) {
+	b.Run("key=int", func(b *testing.B) { runMisses(b, intKey, intPeers()) })
+	b.Run("key=string", func(b *testing.B) { runMisses(b, stringKey, stringPeers()) })
 }
 
-func otherPeers[K key]() []localPeer[K] {
-	return []localPeer[K]{{"otter", openOtter[K](false)}, {"otter-stats", openOtter[K](true)}, {"ristretto", openRistretto[K]}}
+// BenchmarkL1Heap is the heap of a million entries, in a cache with room for twice
+// as many, and in a full one through which twice as many have passed.
+func BenchmarkL1Heap(b *testing.B) {
+	b.Run("key=int", func(b *testing.B) { runHeap(b, intKey, intPeers()) })
+	b.Run("key=string", func(b *testing.B) { runHeap(b, stringKey, stringPeers()) })
 }
+
+// A mix makes the i-th call of a benchmark.
+type mix[K key] func(local[K]) func(i int, key K) bool
 
 func readOnly[K key](cache local[K]) func(int, K) bool {
 	return func(_ int, key K) bool { return cache.get(key) }
@@ -70,102 +56,99 @@ func tenthWrites[K key](cache local[K]) func(int, K) bool {
 	}
 }
 
-func runLocal[K key](b *testing.B, keyOf func(int) K, mix func(local[K]) func(int, K) bool, peers []localPeer[K]) {
-	keys := makeKeys(keyCount, keyOf)
-	for _, peer := range peers {
-		b.Run("cache="+peer.name, func(b *testing.B) {
-			db := new(source[K])
-			cache := peer.open(b, db, keys)
-			for _, key := range keys {
-				cache.get(key)
-			}
-			db.loads.Store(0)
-			b.Run("zipf", func(b *testing.B) { // nested, so that all rounds share one set-up
-				runZipf(b, keys, mix(cache))
-				if loads := db.loads.Load(); loads > 0 {
-					b.Fatalf("%d reads went to the database", loads)
-				}
-			})
+func runResident[K key](b *testing.B, keyOf func(int) K, peers []localPeer[K], calls mix[K], patterns ...pattern) {
+	for _, entries := range sizes {
+		b.Run(fmt.Sprint("entries=", entries), func(b *testing.B) {
+			runPeers(b, makeKeys(entries, keyOf), peers, calls, patterns...)
 		})
 	}
 }
 
-func openWithEverything[K key](b *testing.B, db *source[K], keys []K) local[K] {
-	var zero K
-	cache := newTiercache(b, l2.Config{URL: redistest.Start(b).URL()}, tiered.Config[K, product]{
-		Load:     db.Load,
-		StaleFor: time.Hour,
-		ValidKey: func(key K) bool { return key != zero },
-		Version:  func(p product) int64 { return p.Version },
-		Filter: &tiered.Filter[K]{Keys: func(context.Context) iter.Seq2[K, error] {
-			return func(yield func(K, error) bool) {
-				for _, key := range keys {
-					if !yield(key, nil) {
-						return
+func runPeers[K key](b *testing.B, keys []K, peers []localPeer[K], calls mix[K], patterns ...pattern) {
+	draws := make([][]K, len(patterns))
+	for i, pattern := range patterns {
+		draws[i] = draw(keys, pattern)
+	}
+	for _, peer := range peers {
+		b.Run("cache="+peer.name, func(b *testing.B) {
+			db := new(source[K])
+			cache := peer.open(b, db, 2*len(keys)) // so that no cache evicts, however unevenly its shards fill
+			fill(b, cache, len(keys), func(i int) K { return keys[i] })
+			for i, pattern := range patterns {
+				b.Run("reads="+pattern.name, func(b *testing.B) { // nested, so that all rounds share one set-up
+					runDraws(b, draws[i], calls(cache))
+					if loads := db.loads.Load(); loads > 0 {
+						b.Fatalf("%d reads went to the database", loads)
+					}
+				})
+			}
+		})
+	}
+}
+
+func fill[K key](b *testing.B, cache local[K], count int, keyOf func(int) K) {
+	const flushEvery = 1000
+	for i := range count {
+		if !cache.set(keyOf(i)) {
+			b.Fatalf("key %v was not stored", keyOf(i))
+		}
+		if cache.flush != nil && (count-1-i)%flushEvery == 0 {
+			cache.flush()
+		}
+	}
+}
+
+func runMisses[K key](b *testing.B, keyOf func(int) K, peers []localPeer[K]) {
+	room := sizes[0]
+	for _, peer := range peers {
+		b.Run("cache="+peer.name, func(b *testing.B) {
+			db := new(source[K])
+			cache := peer.open(b, db, room)
+			fill(b, cache, 2*room, func(i int) K { return keyOf(-1 - i) })
+			var callers atomic.Int64
+			b.ReportAllocs()
+			b.ResetTimer()
+			b.RunParallel(func(pb *testing.PB) {
+				for i := int(callers.Add(1)) * b.N; pb.Next(); i++ {
+					if !cache.get(keyOf(i)) {
+						failParallel(b, pb, keyOf(i))
 					}
 				}
+			})
+			if loads := db.loads.Load(); loads != int64(b.N) {
+				b.Fatalf("%d loads for %d reads", loads, b.N)
 			}
-		}},
-	})
-	check(b, cache.RebuildFilter(ctx))
-	check(b, prometheus.NewRegistry().Register(metrics.NewCollector(cache.Group())))
-	return localOf(cache)
-}
-
-func openL1Alone[K key](cost func(product) int64) func(*testing.B, *source[K], []K) local[K] {
-	return func(b *testing.B, db *source[K], _ []K) local[K] {
-		return localOf(newTiercache(b, l2.Config{}, tiered.Config[K, product]{Load: db.Load, Cost: cost}))
+		})
 	}
 }
 
-func localOf[K key](cache *tiered.Cache[K, product]) local[K] {
-	return local[K]{
-		get: func(key K) bool { p, err := cache.Get(ctx, key); return err == nil && p.ID == row.ID },
-		set: func(key K) bool { return cache.Set(ctx, key, row) == nil },
-	}
-}
-
-func openOtter[K key](withStats bool) func(*testing.B, *source[K], []K) local[K] {
-	return func(b *testing.B, db *source[K], _ []K) local[K] {
-		options := &otter.Options[K, product]{MaximumSize: roomy, ExpiryCalculator: otter.ExpiryWriting[K, product](ttl)}
-		if withStats {
-			options.StatsRecorder = stats.NewCounter()
-		}
-		cache, err := otter.New(options)
-		check(b, err)
-		b.Cleanup(func() { cache.StopAllGoroutines() })
-		var loader otter.Loader[K, product] = otter.LoaderFunc[K, product](db.Load)
-		return local[K]{
-			get: func(key K) bool { p, err := cache.Get(ctx, key, loader); return err == nil && p.ID == row.ID },
-			set: func(key K) bool { cache.Set(key, row); return true },
+func runHeap[K key](b *testing.B, keyOf func(int) K, peers []localPeer[K]) {
+	entries := sizes[len(sizes)-1]
+	for _, state := range []struct {
+		name          string
+		room, written int
+	}{{"roomy", 2 * entries, entries}, {"full", entries, 2 * entries}} {
+		for _, peer := range peers {
+			b.Run(fmt.Sprintf("state=%s/cache=%s", state.name, peer.name), func(b *testing.B) {
+				before := liveHeap()
+				cache := peer.open(b, new(source[K]), state.room)
+				fill(b, cache, state.written, keyOf)
+				var after float64
+				for b.Loop() {
+					after = liveHeap()
+				}
+				runtime.KeepAlive(cache)
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric((after-before)/float64(entries), "heap-B/entry")
+			})
 		}
 	}
 }
 
-func openRistretto[K key](b *testing.B, _ *source[K], keys []K) local[K] {
-	cache, err := ristretto.NewCache(&ristretto.Config[K, product]{
-		NumCounters: 10 * roomy, MaxCost: roomy, BufferItems: 64, IgnoreInternalCost: true,
-	})
-	check(b, err)
-	b.Cleanup(cache.Close)
-	set := func(key K) bool { return cache.SetWithTTL(key, row, 1, ttl) }
-	for _, key := range keys {
-		set(key)
-	}
-	cache.Wait()
-	return local[K]{get: func(key K) bool { p, ok := cache.Get(key); return ok && p.ID == row.ID }, set: set}
-}
-
-// openSturdyc has no twin for integers: sturdyc's keys are strings.
-func openSturdyc(_ *testing.B, db *source[string], _ []string) local[string] {
-	const shards, evictPercent = 64, 10
-	cache := sturdyc.New[product](roomy, shards, ttl, evictPercent)
-	fetch := func(ctx context.Context) (product, error) { return db.Load(ctx, "") }
-	return local[string]{
-		get: func(key string) bool {
-			p, err := cache.GetOrFetch(ctx, key, fetch)
-			return err == nil && p.ID == row.ID
-		},
-		set: func(key string) bool { cache.Set(key, row); return true },
-	}
+func liveHeap() float64 {
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc)
 }

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,11 +15,9 @@ import (
 )
 
 const (
-	keyCount = 10_000
-	// roomy is a capacity at which no cache evicts, however unevenly its shards fill.
-	roomy    = 2 * keyCount
-	ttl      = time.Hour
-	drawSize = 1 << 16
+	ttl = time.Hour
+	// drawSize reads are enough to leave the CPU's caches behind at a million keys.
+	drawSize = 1 << 21
 )
 
 var ctx = context.Background()
@@ -53,25 +52,60 @@ func makeKeys[K key](count int, keyOf func(int) K) []K {
 	return keys
 }
 
-// runZipf times op in parallel, on keys drawn beforehand. Each goroutine starts at its own place in the draw.
-func runZipf[K key](b *testing.B, keys []K, op func(i int, key K) bool) {
-	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, uint64(len(keys)-1))
-	draw := new([drawSize]K)
-	for i := range draw {
-		draw[i] = keys[zipf.Uint64()]
+// A pattern is how often each of n keys is read. Its ranks run from 0, the most read, to n-1.
+type pattern struct {
+	name  string
+	ranks func(random *rand.Rand, n int) func() int
+}
+
+var (
+	// zipf is Zipf's law with an exponent of 1.01.
+	zipf = pattern{"zipf", func(random *rand.Rand, n int) func() int {
+		z := rand.NewZipf(random, 1.01, 1, uint64(n-1))
+		return func() int { return int(z.Uint64()) }
+	}}
+	// flat is a power law with an exponent of 0.5, at which a quarter of the keys get half of the reads.
+	flat = pattern{"flat", func(random *rand.Rand, n int) func() int {
+		return func() int { u := random.Float64(); return int(u * u * float64(n)) }
+	}}
+)
+
+// draw returns the keys of drawSize reads. A key's rank has no bearing on where its entry lies in
+// memory, and a string is a copy, as in a request, so that no cache can compare it by address.
+func draw[K key](keys []K, p pattern) []K {
+	random := rand.New(rand.NewPCG(1, 2))
+	byRank, rank := random.Perm(len(keys)), p.ranks(random, len(keys))
+	draws := make([]K, drawSize)
+	for i := range draws {
+		draws[i] = keys[byRank[rank()]]
 	}
+	if texts, ok := any(draws).([]string); ok {
+		all := strings.Join(texts, "")
+		for i, text := range texts {
+			texts[i], all = all[:len(text)], all[len(text):]
+		}
+	}
+	return draws
+}
+
+// runDraws times op in parallel. Each goroutine starts at its own place in the draws.
+func runDraws[K key](b *testing.B, draws []K, op func(i int, key K) bool) {
 	b.ReportAllocs()
 	b.ResetTimer()
 	b.RunParallel(func(pb *testing.PB) {
 		for i := rand.N(drawSize); pb.Next(); i++ {
-			if key := draw[i&(drawSize-1)]; !op(i, key) {
-				b.Errorf("key %v missed or failed", key)
-				for pb.Next() { // RunParallel wants every iteration used
-				}
+			if key := draws[i&(drawSize-1)]; !op(i, key) {
+				failParallel(b, pb, key)
 			}
 		}
 	})
 	b.StopTimer()
+}
+
+func failParallel[K key](b *testing.B, pb *testing.PB, key K) {
+	b.Errorf("key %v missed or failed", key)
+	for pb.Next() { // RunParallel wants every iteration used
+	}
 }
 
 func newTiercache[K key](b *testing.B, redis l2.Config, cfg tiered.Config[K, product]) *tiered.Cache[K, product] {

@@ -1,0 +1,95 @@
+// The headline: everything that is wrong, the worst first.
+
+const tones = ["normal", "warning", "error", "severe"]; // which are also the levels
+const notableShare = 0.01; // of a cache's reads; callers that hang up cause a few errors at any time
+
+function effectOf(level, manual) {
+  return {
+    normal: "",
+    warning: "The caches affected answer with stale values at once and renew them in the background. Scheduled warm-ups and filter rebuilds wait.",
+    error: "Optional caches have stopped loading: what they have not cached gets a fallback or an error. Essential caches still load.",
+    severe: `No cache loads${manual ? " at all" : ", but for a few trials"}. What is not cached gets its fallback, or an error.`,
+  }[level];
+}
+
+// A concern is { tone, title, detail }. One without a detail is spelled out elsewhere in the banner.
+// A detail is shown as it is, since it may begin with a name.
+
+// An automatic level is one instance's own, so with several the fleet's concerns tell of it.
+function levelConcern(status) {
+  const { level, manual, instance } = status;
+  const all = instancesOf(status);
+  const listed = all.length > 1 && all.some((one) => one.name === instance && isReporting(one));
+  return level !== "normal" && (manual || !listed) && { tone: level, title: `The level is ${manual ? "held at " : ""}${level}` };
+}
+
+function switchConcern({ switches }) {
+  const title = switches.length === 1 ? describeSwitch(switches[0]).title : `${switches.length} switches are on`;
+  return switches.length > 0 && { tone: "warning", title };
+}
+
+function readConcerns({ caches }) {
+  const affected = (counter) => caches
+    .map(({ name }) => [name, recentRate(name, counter) / recentReads(name)])
+    .filter(([, share]) => share >= notableShare)
+    .sort(([, a], [, b]) => b - a);
+  const shares = (found) => `${listOf(found.map(([name, share]) => `${percent(share)} in ${name}`))}.`;
+  const failing = affected("errors");
+  const fallingBack = affected("fallback");
+  return [
+    failing.length > 0 && { tone: failing[0][1] >= 0.5 ? "severe" : "error", title: "Reads are failing", detail: shares(failing) },
+    fallingBack.length > 0 && { tone: "warning", title: "Reads are getting fallbacks", detail: shares(fallingBack) },
+  ];
+}
+
+function unreachedConcern({ redis, switches, pending_lifts: lifts, outbox }) {
+  if (!redis) return false;
+  const name = (sw) => `“${describeSwitch(sw).name}”`;
+  const changes = [
+    ...switches.filter((sw) => !sw.shared).map((sw) => `setting ${name(sw)}`),
+    ...lifts.map((sw) => `lifting ${name(sw)}`),
+    ...(outbox ? [`${plural(outbox, "write")} (sets, deletes, clears and tags)`] : []),
+  ];
+  const detail = `Still to send: ${listOf(changes)}. They go out when Redis takes them, if this instance is still running.`;
+  return changes.length > 0 && { tone: "warning", title: "Changes have not reached the other instances", detail };
+}
+
+function redisConcern({ redis }) {
+  if (isPartlyDown(redis)) {
+    const addresses = shardsDown(redis).map((shard) => shard.address || "an unknown shard");
+    return { tone: "warning", title: "Part of Redis is down", detail: `No answer from ${listOf(addresses)}.` };
+  }
+  return redis?.up && !redis.following && { tone: "warning", title: "Other instances' writes are not arriving", detail: "This instance may serve old values." };
+}
+
+// A warning stays in the status for good, so only a recent one colours the page.
+function warningConcern({ warnings, caches, now }) {
+  const all = [...warnings, ...caches.flatMap((cache) => cache.warnings)];
+  const recent = all.some((warning) => isRecent(warning.last_at, now));
+  const title = plural(all.length, recent ? "warning" : "earlier warning");
+  return all.length > 0 && { tone: recent ? "warning" : "normal", title, detail: "See the notes under Caches." };
+}
+
+function showLevel({ level, reason, manual, automatic, history: changes, now }) {
+  const since = changes.length ? ` for ${span(secondsBetween(changes.at(-1).at, now))}` : "";
+  $("#level").className = level;
+  setText($("#level"), level);
+  setText($("#origin"), manual ? `set by hand${since}; by itself it would be ${automatic}` : `automatic${since}`);
+  setText($("#reason"), reason === "all is well" && !manual ? "" : plainReason(reason, manual));
+  setText($("#effect"), effectOf(level, manual));
+}
+
+function showHeadline(status) {
+  const concerns = [levelConcern, degradedConcerns, readConcerns, fleetConcerns, redisConcern, switchConcern, unreachedConcern, warningConcern]
+    .flatMap((find) => find(status))
+    .filter(Boolean)
+    .sort((a, b) => tones.indexOf(b.tone) - tones.indexOf(a.tone));
+  const worst = concerns.find(({ tone }) => tone !== "normal") ?? { tone: "normal", title: fleet || !status.redis ? "All is well" : "Asking for the other instances…" };
+  $("#banner").className = worst.tone;
+  setText($("#headline"), worst.title);
+  document.title = `${worst.title} · ${status.group} · tiercache`;
+  fill($("#concerns"), concerns.filter(({ detail }) => detail).map(({ tone, title, detail }) =>
+    el("li", tone, title !== worst.title && el("b", "", `${title}. `), detail)));
+  showLevel(status);
+}
+

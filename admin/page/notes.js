@@ -1,0 +1,48 @@
+// The notes under the table of caches: what a figure cannot say.
+
+const isRecent = (time, now) => secondsBetween(time, now) < 10 * 60;
+
+function warningNote({ message, count, last_at: at }, now) {
+  return el("p", isRecent(at, now) && "warn", `${sentence(message)} `, el("span", "dim", `${plural(count, "time")}, last ${ago(at, now)}.`));
+}
+
+function auditNote({ right, wrong }) {
+  const checked = right + wrong;
+  if (!checked) return el("p", "dim", "The audit has not yet compared an answer with the database.");
+  const share = Math.floor((10000 * right) / checked) / 100; // never up to 100 with one that was wrong
+  return el("p", wrong > 0 && "warn", `${share}% of answers were right: ${whole(right)} of ${whole(checked)} that the audit compared with the database.`);
+}
+
+function cacheNotes(cache, now) {
+  const failure = cache.last_error && explained(cache.last_error, `The last failed load, ${ago(cache.last_error_at, now)}: `);
+  return [
+    failure && el("div", isRecent(cache.last_error_at, now) ? "bad" : "dim", failure),
+    cache.backing_off > 0 && el("p", "warn", `Loads keep failing for ${plural(cache.backing_off, "key")} while others succeed, so those are tried less often.`),
+    ...cache.warnings.map((warning) => warningNote(warning, now)),
+    cache.audit && auditNote(cache.audit),
+  ];
+}
+
+function shardNote({ address, up, failures, last_error: error }) {
+  const state = `${address || "An unknown shard"} is ${up ? "up" : "down"}${failures ? `, after ${plural(failures, "failure")}` : ""}. `;
+  return keyed(address, el("div", !up && "bad", error && !up ? explained(error, state) : state));
+}
+
+// One server is described by its tile. A Cluster's shards are listed, those that are down first.
+function redisNotes({ replays, replayed, losses, shards = [] }) {
+  return [
+    ...(shards.length > 1 ? shards.toSorted((a, b) => a.up - b.up).map(shardNote) : []),
+    replays > 0 && el("p", "", `Redis lost recent writes ${plural(replays, "time")}, and the fleet sent them again; this instance sent ${whole(replayed)}.`),
+    losses > 0 && el("p", "", `Redis lost all its entries ${plural(losses, "time")} since this instance started.`),
+  ];
+}
+
+function showNotes({ caches, warnings, redis, now }) {
+  const subjects = [
+    ["The group", warnings.map((warning) => warningNote(warning, now))],
+    ...caches.map((cache) => [cache.name, cacheNotes(cache, now)]),
+    ["Redis", redis ? redisNotes(redis) : []],
+  ];
+  fill($("#notes"), subjects.map(([name, notes]) => notes.some(Boolean) && keyed(name, el("li", "", el("b", "", name), el("div", "", ...notes)))));
+}
+

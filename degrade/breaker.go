@@ -1,0 +1,179 @@
+package degrade
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/failsafe-go/failsafe-go/circuitbreaker"
+)
+
+// idleAfter is how long no load may ask a breaker that is due for a probe before it
+// closes. Only loads can show that the database is back, and none may ever come.
+const idleAfter = time.Minute
+
+// breaker stops a source's loads while they fail. Until enough distinct keys
+// have failed, it stops only those keys. Source.mu guards all but period.
+type breaker struct {
+	// period counts the times that it has opened and closed, so it is odd while it is
+	// open or half-open, and tells late results apart.
+	period atomic.Uint64
+
+	loads circuitbreaker.CircuitBreaker[struct{}] // has the state and the probe
+	// remembered is how many successes it takes to push the last failure out of loads.
+	remembered int
+	keys       keyCount
+	delay      time.Duration
+
+	askedAt, probedAt time.Time
+	prober            KeyHistory // of the key that made the last probe
+	secondProbeAt     time.Time
+}
+
+func (b *breaker) init(cfg Config) {
+	b.keys.limit, b.delay = cfg.BreakerFailures, cfg.BreakerDelay
+	b.loads = circuitbreaker.NewBuilder[struct{}]().
+		WithFailureThresholdRatio(uint(cfg.BreakerFailures), 2*uint(cfg.BreakerFailures)).
+		WithSuccessThreshold(1).
+		WithDelay(b.delay).
+		Build()
+}
+
+func closedIn(period uint64) bool { return period%2 == 0 }
+
+func (b *breaker) closed() bool { return closedIn(b.period.Load()) }
+
+// widespread reports whether enough distinct keys have failed to stop all.
+func (b *breaker) widespread() bool { return b.keys.full() }
+
+// spares reports whether the failures that opened the breaker say nothing of this key.
+func (b *breaker) spares(a attempt) bool { return a.informative && !a.badRow && !b.widespread() }
+
+// secondProbeDue reports whether the probes go to a key that has failed far more often
+// than this one. That may be a bad row, which must not keep the breaker open.
+func (b *breaker) secondProbeDue(a attempt) bool {
+	return !b.closed() && !a.badRow && 2*a.failures+1 < b.prober.suspicion() && time.Since(b.secondProbeAt) >= b.delay
+}
+
+// admits reports whether pass would let the load through now.
+func (b *breaker) admits(a attempt) bool {
+	return b.closed() || b.loads.IsOpen() && b.loads.RemainingDelay() == 0 || b.spares(a) || b.secondProbeDue(a)
+}
+
+// pass lets a load through or not. The result of a probe must be recorded.
+func (b *breaker) pass(a attempt) (ok, probe bool) {
+	switch {
+	case b.closed():
+	case b.loads.TryAcquirePermit():
+		b.probedAt, b.prober = time.Now(), a.KeyHistory
+		return true, true
+	case b.spares(a):
+	case b.secondProbeDue(a):
+		b.secondProbeAt = time.Now()
+	default:
+		return false, false
+	}
+	return true, false
+}
+
+// awaitsProbe reports whether a probe is out and not overdue.
+func (b *breaker) awaitsProbe() bool {
+	return b.loads.IsHalfOpen() && time.Since(b.probedAt) <= b.delay
+}
+
+func (b *breaker) succeeded(period uint64) {
+	if period != b.period.Load() {
+		return
+	}
+	if !closedIn(period) {
+		b.close()
+	}
+	b.keys.advance()
+	if b.remembered > 0 {
+		b.remembered--
+		b.loads.RecordSuccess()
+	}
+}
+
+// failed takes a failure that is not a bad row's. key is the number of its key's first failure.
+func (b *breaker) failed(period uint64, blame blame, key uint64) {
+	current := period == b.period.Load()
+	// Loads that were under way when it opened may still show how many keys fail.
+	if blame == blameDatabase && (current || !b.closed()) {
+		b.keys.failed(key)
+	}
+	if !current || !closedIn(period) {
+		return
+	}
+	b.loads.RecordFailure()
+	b.remembered = 2 * b.keys.limit
+	if b.loads.IsOpen() || b.widespread() {
+		b.loads.Open()
+		b.askedAt, b.prober = time.Now(), KeyHistory{}
+		b.period.Add(1)
+	}
+}
+
+// excuse takes back the failure of a key that has turned out to be a bad row.
+func (b *breaker) excuse(key uint64) {
+	b.keys.excuse(key)
+	if !b.closed() {
+		b.close()
+	}
+}
+
+// reopen ends a probe that did not succeed.
+func (b *breaker) reopen(period uint64) {
+	if period == b.period.Load() {
+		b.loads.RecordFailure()
+	}
+}
+
+func (b *breaker) close() {
+	b.loads.Close()
+	if b.widespread() {
+		b.keys.failures = nil
+	}
+	b.period.Add(1)
+}
+
+func (b *breaker) closeIfIdle() bool {
+	idle := !b.closed() && time.Since(b.askedAt) > b.delay+idleAfter
+	if idle {
+		b.keys.failures = nil
+		b.close()
+	}
+	return idle
+}
+
+// keyCount holds the failures among the last 2*limit loads, leaving out a key's
+// repeats. Unlike failsafe-go's count, it can take one back.
+type keyCount struct {
+	limit    int
+	loads    int
+	failures []keyFailure // oldest first
+}
+
+type keyFailure struct {
+	load int
+	key  uint64
+}
+
+func (c *keyCount) full() bool { return len(c.failures) >= c.limit }
+
+func (c *keyCount) failed(key uint64) {
+	if !c.full() {
+		c.advance()
+		c.failures = append(c.failures, keyFailure{c.loads, key})
+	}
+}
+
+func (c *keyCount) advance() {
+	if c.loads++; len(c.failures) > 0 && c.loads-c.failures[0].load >= 2*c.limit {
+		c.failures = c.failures[1:]
+	}
+}
+
+func (c *keyCount) excuse(key uint64) {
+	c.failures = slices.DeleteFunc(c.failures, func(f keyFailure) bool { return f.key == key })
+}

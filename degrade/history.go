@@ -1,0 +1,64 @@
+package degrade
+
+import (
+	"cmp"
+	"math"
+	"sync/atomic"
+)
+
+// KeyHistory is how a key's loads have failed since one last succeeded. With it
+// the guard tells a bad row from a failing database. The zero KeyHistory is that
+// of a key that has not failed, or of a load whose key is not known.
+type KeyHistory struct {
+	failures    int
+	first, last uint64 // the failures' numbers in the group's timeline
+	firstTick   uint64 // the source's tick that counted the first
+	badRow      bool
+}
+
+// BadRow reports whether the key failed, then another load succeeded, and then the key failed again.
+func (h KeyHistory) BadRow() bool { return h.badRow }
+
+// Compare orders keys from the likeliest to load to the least likely.
+func (h KeyHistory) Compare(other KeyHistory) int {
+	return cmp.Or(cmp.Compare(h.suspicion(), other.suspicion()), cmp.Compare(h.last, other.last))
+}
+
+func (h KeyHistory) suspicion() int {
+	if h.badRow {
+		return math.MaxInt
+	}
+	return h.failures
+}
+
+// timeline orders a group's successes among its failures. While none fail it is only read.
+type timeline struct {
+	failures atomic.Uint64
+	answered atomic.Uint64 // a load that began after so many failures has succeeded
+}
+
+func (t *timeline) succeeded(failuresBefore uint64) {
+	for old := t.answered.Load(); old < failuresBefore && !t.answered.CompareAndSwap(old, failuresBefore); {
+		old = t.answered.Load()
+	}
+}
+
+// attempt is a key's history as a load of it begins.
+type attempt struct {
+	KeyHistory
+	// informative says that the key has not failed since the database last answered, so its result is news.
+	informative bool
+}
+
+func (t *timeline) attempt(past KeyHistory) attempt {
+	return attempt{past, t.answered.Load() >= past.last}
+}
+
+// blame is what a failed load says.
+type blame int
+
+const (
+	blameDatabase blame = iota // one more key fails
+	blameUnclear               // the same key fails again, and nothing has succeeded meanwhile
+	blameRow
+)

@@ -1,0 +1,12 @@
+package backoff
+
+import "github.com/tiercache/tiercache/degrade"
+
+// Remember notes the result of a query that [Load] began for these items, and that will never return to it.
+func Remember[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, result Result) {
+	if result.Outcome == degrade.Failed {
+		s := split[K, T]{table: t}
+		s.add(items, keyOf, t.get)
+		s.remember(len(items), result)
+	}
+}

@@ -1,0 +1,145 @@
+package entry
+
+import (
+	"cmp"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+var errOtherSchema = errors.New("the entry is of another schema")
+
+// Maker makes one cache's entries. Most fields are those of tiered.Config, and the functions among them may be nil.
+type Maker[K comparable, V any] struct {
+	Values[V]
+	Keys Keys[K]
+
+	TTL, NotFoundTTL, StaleFor time.Duration
+	// TombstoneTTL is how long a version is remembered beyond its entry.
+	TombstoneTTL time.Duration
+	Jitter       float64
+	Schema       uint64
+
+	TTLOf   func(K, V) time.Duration
+	Expiry  func(K, V) time.Time
+	Version func(V) int64
+	Tags    func(K, V) []string
+}
+
+// Found drafts the entry of a value that was true at the given moment. The wire value is nil if entries
+// are not shared, or this one is already dead. With [ErrAltered] the draft is good, but only for this process.
+func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wire.Value, err error) {
+	defer crash.Catch(&err)
+	ttl := m.TTL
+	if m.TTLOf != nil {
+		if own := m.TTLOf(key.Key, value); own != 0 {
+			ttl = min(max(own, 0), ttl)
+		}
+	}
+	var ends time.Time
+	if m.Expiry != nil {
+		ends = m.Expiry(key.Key, value)
+	}
+	ttl = m.Jittered(ttl)
+	*d = Draft[V]{Size: m.Keys.Size(key)}
+	d.Value.Found = true
+	d.Value.SetVersion(m.versionOf(value))
+	m.setDeadlines(&d.Entry, at.Local, ttl, ends, at)
+	data, err := m.keep(d, value)
+	if err == nil || errors.Is(err, ErrAltered) {
+		err = cmp.Or(m.tagFound(d, key.Key, value, at.Tags), err)
+	}
+	if err != nil || !m.Shared {
+		return nil, err
+	}
+	return m.wireOf(record.Entry{Ends: ends, Value: data}, &d.Entry, ttl, at), nil
+}
+
+// NotFound is [Maker.Found] for a row that does not exist.
+func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], at Moment) *wire.Value {
+	ttl := m.Jittered(m.NotFoundTTL)
+	*d = Draft[V]{Size: m.Keys.Size(key)}
+	m.setDeadlines(&d.Entry, at.Local, ttl, time.Time{}, at)
+	if !m.Shared {
+		return nil
+	}
+	return m.wireOf(record.Entry{NotFound: true}, &d.Entry, ttl, at)
+}
+
+// Erasure is what replaces an entry in Redis with nothing but a version.
+func (m *Maker[K, V]) Erasure(version Version) *wire.Value {
+	return &wire.Value{Keep: max(m.TombstoneTTL, time.Millisecond), Mark: version}
+}
+
+// Decode drafts an L1 entry of one from Redis. Neither a clock that runs ahead nor
+// a longer TTL on the writer's side makes it last longer than this cache allows.
+func (m *Maker[K, V]) Decode(d *Draft[V], key Key[K], rec *record.Entry, now Moment) (err error) {
+	defer crash.Catch(&err)
+	if rec.Schema != m.Schema {
+		return errOtherSchema
+	}
+	*d = Draft[V]{Size: m.Keys.Size(key)}
+	d.Value.SetFetched(now.Local)
+	ttl := m.NotFoundTTL
+	if !rec.NotFound {
+		if d.Value.Row, err = m.Codec.Unmarshal(rec.Value); err != nil {
+			return err
+		}
+		d.Value.Found, ttl = true, m.TTL
+		d.Value.SetVersion(m.versionOf(d.Value.Row))
+		d.Size += m.sizeOf(d.Value.Row)
+		if err := m.tag(d, key.Key); err != nil {
+			return err
+		}
+	}
+	m.setDeadlines(&d.Entry, min(now.localOf(rec.Loaded), now.Local), min(ttl, rec.Expires.Sub(rec.Loaded)), rec.Ends, now)
+	return nil
+}
+
+func (m *Maker[K, V]) setDeadlines(e *Entry[V], loaded, ttl time.Duration, ends time.Time, now Moment) {
+	e.Value.Loaded, e.Expires = loaded, Plus(loaded, ttl)
+	switch {
+	case !e.Value.Found:
+		e.StaleUntil = e.Expires
+	case m.StaleFor == Forever:
+		e.StaleUntil = Forever
+	default:
+		e.StaleUntil = Plus(e.Expires, m.StaleFor)
+	}
+	if !ends.IsZero() {
+		local := now.localOf(ends)
+		e.Expires, e.StaleUntil, e.Exact = min(e.Expires, local), min(e.StaleUntil, local), true
+	}
+}
+
+func (m *Maker[K, V]) wireOf(rec record.Entry, e *Entry[V], ttl time.Duration, at Moment) *wire.Value {
+	now := at.localOf(time.Now())
+	if e.StaleUntil <= now {
+		return nil
+	}
+	rec.Schema, rec.Loaded, rec.Expires = m.Schema, at.Wall, at.Wall.Add(ttl)
+	w := &wire.Value{Body: rec.Body(), Mark: e.Value.Version()}
+	if e.Value.tagged() {
+		w.Generation = at.Tags.Generation
+	}
+	if e.StaleUntil != Forever {
+		w.Keep = Plus(e.StaleUntil-now, m.TombstoneTTL)
+	}
+	return w
+}
+
+// Jittered shortens ttl at random, by up to the share Jitter.
+func (m *Maker[K, V]) Jittered(ttl time.Duration) time.Duration {
+	return ttl - time.Duration(float64(ttl)*m.Jitter*rand.Float64())
+}
+
+func (m *Maker[K, V]) versionOf(value V) Version {
+	if m.Version == nil {
+		return Version{}
+	}
+	return record.Written(m.Version(value))
+}

@@ -1,0 +1,147 @@
+package local
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/tags"
+)
+
+// Call is the one attempt under way to get a key's value, which all its readers share.
+type Call[K comparable, V, S any] struct {
+	Key   entry.Key[K]
+	State S
+	// Done is closed when the call is complete.
+	Done chan struct{}
+	// Began is where the invalidations of tags stood before anything was read.
+	Began tags.Sequence
+
+	epoch       uint64      // L1's, from before anything was read
+	invalidated atomic.Bool // by a write: it may answer those who wait, but not store
+	onlyLooks   bool
+}
+
+// Invalidated reports whether the key has been written since the call began.
+func (call *Call[K, V, S]) Invalidated() bool { return call.invalidated.Load() }
+
+// Join returns the key's call, and whether that is new and the caller must complete it.
+// Before others can see a new call, init gets it and the key's stale entry, if any.
+// Unless evenIfFresh is set, Join returns no call but the entry if one has just been stored.
+func (c *Cache[K, V, S]) Join(key entry.Key[K], evenIfFresh bool, init func(*S, *entry.Entry[V])) (call *Call[K, V, S], leads bool, fresh *entry.Entry[V]) {
+	s := c.lock(key.Key)
+	defer s.mu.Unlock()
+	if call := s.calls[key.Key]; c.joinable(call) {
+		return call, false, nil
+	}
+	call, held := c.begin(s, key, evenIfFresh)
+	if call == nil {
+		return nil, false, held
+	}
+	init(&call.State, held)
+	return call, true, nil
+}
+
+// Look is Join for a call that will not load, and is always new. Nobody waits for it: a reader who
+// did would have to begin again, and on a key that is polled might never get to load. It stores
+// only while the key has no other call.
+func (c *Cache[K, V, S]) Look(key entry.Key[K]) (call *Call[K, V, S], fresh *entry.Entry[V]) {
+	s := c.lock(key.Key)
+	defer s.mu.Unlock()
+	if other := s.calls[key.Key]; other != nil && c.IsCurrent(other) {
+		return c.Detach(key), nil
+	}
+	call, held := c.begin(s, key, false)
+	if call == nil {
+		return nil, held
+	}
+	call.onlyLooks = true
+	return call, nil
+}
+
+// begin gives the key a new call, unless its entry is fresh. It needs the key's shard locked.
+func (c *Cache[K, V, S]) begin(s *shard[K, V, S], key entry.Key[K], evenIfFresh bool) (call *Call[K, V, S], held *entry.Entry[V]) {
+	epoch, held := c.Epoch(), c.Peek(key.Key)
+	if held != nil && !evenIfFresh && c.IsFresh(held) {
+		return nil, held
+	}
+	if s.calls == nil {
+		s.calls = map[K]*Call[K, V, S]{}
+	} else if replaced := s.calls[key.Key]; replaced != nil && replaced.onlyLooks {
+		replaced.invalidated.Store(true) // writes no longer reach it
+	}
+	call = &Call[K, V, S]{Key: key, Began: c.Sequence(), epoch: epoch, Done: make(chan struct{})}
+	s.calls[key.Key] = call
+	return call, held
+}
+
+func (c *Cache[K, V, S]) joinable(call *Call[K, V, S]) bool {
+	return call != nil && !call.onlyLooks && c.IsCurrent(call)
+}
+
+// Detach returns a call that nobody else can join, and that stores nothing.
+func (c *Cache[K, V, S]) Detach(key entry.Key[K]) *Call[K, V, S] {
+	call := &Call[K, V, S]{Key: key, Done: make(chan struct{})}
+	call.invalidated.Store(true)
+	return call
+}
+
+// HasCall reports whether a reader of the key would join a call under way.
+func (c *Cache[K, V, S]) HasCall(key K) bool {
+	s := c.lock(key)
+	defer s.mu.Unlock()
+	return c.joinable(s.calls[key])
+}
+
+// IsCurrent reports whether nothing has happened to the key since the call began.
+func (c *Cache[K, V, S]) IsCurrent(call *Call[K, V, S]) bool {
+	return !call.Invalidated() && call.epoch == c.Epoch()
+}
+
+// Complete ends a call. Unless e is nil or a write has come between, it becomes the key's entry.
+func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
+	s := c.lock(call.Key.Key)
+	// If only the epoch has moved and every write would have reached the call,
+	// what it loaded is no worse than the other suspect entries.
+	if e != nil && (c.IsCurrent(call) || !e.Value.FromRedis() && s.calls[call.Key.Key] == call) {
+		c.fill(call, e)
+	}
+	s.end(call)
+}
+
+// CompleteEmpty ends a call whose answer is not stored, and removes the entry which that has outdated.
+func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
+	s := c.lock(call.Key.Key)
+	if c.IsCurrent(call) {
+		c.remove(call.Key, entry.Version{})
+	}
+	s.end(call)
+}
+
+// KeepStale stores a stale entry that a call has found in Redis, and reports false if L1 has a better one.
+func (c *Cache[K, V, S]) KeepStale(call *Call[K, V, S], e *entry.Draft[V]) bool {
+	s := c.lock(call.Key.Key)
+	defer s.mu.Unlock()
+	// Redis keeps times to the microsecond, so L1's own copy can look a little older.
+	if held := c.StaleEntry(call.Key.Key); held != nil && held.Epoch == call.epoch && held.Value.Loaded+time.Millisecond >= e.Value.Loaded {
+		return false
+	}
+	if c.IsCurrent(call) {
+		c.fill(call, e)
+	}
+	return true
+}
+
+func (c *Cache[K, V, S]) fill(call *Call[K, V, S], e *entry.Draft[V]) {
+	e.Epoch = call.epoch
+	c.l1.Store(call.Key.Key, e.Entry, e.Size)
+}
+
+// end unlocks the shard.
+func (s *shard[K, V, S]) end(call *Call[K, V, S]) {
+	if s.calls[call.Key.Key] == call {
+		delete(s.calls, call.Key.Key)
+	}
+	s.mu.Unlock()
+	close(call.Done)
+}

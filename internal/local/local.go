@@ -1,0 +1,101 @@
+// Package local is L1's only writer. It orders what loads and writes do to each
+// key, so that a write wins over any load that was under way.
+//
+// L1 changes only under the lock of the key's shard. No method holds two of
+// those locks, or calls anything but package l1 while it holds one.
+package local
+
+import (
+	"hash/maphash"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/l1"
+)
+
+const shardCount = 64
+
+// Cache is L1, with the calls and the writes that are under way. S is what a call's users keep in it.
+type Cache[K comparable, V, S any] struct {
+	View[K, V]
+	tombstoneTTL time.Duration
+	seed         maphash.Seed
+	shards       [shardCount]shard[K, V, S]
+}
+
+type shard[K comparable, V, S any] struct {
+	mu      sync.Mutex // guards the maps
+	calls   map[K]*Call[K, V, S]
+	writers map[K]*writers
+	_       [40]byte
+}
+
+// New starts a cache, which remembers a removed entry's version for tombstoneTTL. Close it when done.
+func New[K comparable, V, S any](cfg l1.Config, tombstoneTTL time.Duration) (*Cache[K, V, S], error) {
+	entries, err := l1.New[K, entry.Item[V]](cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &Cache[K, V, S]{View: View[K, V]{l1: entries}, tombstoneTTL: tombstoneTTL, seed: maphash.MakeSeed()}, nil
+}
+
+// UseTags lets entries have tags, whose invalidations are noted in table. Call it before anything else.
+func (c *Cache[K, V, S]) UseTags(table *tags.Table, generation func() uint64) {
+	c.tags, c.tagging = table, &tagging{generation: generation}
+}
+
+// Close frees the entries.
+func (c *Cache[K, V, S]) Close() { c.l1.Close() }
+
+// Settle brings L1 back within its budget. Call it once a batch of calls is complete.
+func (c *Cache[K, V, S]) Settle() { c.l1.Settle() }
+
+// WidenWindow makes room in L1 for entries that nobody has read yet.
+func (c *Cache[K, V, S]) WidenWindow() { c.l1.WidenWindow() }
+
+// Clear invalidates every entry and call.
+func (c *Cache[K, V, S]) Clear() { c.l1.Clear() }
+
+// Suspect has every entry checked before its next use. Those that came from Redis since
+// the given time, unless it is zero, may be overwritten values and cannot even stand in.
+func (c *Cache[K, V, S]) Suspect(since time.Time) {
+	c.l1.Suspect()
+	if since.IsZero() {
+		return
+	}
+	for i := range c.shards { // waits for the fills that began before
+		c.shards[i].mu.Lock()
+		c.shards[i].mu.Unlock() //nolint:staticcheck // getting the lock is the point
+	}
+	now, ago := c.l1.Now(), time.Since(since)
+	c.l1.DeleteFunc(func(e *entry.Entry[V]) bool { return e.Value.FetchedWithin(ago, now) })
+}
+
+func (c *Cache[K, V, S]) lock(key K) *shard[K, V, S] {
+	s := &c.shards[maphash.Comparable(c.seed, key)%shardCount]
+	s.mu.Lock()
+	return s
+}
+
+// NewestVersion is the newest version of the key that L1 knows.
+func (c *Cache[K, V, S]) NewestVersion(key K) (v entry.Version) {
+	if c.tombstoneTTL > 0 {
+		if e := c.l1.Peek(key); e != nil {
+			return e.Value.Version()
+		}
+	}
+	return v
+}
+
+// remove deletes the key's entry and keeps its newest version. It needs the key's shard locked.
+func (c *Cache[K, V, S]) remove(key entry.Key[K], version entry.Version) {
+	if version = version.Max(c.NewestVersion(key.Key)); version == (entry.Version{}) {
+		c.l1.Delete(key.Key)
+		return
+	}
+	tombstone := entry.Entry[V]{Epoch: c.Epoch(), StaleUntil: c.Now() + c.tombstoneTTL}
+	tombstone.Value.SetVersion(version)
+	c.l1.Store(key.Key, tombstone, int64(len(key.Text)))
+}

@@ -1,0 +1,118 @@
+package local
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/l1"
+)
+
+// View reads L1, and takes no lock.
+type View[K comparable, V any] struct {
+	l1      *l1.Cache[K, entry.Item[V]]
+	tags    *tags.Table // nil in a cache without tags, as is tagging
+	tagging *tagging
+}
+
+type tagging struct {
+	generation func() uint64
+	// refused counts what L1 took for hits, but had lost a tag. hits is the most that Stats has reported.
+	refused, hits atomic.Uint64
+}
+
+// Get returns the key's entry if it is fresh, and counts that as a hit. In a cache with tags, Confirm must follow.
+func (v View[K, V]) Get(key K) *entry.Entry[V] { return v.l1.Get(key) }
+
+// Confirm reports whether what Get has returned holds, and takes the hit back if not.
+func (v View[K, V]) Confirm(e *entry.Entry[V]) bool {
+	if v.Holds(e) {
+		return true
+	}
+	v.tagging.refused.Add(1)
+	return false
+}
+
+// Holds reports whether none of an entry's tags has been invalidated.
+func (v View[K, V]) Holds(e *entry.Entry[V]) bool { return e.Value.Holds(v.tags) }
+
+// Peek returns whatever L1 has for the key, unless one of its tags has been invalidated.
+func (v View[K, V]) Peek(key K) *entry.Entry[V] {
+	if e := v.l1.Peek(key); e != nil && v.Holds(e) {
+		return e
+	}
+	return nil
+}
+
+// FreshEntry is what Get would return, without counting as a hit.
+func (v View[K, V]) FreshEntry(key K) *entry.Entry[V] {
+	if e := v.Peek(key); e != nil && v.IsFresh(e) {
+		return e
+	}
+	return nil
+}
+
+// StaleEntry returns the key's entry if it has a value that may be served as stale.
+func (v View[K, V]) StaleEntry(key K) *entry.Entry[V] {
+	if e := v.Peek(key); e != nil && e.Value.Found {
+		return e
+	}
+	return nil
+}
+
+// IsFresh reports whether an entry is neither expired nor suspect.
+func (v View[K, V]) IsFresh(e *entry.Entry[V]) bool { return !v.IsSuspect(e) && v.Now() < e.Expires }
+
+// IsSuspect reports whether a write of the entry's key may have been missed.
+func (v View[K, V]) IsSuspect(e *entry.Entry[V]) bool { return e.Epoch != v.Epoch() }
+
+// Epoch changes with each Suspect and Clear.
+func (v View[K, V]) Epoch() uint64 { return v.l1.Epoch() }
+
+// Now reads the clock on which entries have their deadlines.
+func (v View[K, V]) Now() time.Duration { return v.l1.Now() }
+
+// Moment reads both clocks.
+func (v View[K, V]) Moment() entry.Moment {
+	wall := time.Now()
+	return entry.Moment{Local: v.l1.At(wall), Wall: wall, Tags: v.Stamp()}
+}
+
+// Stamp is taken before a value is read from its source.
+func (v View[K, V]) Stamp() entry.Stamp {
+	if v.tags == nil {
+		return entry.Stamp{}
+	}
+	return entry.Stamp{Sequence: v.tags.Now(), Generation: v.tagging.generation()}
+}
+
+// Sequence moves with each invalidation of a tag, and stays at 0 in a cache without tags.
+func (v View[K, V]) Sequence() tags.Sequence { return v.tags.Now() }
+
+// Hottest returns the most read keys that have a value.
+func (v View[K, V]) Hottest(limit int) []l1.Hot[K] {
+	return v.l1.Hottest(limit, func(e *entry.Entry[V]) bool { return e.Value.Found })
+}
+
+// Stats returns L1's counters.
+func (v View[K, V]) Stats() l1.Stats {
+	stats := v.l1.Stats()
+	if t := v.tagging; t != nil {
+		// A hit is counted a moment before it is taken back, and the count must not fall.
+		hits := stats.Hits - min(t.refused.Load(), stats.Hits)
+		for most := t.hits.Load(); most < hits && !t.hits.CompareAndSwap(most, hits); {
+			most = t.hits.Load()
+		}
+		stats.Hits = t.hits.Load()
+	}
+	return stats
+}
+
+// Refused is how many reads have found an entry that had lost a tag.
+func (v View[K, V]) Refused() uint64 {
+	if v.tagging == nil {
+		return 0
+	}
+	return v.tagging.refused.Load()
+}

@@ -1,0 +1,56 @@
+package pgtest
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Database is one of a server's databases, reached as the superuser.
+type Database struct {
+	// Name is unique on the server.
+	Name string
+	URL  string
+
+	t testing.TB
+}
+
+// NewDatabase creates an empty database, whose failures go to t.
+func (s *Server) NewDatabase(t testing.TB) *Database {
+	t.Helper()
+	d := s.database(t, fmt.Sprint("db", s.databasesCreated.Add(1)))
+	s.database(t, "postgres").Exec("CREATE DATABASE " + d.Name)
+	return d
+}
+
+func (s *Server) database(t testing.TB, name string) *Database {
+	return &Database{t: t, Name: name, URL: fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", s.password, s.addr, name)}
+}
+
+// Exec runs SQL on a connection of its own. Several statements are one transaction.
+func (d *Database) Exec(sql string) {
+	d.t.Helper()
+	must(d.t, sql, d.with(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql)
+		return err
+	}))
+}
+
+// Scan reads the first row of a query.
+func (d *Database) Scan(sql string, into ...any) {
+	d.t.Helper()
+	must(d.t, sql, d.with(func(ctx context.Context, conn *pgx.Conn) error { return conn.QueryRow(ctx, sql).Scan(into...) }))
+}
+
+func (d *Database) with(use func(context.Context, *pgx.Conn) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	conn, err := pgx.Connect(ctx, d.URL)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	return use(ctx, conn)
+}

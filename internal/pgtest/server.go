@@ -1,0 +1,125 @@
+// Package pgtest runs real PostgreSQL servers on loopback for tests and benchmarks.
+//
+// It runs the programs in the directory TIERCACHE_POSTGRES_BIN, or those on the
+// PATH, or Debian's or Homebrew's. Without them the caller is skipped, or fails if
+// TIERCACHE_REQUIRE_POSTGRES is set. Under go test -short it is always skipped.
+package pgtest
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"testing"
+)
+
+var defaults = []string{
+	"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "max_replication_slots=40", "max_wal_senders=40",
+	"fsync=off", "full_page_writes=off", "autovacuum=off", "shared_buffers=32MB", "dynamic_shared_memory_type=mmap",
+}
+
+// Server is one PostgreSQL cluster, with a port and data that outlast its process.
+// Stop and restart it from one goroutine.
+type Server struct {
+	t                testing.TB
+	bin, dir         string
+	addr, password   string
+	settings         []string
+	attr             *syscall.SysProcAttr
+	process          *process
+	databasesCreated atomic.Int64
+}
+
+// Start makes a cluster with wal_level=logical and returns when it accepts
+// connections. Each setting is "name=value". Cleanup removes it.
+func Start(t testing.TB, settings ...string) *Server {
+	t.Helper()
+	s := &Server{t: t, bin: findBin(t), password: rand.Text(), settings: slices.Concat(defaults, settings)}
+	must(t, "make the cluster", s.initialize())
+	err := errPortTaken
+	for tries := 0; tries < 5 && errors.Is(err, errPortTaken); tries++ {
+		s.addr = reserveAddr(t)
+		err = s.launch()
+	}
+	must(t, "start", err)
+	t.Cleanup(s.Crash)
+	return s
+}
+
+func (s *Server) initialize() (err error) {
+	// For root the server runs as another user, who may enter neither TempDir nor, perhaps, root's TMPDIR.
+	var parent string
+	if os.Geteuid() == 0 {
+		parent = "/tmp"
+	}
+	if s.dir, err = os.MkdirTemp(parent, "pgtest-"); err != nil {
+		return err
+	}
+	s.t.Cleanup(func() { _ = os.RemoveAll(s.dir) })
+	if s.attr, err = handOver(s.dir); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(s.dir, "password"), []byte(s.password), 0o644); err != nil {
+		return err
+	}
+	output, err := s.command("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1",
+		"--username=postgres", "--auth=scram-sha-256", "--pwfile=password").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%w\n%s", err, output)
+	}
+	return nil
+}
+
+func (s *Server) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(s.bin, program), append(args, "-D", "data")...)
+	cmd.Dir, cmd.SysProcAttr, cmd.Env = s.dir, s.attr, []string{"LC_ALL=C", "PATH=" + os.Getenv("PATH")}
+	return cmd
+}
+
+func (s *Server) launch() error {
+	_, port, _ := net.SplitHostPort(s.addr)
+	args := []string{"-p", port}
+	for _, setting := range s.settings {
+		args = append(args, "-c", setting)
+	}
+	p, err := launch(s.command("postgres", args...), filepath.Join(s.dir, "server.log"))
+	if err == nil {
+		s.process = p
+	}
+	return err
+}
+
+// Addr returns the server's host:port.
+func (s *Server) Addr() string { return s.addr }
+
+// Crash ends the server without a checkpoint, so that it restarts through crash recovery.
+func (s *Server) Crash() { s.process.stop(syscall.SIGQUIT) }
+
+// Stop shuts the server down cleanly, for which it waits on its replication clients.
+func (s *Server) Stop() {
+	s.t.Helper()
+	if !s.process.stop(os.Interrupt) {
+		s.t.Fatalf("pgtest: the server did not shut down in %v", patience)
+	}
+}
+
+// Restart crashes the server, if it runs, and starts it again with these further settings.
+func (s *Server) Restart(settings ...string) {
+	s.t.Helper()
+	s.Crash()
+	s.settings = append(s.settings, settings...)
+	must(s.t, "restart", s.launch())
+}
+
+func must(t testing.TB, what string, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("pgtest: %s: %v", what, err)
+	}
+}

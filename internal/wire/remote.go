@@ -1,0 +1,108 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/record"
+)
+
+// Why a write did not store its value.
+var (
+	ErrOutdated = errors.New("tiered: a newer version is already cached")
+	ErrVoided   = errors.New("the lease was voided or has passed to another")
+)
+
+// Remote is one cache's second tier: l2.Space, which documents the methods, or [NoRemote].
+type Remote interface {
+	Readable() bool
+	Lookup(ctx context.Context, budget *Budget, keys []string) []Reply
+	Claim(ctx context.Context, budget *Budget, claims []Claim, life time.Duration) []Reply
+	Hold(leases []Grant, life time.Duration) (stop func())
+	Commit(budget *Budget, fills []Fill) []FillOutcome
+
+	Set(ctx context.Context, key string, value *Value) error
+	Delete(ctx context.Context, version record.Mark, keys ...string) error
+	Clear(ctx context.Context) error
+	SweepDisowned()
+	Lock(ctx context.Context, key string, lost func()) (unlock func(), err error)
+
+	ShareHot(hot []HotKey) error
+	FleetHot(ctx context.Context) ([]HotKey, error)
+	FirstToShed(budget *Budget, keys []string, life time.Duration) bool
+}
+
+// Outcome is what Redis said when it was asked for a key's entry or lease.
+type Outcome uint8
+
+const (
+	// Miss means that there is no entry to use.
+	Miss Outcome = iota
+	// Hit comes with an entry, which may be stale.
+	Hit
+	// Lease means that the caller may load the key and fill it.
+	Lease
+	// Busy means that another instance holds the lease.
+	Busy
+	// Unavailable means that Redis cannot be used for this key now.
+	Unavailable
+)
+
+// Reply is an outcome and what goes with it.
+type Reply struct {
+	Outcome Outcome
+	Entry   *record.Entry // with Hit
+	Grant   Grant         // with Lease
+	Holder  string        // with Busy, the other's token
+	Err     error         // with Unavailable, the cause
+	// Seen is the stamp of the record that was found, usable or not.
+	Seen []byte
+	// Corrupt is set if what was found is no record.
+	Corrupt bool
+}
+
+// Claim asks for a key's lease, unless Redis has an entry other than the one with the stamp Seen.
+type Claim struct {
+	Key  string
+	Seen []byte
+	// ExpectAbsent is a hint that Redis has nothing under the key. If it is wrong, it costs a round trip.
+	ExpectAbsent bool
+}
+
+// Grant is a key's lease, taken in a generation.
+type Grant struct {
+	Key, Token string
+	Generation uint64
+	WasAbsent  bool // the claim expected nothing under the key, and was right
+}
+
+// Fill ends a lease and stores Value, unless that is nil.
+type Fill struct {
+	Grant
+	Value *Value
+}
+
+// FillOutcome is what became of a [Fill].
+type FillOutcome uint8
+
+const (
+	// Stored means that Redis has done as asked.
+	Stored FillOutcome = iota
+	// Lost means that a write, an eviction or time had ended the lease.
+	Lost
+	// Outdated means that Redis knows a newer version.
+	Outdated
+	// Unknown means that Redis did not answer, turned down the command, or was not asked.
+	Unknown
+	// Refused means that the lease held and the version passed, but Redis had no memory for the value.
+	Refused
+)
+
+// Slot is a key with the results of its steps, for the methods of l2.Space that return none.
+type Slot struct {
+	Key    string
+	Reply  Reply
+	Value  *Value
+	Filled FillOutcome
+}

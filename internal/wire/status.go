@@ -1,0 +1,17 @@
+package wire
+
+import "time"
+
+// Status is the Redis tier's state and counters.
+type Status struct {
+	Health
+	Following      bool
+	Lag            time.Duration
+	Outbox         int
+	OutboxBytes    int64
+	Gaps, Losses   uint64
+	Sent, Received uint64
+	// Replays counts the losses that were made good by sending the lost writes
+	// again, and Replayed the keys and Clears that this instance sent for that.
+	Replays, Replayed uint64
+}

@@ -1,0 +1,30 @@
+package wire
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/tiercache/tiercache/internal/tags"
+)
+
+// TagSpace is the name under which tags are written and heard of, as if they were the keys of a cache. No cache can have it.
+const TagSpace = "#tags1"
+
+// TagShape describes the keys of [TagSpace]. A group declares it once one of its caches has tags.
+func TagShape() KeyShape { return KeyShape{Text: "hash"} }
+
+// TagKey returns a tag's key in [TagSpace].
+func TagKey(tag tags.Hash) string { return fmt.Sprintf("%016x", uint64(tag)) }
+
+// ParseTagKey undoes [TagKey].
+func ParseTagKey(key string) (tag tags.Hash, ok bool) {
+	n, err := strconv.ParseUint(key, 16, 64)
+	return tags.Hash(n), err == nil
+}
+
+// Tagged is an entry from Redis that has tags.
+type Tagged struct {
+	Tags []tags.Hash
+	// Generation is the newest that its writer knew of before the value was read from its source.
+	Generation uint64
+}

@@ -1,0 +1,49 @@
+package l1
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A reading of the clock serves for readingLife, and only for deadlines at least clockMargin later.
+	readingLife = 100 * time.Millisecond
+	clockMargin = time.Second
+
+	noReading     = math.MaxInt64
+	takingReading = noReading - 1
+)
+
+// clock spares most hits a reading of the real clock, which costs more than the
+// rest of the hit. Hits refresh it, so an idle cache has no timer running.
+type clock struct {
+	horizon atomic.Int64 // deadlines after this have not passed
+	start   time.Time
+
+	refreshing sync.Mutex
+	expiry     *time.Timer // ends the reading
+}
+
+func (c *clock) init() {
+	c.start = time.Now()
+	c.horizon.Store(noReading)
+	c.expiry = time.AfterFunc(readingLife, func() { c.horizon.Store(noReading) })
+}
+
+func (c *clock) now() time.Duration { return time.Since(c.start) }
+
+func (c *clock) surelyBefore(deadline time.Duration) bool { return c.horizon.Load() < int64(deadline) }
+
+// refresh returns the time, and keeps a reading for surelyBefore if there is none.
+func (c *clock) refresh() time.Duration {
+	if c.horizon.Load() == noReading && c.refreshing.TryLock() {
+		// The timer starts first, so that a goroutine that is held up here leaves no old reading.
+		c.horizon.Store(takingReading)
+		c.expiry.Reset(readingLife)
+		c.horizon.CompareAndSwap(takingReading, int64(c.now()+clockMargin))
+		c.refreshing.Unlock()
+	}
+	return c.now()
+}

@@ -1,0 +1,38 @@
+package l2
+
+import (
+	"crypto/sha1"
+	"fmt"
+	"regexp"
+	"testing"
+
+	"github.com/tiercache/tiercache/internal/redistest"
+)
+
+func TestShardFailoverIsWrittenAsGolden(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, "--cluster-require-full-coverage", "no", "--cluster-replica-no-failover", "yes")
+	connect(t, Config{URL: cluster.URL()})
+	// The second master's first slot is 5461, and 18403 the lowest number in that slot.
+	const key = "shop:#checkpoint1:{18403}"
+	log, old := cluster.MasterOf(logKey), cluster.MasterOf(key)
+	idOf := func(master *redistest.Server) string {
+		return master.Client().InfoMap(ctx, "replication").Item("Replication", "master_replid")
+	}
+	awaitCheckpoint := func(master *redistest.Server, replayed string) {
+		soon(t, "the checkpoint is golden", func() bool {
+			tip := log.Client().XRevRangeN(ctx, logKey, "+", "-", 1).Val()[0]
+			digest := sha1.Sum(fmt.Append(nil, tip.ID, " ", tip.Values["1"]))
+			golden := fmt.Sprintf("^%s,%s,%s,%x,%s,$", idOf(master), master.Addr(), tip.ID, digest[:6], replayed)
+			return regexp.MustCompile(golden).MatchString(master.Client().Get(ctx, key).Val())
+		})
+	}
+	awaitCheckpoint(old, "(true|false)")
+	old.WaitForReplica()
+	oldID := idOf(old)
+	old.Kill()
+	awaitCheckpoint(cluster.TakeOver(old), "true")
+	if got := log.Client().HGet(ctx, stateKey, "deposed1").Val(); !regexp.MustCompile(`^\d{13} ` + oldID + `$`).MatchString(got) {
+		t.Errorf("deposed1 is %q, and the old master %s", got, oldID)
+	}
+}

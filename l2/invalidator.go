@@ -1,0 +1,127 @@
+package l2
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// An invalidator is an instance without caches. It is on the roster, so that a recovery
+// waits for its writes, but is no member, so that it takes no part of the budget.
+const (
+	// invalidatorMark starts an invalidator's name, here and in lua/audit.lua. No member's has it.
+	invalidatorMark = "+"
+	// heardField of the shared state holds the furthest that a member has read in the log.
+	heardField = "heard1"
+
+	// answerWait is how long members get to answer an invalidator's joining, and contactWait how long Redis does.
+	answerWait, contactWait = time.Second, 2 * time.Second
+	answerPoll              = 10 * time.Millisecond
+)
+
+func isInvalidator(instance string) bool { return strings.HasPrefix(instance, invalidatorMark) }
+
+// OpenInvalidator is [Open] for a program that only writes. Call [Store.AwaitWitness] before the first write.
+func OpenInvalidator(cfg Config, logger *slog.Logger) (*Store, error) {
+	return open(cfg, logger, deaf{}, wire.NewBoard(), invalidatorMark+rand.Text()[:nameLength-len(invalidatorMark)])
+}
+
+// AwaitWitness waits, briefly, for Redis and then for a member to hear that this instance has joined. If Redis
+// lost both its joining and its writes unheard, and it were gone by then, a replay would pass for complete without them.
+func (s *Store) AwaitWitness(ctx context.Context) error {
+	for start := time.Now(); !s.health.up(); {
+		if time.Since(start) >= contactWait || !wait.Sleep(ctx, answerPoll) {
+			return s.unreachable(ctx)
+		}
+	}
+	joined := s.follower.position().id
+	for start := time.Now(); ; {
+		if err := s.submit(ctx, heartbeatRequest()); err != nil {
+			return err
+		}
+		if fleet := s.follower.fleet.Load(); fleet.replaying == 0 || !idBefore(fleet.heard, joined) {
+			return nil
+		}
+		if time.Since(start) >= answerWait {
+			s.logger.Warn("No instance has heard of this invalidator; if Redis loses its writes before one does, nobody will replay them")
+			return nil
+		}
+		if !wait.Sleep(ctx, answerPoll) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *Store) unreachable(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if cause := s.healthStatus().LastError; cause != "" {
+		return fmt.Errorf("%w: %s", errDown, cause)
+	}
+	return errDown
+}
+
+// Declared returns a cache's part of Redis and the shape of its keys, or wire.ErrUnknownCache if no instance has declared it.
+func (s *Store) Declared(ctx context.Context, cache string) (sp *Space, keyShape string, err error) {
+	for start := time.Now(); ; {
+		read := plain("hget", s.catalogKey, cache)
+		if err := s.do(ctx, new(wire.Budget), read); err != nil {
+			return nil, "", err
+		}
+		description, err := read.Text()
+		if err != nil && !errors.Is(err, redis.Nil) && !wrongType(err) {
+			return nil, "", err
+		}
+		if tombstoneMillis, keyShape, found := strings.Cut(description, " "); found {
+			return s.Space(cache, time.Duration(number(tombstoneMillis))*time.Millisecond), keyShape, nil
+		}
+		// An instance that has the cache may be about to say so.
+		if fleet := s.follower.fleet.Load(); fleet.replaying == 0 || time.Since(start) >= answerWait/2 {
+			return nil, "", fleet.lacks(cache)
+		}
+		if !wait.Sleep(ctx, 5*answerPoll) {
+			return nil, "", ctx.Err()
+		}
+	}
+}
+
+// fleetView is what the last heartbeat found of the members.
+type fleetView struct {
+	members, replaying int
+	heard              string
+}
+
+func (v *fleetView) lacks(cache string) error {
+	which, hint := fmt.Sprintf("%.120q", cache), "check its name"
+	if cache == wire.TagSpace {
+		which, hint = "with tags", "set Config.Tags on the instances first"
+	}
+	switch {
+	case v.members == 0:
+		hint = "no instance is running, so check the prefix and the address too"
+	case v.replaying < v.members:
+		hint = "instances of an earlier release do not declare their caches, so upgrade one that has it"
+	}
+	return fmt.Errorf("%w %s: %s", wire.ErrUnknownCache, which, hint)
+}
+
+// deaf is the listener of an instance that has no L1.
+type deaf struct{}
+
+func (deaf) Invalidated(string, string) {}
+func (deaf) Cleared(string)             {}
+func (deaf) Missed()                    {}
+func (deaf) Lost(time.Time)             {}
+func (deaf) Switched()                  {}
+func (deaf) Counted(int)                {}
+func (deaf) Reachable(bool)             {}

@@ -1,0 +1,144 @@
+package l2
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// claimExpectingAbsent claims the keys from "0" on.
+func (sp *Space) claimExpectingAbsent(count int) []wire.Reply {
+	claims := make([]wire.Claim, count)
+	for i := range claims {
+		claims[i] = wire.Claim{Key: strconv.Itoa(i), ExpectAbsent: true}
+	}
+	return sp.Claim(ctx, new(wire.Budget), claims, time.Minute)
+}
+
+func fillsOf(leases []wire.Reply) []wire.Fill {
+	fills := make([]wire.Fill, len(leases))
+	for i, lease := range leases {
+		fills[i] = wire.Fill{Grant: lease.Grant, Value: valueOf([]byte("row "+lease.Grant.Key), time.Hour)}
+	}
+	return fills
+}
+
+func TestAbsentKeysShareScripts(t *testing.T) {
+	t.Parallel()
+	const keys = 10*keysPerScript + 1
+	server := redistest.Start(t)
+	sp := connect(t, Config{URL: server.URL()})
+	succeed(t, server.Client().ConfigResetStat(ctx).Err())
+	sp.Commit(new(wire.Budget), fillsOf(sp.claimExpectingAbsent(keys)))
+
+	var scripts int
+	_, err := fmt.Sscanf(server.Client().InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%d", &scripts)
+	if succeed(t, err); scripts > keys/2 {
+		t.Errorf("%d scripts for %d keys", scripts, keys)
+	}
+	for i := range keys {
+		key := strconv.Itoa(i)
+		if got := sp.lookUp(key); got.Outcome != wire.Hit || string(got.Entry.Value) != "row "+key {
+			t.Fatalf("key %s: %+v", key, got)
+		}
+	}
+}
+
+func TestKeysThatAreNotAbsentAfterAllGetTheirOwnAnswers(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	sp := connect(t, Config{URL: server.URL()})
+	sp.keepMarks.Store(millis(time.Hour))
+	succeed(t, sp.Set(ctx, "1", valueOf([]byte("written"), time.Hour)))
+	sp.claim("2")
+	succeed(t, sp.Delete(ctx, record.Written(2), "3"))
+	succeed(t, server.Client().LPush(ctx, sp.keyPrefix+"4", "foreign").Err())
+
+	replies := sp.claimExpectingAbsent(6)
+	for i, want := range []wire.Outcome{wire.Lease, wire.Hit, wire.Busy, wire.Lease, wire.Lease, wire.Lease} {
+		if replies[i].Outcome != want {
+			t.Errorf("key %d: got %+v, want outcome %d", i, replies[i], want)
+		}
+	}
+	if got := sp.claim("0"); got.Outcome != wire.Busy {
+		t.Errorf("a second claim got %+v", got)
+	}
+	older := fillsOf(replies[3:4])
+	older[0].Value.Mark = record.Written(1)
+	if got := sp.Commit(new(wire.Budget), older)[0]; got != wire.Outdated {
+		t.Errorf("an older version got outcome %d", got)
+	}
+}
+
+func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
+	t.Parallel()
+	for name, url := range map[string]func() string{
+		"server":  func() string { return redistest.Start(t).URL() },
+		"cluster": func() string { return redistest.StartCluster(t).URL() },
+	} {
+		sp := connect(t, Config{URL: url()})
+		sp.keepMarks.Store(millis(time.Hour))
+		fills := fillsOf(sp.claimExpectingAbsent(6))
+		large := bytes.Repeat([]byte("x"), 2*largeValue)
+		succeed(t, sp.Delete(ctx, record.Mark{}, "0"))
+		fills[1].Value = nil
+		fills[2].Value = valueOf(large, time.Hour)
+		fills[3].Value.Keep = 0
+		fills[4].Value.Mark = record.Written(2)
+
+		outcomes := sp.Commit(new(wire.Budget), fills)
+		for i, want := range []struct {
+			fill  wire.FillOutcome
+			claim wire.Outcome
+		}{{wire.Lost, wire.Lease}, {wire.Unknown, wire.Lease}, {wire.Stored, wire.Hit}, {wire.Stored, wire.Hit}, {wire.Stored, wire.Hit}, {wire.Stored, wire.Hit}} {
+			if after := sp.claim(strconv.Itoa(i)); outcomes[i] != want.fill || after.Outcome != want.claim {
+				t.Errorf("%s, key %d: outcomes %d and %d, want %v", name, i, outcomes[i], after.Outcome, want)
+			}
+		}
+		if forEver, hour := sp.store.conn.PTTL(ctx, sp.keyPrefix+"3").Val(), sp.store.conn.PTTL(ctx, sp.keyPrefix+"5").Val(); forEver != -1 || hour < 30*time.Minute {
+			t.Errorf("%s: the entries last %v and %v", name, forEver, hour)
+		}
+		if err := sp.Delete(ctx, record.Written(1), "4"); err == nil {
+			t.Errorf("%s: the fill's version was not kept", name)
+		}
+	}
+}
+
+func TestFullRedisRefusesSharedClaimsAndFills(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	sp := connect(t, Config{URL: server.URL()})
+	fills := fillsOf(sp.claimExpectingAbsent(3))
+	succeed(t, server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
+	for i, got := range sp.Commit(new(wire.Budget), fills) {
+		if got != wire.Refused {
+			t.Errorf("fill %d: outcome %d", i, got)
+		}
+	}
+	for i, got := range sp.claimExpectingAbsent(3) {
+		if got.Outcome != wire.Unavailable {
+			t.Errorf("claim %d: %+v", i, got)
+		}
+	}
+}
+
+func TestWrappedClusterGetsNoScriptForSeveralKeys(t *testing.T) {
+	t.Parallel()
+	type wrapper struct{ redis.UniversalClient }
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: redistest.StartCluster(t).Addrs()})
+	t.Cleanup(func() { client.Close() })
+	sp := connect(t, Config{Client: wrapper{client}})
+	before := sp.store.health.refusals.Load()
+	got := sp.claimExpectingAbsent(10)[0]
+	if refused := sp.store.health.refusals.Load() - before; got.Outcome != wire.Lease || refused > 0 {
+		t.Errorf("got %+v, and %d refusals", got, refused)
+	}
+}

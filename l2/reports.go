@@ -1,0 +1,83 @@
+package l2
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+const (
+	// reportsKey ends the key of the instances' reports, and names the format's version.
+	reportsKey = "reports1"
+	// An instance that has gone silent is listed for keepSilent, or until maxSilent others have.
+	keepSilent = 10 * time.Minute
+	maxSilent  = 200
+)
+
+var (
+	writeReportScript = newScript("reports_write")
+	readReportsScript = newScript("reports_read")
+)
+
+// OpenAs is [Open] for an instance that has a name, which must be unique and free of spaces, ":" and "=".
+func OpenAs(instance string, cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board) (*Store, error) {
+	return open(cfg, logger, listener, board, instance)
+}
+
+func (s *Store) controlKey(name string) string {
+	return s.cfg.Prefix + ":#{" + s.cfg.Prefix + "}:" + name
+}
+
+// Report stores what this instance says of itself. An empty report takes it off the roll for good.
+func (s *Store) Report(ctx context.Context, report string) error {
+	write := writeReportScript.on([]string{s.controlKey(reportsKey)},
+		s.instance, report, millis(keepSilent), millis(wire.SilentAfter), maxSilent)
+	if err := s.do(ctx, new(wire.Budget), write); err != nil {
+		return err
+	}
+	return write.Err()
+}
+
+// Roll reads the fleet's instances, in no order, in one round trip.
+func (s *Store) Roll(ctx context.Context) (wire.Roll, error) {
+	read := readReportsScript.on([]string{s.controlKey(reportsKey), s.controlKey("members"), s.controlKey("roster1")})
+	if err := s.do(ctx, new(wire.Budget), read); err != nil {
+		return wire.Roll{}, err
+	}
+	reply, err := read.StringSlice()
+	if err != nil {
+		return wire.Roll{}, err
+	}
+	if len(reply)%3 != 2 {
+		return wire.Roll{}, fmt.Errorf("the script that reads the reports returned %d values", len(reply))
+	}
+	return rollOf(reply), nil
+}
+
+// rollOf decodes what lua/reports_read.lua returns.
+func rollOf(reply []string) wire.Roll {
+	now, unnamed := time.UnixMilli(int64(number(reply[0]))), int(number(reply[1]))
+	since := func(millis string) time.Duration { return now.Sub(time.UnixMilli(int64(number(millis)))) }
+	members, left, counted := map[string]wire.Member{}, map[string]bool{}, map[string]bool{}
+	for item := range slices.Chunk(reply[2:], 3) {
+		kind, name, value := item[0], item[1], item[2]
+		if kind == "r" {
+			at, report, ok := strings.Cut(value, " ")
+			if left[name] = ok && report == ""; report != "" && since(at).Abs() <= keepSilent {
+				members[name] = wire.Member{Name: name, Silence: max(0, since(at)), Report: report}
+			}
+			continue
+		}
+		counted[name] = true
+		if _, listed := members[name]; !listed && !left[name] {
+			members[name] = wire.Member{Name: name, Silence: max(0, since(value)+memberLife), Earlier: kind == "m"}
+		}
+	}
+	return wire.Roll{Members: slices.Collect(maps.Values(members)), Unnamed: max(0, unnamed-len(counted))}
+}

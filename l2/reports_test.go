@@ -1,0 +1,134 @@
+package l2
+
+import (
+	"fmt"
+	"log/slog"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+const shopReports = "shop:#{shop}:reports1"
+
+// reporting is an instance named "a".
+type reporting struct {
+	*testing.T
+	*Store
+}
+
+func newReporting(t *testing.T, url string) reporting {
+	cfg := Config{URL: url, Prefix: "shop", Timeout: 3 * time.Second}
+	s, err := OpenAs("a", cfg, slog.New(slog.DiscardHandler), make(heard, 100), wire.NewBoard())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { s.Close() })
+	return reporting{t, s}
+}
+
+func (r reporting) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r reporting) listed() (members map[string]wire.Member, unnamed int) {
+	r.Helper()
+	roll, err := r.Roll(ctx)
+	r.must(err)
+	members = map[string]wire.Member{}
+	for _, m := range roll.Members {
+		members[m.Name] = m
+	}
+	return members, roll.Unnamed
+}
+
+func millisAgo(d time.Duration) string { return strconv.FormatInt(time.Now().Add(-d).UnixMilli(), 10) }
+
+func TestReportsFormat(t *testing.T) {
+	server := redistest.Start(t)
+	r, client := newReporting(t, server.URL()), server.Client()
+	r.must(client.Set(ctx, shopReports, "of another type", 0).Err())
+	if members, _ := r.listed(); len(members) != 1 || members["a"].Earlier || members["a"].Report != "" {
+		t.Errorf("before any report: %+v", members)
+	}
+	r.must(r.Report(ctx, "{}"))
+	if stored := fmt.Sprint(client.HGetAll(ctx, shopReports).Val()); !regexp.MustCompile(`^map\[a:\d{13} \{\} swept:\d{13}\]$`).MatchString(stored) {
+		t.Errorf("Redis has %s", stored)
+	}
+	if ttl := client.PTTL(ctx, shopReports).Val(); ttl < 9*time.Minute {
+		t.Errorf("the reports expire in %v", ttl)
+	}
+
+	r.must(r.Report(ctx, ""))
+	r.must(r.Report(ctx, `{"late":1}`))
+	if members, unnamed := r.listed(); len(members)+unnamed != 0 {
+		t.Errorf("after it has left: %+v and %d more", members, unnamed)
+	}
+}
+
+func TestReportsStayBoundedWhenInstancesKeepDying(t *testing.T) {
+	server := redistest.Start(t)
+	r, client := newReporting(t, server.URL()), server.Client()
+	r.must(client.HSet(ctx, shopReports, "old", millisAgo(11*time.Minute)+" {}", "closed", millisAgo(time.Minute)+" ", "damaged", "x y").Err())
+	if members, _ := r.listed(); len(members) != 1 {
+		t.Errorf("listed: %+v", members)
+	}
+	fields := map[string]string{}
+	for i := range 2000 {
+		fields[fmt.Sprint("dead", i)] = millisAgo(time.Minute+time.Duration(i)*200*time.Millisecond) + " {}"
+	}
+	for i := range 300 {
+		fields[fmt.Sprint("live", i)] = millisAgo(0) + " {}"
+	}
+	r.must(client.HSet(ctx, shopReports, fields).Err())
+
+	r.must(client.ConfigResetStat(ctx).Err())
+	for range 200 {
+		r.must(r.Report(ctx, "{}"))
+	}
+	if stats := client.Info(ctx, "commandstats").Val(); !regexp.MustCompile(`cmdstat_del:calls=1,`).MatchString(stats) {
+		t.Errorf("want one sweep for all the reports:\n%s", stats)
+	}
+	members, _ := r.listed()
+	if stored := client.HLen(ctx, shopReports).Val(); len(members) != 501 || stored != 502 || members["dead0"].Silence < time.Minute {
+		t.Errorf("%d are listed and %d fields stored; the last to die is %+v", len(members), stored, members["dead0"])
+	}
+}
+
+func TestInstanceOfTheFirstReleaseIsNamedOrCounted(t *testing.T) {
+	server := redistest.Start(t)
+	r, client := newReporting(t, server.URL()), server.Client()
+	lapse := time.Now().Add(memberLife - 10*time.Second).UnixMilli()
+	r.must(client.ZAdd(ctx, ledgerMembers, redis.Z{Score: float64(lapse), Member: "OLD"}).Err())
+	invalidator, err := OpenInvalidator(r.cfg, r.logger) // is on the roster, but no member
+	r.must(err)
+	defer invalidator.Close()
+	members, unnamed := r.listed()
+	if old := members["OLD"]; !old.Earlier || old.Silence < 9*time.Second || old.Silence > 20*time.Second || len(members) != 2 || members["a"].Earlier || unnamed != 0 {
+		t.Errorf("listed: %+v and %d more", members, unnamed)
+	}
+
+	r.must(client.ACLSetUser(ctx, "default", "-zrange").Err())
+	if members, unnamed = r.listed(); len(members) != 1 || unnamed != 1 || r.Status().Refusals != 0 {
+		t.Errorf("without ZRANGE: %+v and %d more; %+v", members, unnamed, r.Status())
+	}
+}
+
+func TestReportsGoOnWhenRedisIsFull(t *testing.T) {
+	server := redistest.Start(t)
+	r := newReporting(t, server.URL())
+	r.must(r.Report(ctx, "1"))
+	r.must(server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
+	r.must(r.Report(ctx, "2"))
+	if members, _ := r.listed(); members["a"].Report != "2" {
+		t.Errorf("listed: %+v", members)
+	}
+}

@@ -1,0 +1,142 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/wait"
+)
+
+// await reports whether a waiter's call is done. If not, the waiter has been answered otherwise, or has to load alone.
+func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadContext, soft <-chan struct{}) bool {
+	if w.fresh != nil {
+		r.answer(w, w.fresh, TierL1, nil)
+		return false
+	}
+	s := &w.call.State
+	if outer != nil && !wait.Closed(w.call.Done) {
+		defer outer.endWait(&s.load)
+		if w.alone = !outer.beginWait(&s.load); w.alone {
+			return false
+		}
+	}
+	queued, staleFetched := s.queued, s.staleFetched
+	if w.leads {
+		queued = nil
+	}
+	for !wait.Closed(w.call.Done) {
+		select {
+		case <-w.call.Done:
+		case <-ctx.Done():
+			r.standIn(ctx, w, nil, ctx.Err())
+			return false
+		case <-queued:
+			// Whoever holds a stale value does not queue for the guard behind those who have none.
+			if e := r.l1.StaleEntry(w.key.Key); e != nil {
+				r.answerHeld(w, e, TierL1, errQueued)
+				return false
+			}
+			queued = nil
+		case <-soft:
+			if e := r.trustedStale(w.key.Key); e != nil && !wait.Closed(w.call.Done) {
+				r.counters.softTimeouts.Add(1)
+				r.answerHeld(w, e, TierL1, errSoftTimeout)
+				return false
+			}
+			soft, staleFetched = staleFetched, nil
+		}
+	}
+	return true
+}
+
+// conclude answers a waiter whose call is done. It reports false if the read has to be tried again.
+func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
+	s := &w.call.State
+	if s.err == nil {
+		if s.unconfirmed && r.loader.database.load != nil {
+			return false // Load can tell whether the row is absent
+		}
+		r.answer(w, &s.draft.Entry, s.tier, s.stale)
+		w.renew = s.stale != nil && s.tier == TierL2
+		return true
+	}
+	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == degrade.Spare || e == nil) {
+		return false // the call gave up sooner than this caller would have
+	}
+	r.standIn(ctx, w, w.call, s.err)
+	return true
+}
+
+// standIn is where every failed read ends: with a stale value, the fallback or the error.
+// done is the call that has failed, or nil if the caller has left first.
+func (r *reader[K, V]) standIn(ctx context.Context, w *waiter[K, V], done *call[K, V], cause error) {
+	if errors.Is(cause, ErrClosed) || errors.Is(ctx.Err(), context.Canceled) && done == nil {
+		r.fail(w, cause)
+	} else if e, tier := staleEntry(r.local, w.key.Key, done); e != nil && !r.disabled.Load() {
+		r.answerHeld(w, e, tier, cause)
+	} else {
+		r.fallBack(ctx, w, cause)
+	}
+}
+
+func (r *reader[K, V]) fallBack(ctx context.Context, w *waiter[K, V], cause error) {
+	if r.fallback == nil {
+		r.fail(w, cause)
+		return
+	}
+	value, err := r.fallback(ctx, w.key.Key, cause)
+	switch {
+	case err == nil:
+		r.counters.answers[TierFallback].Add(1)
+		w.result = Result[V]{Value: value, Tier: TierFallback, Cause: cause}
+	case errors.Is(err, cause):
+		r.fail(w, err)
+	case errors.Is(err, ErrNotFound):
+		r.fail(w, cause) // the fallback has no value, but the row may exist
+	default:
+		r.fail(w, fmt.Errorf("%w; and the fallback: %w", cause, err))
+	}
+}
+
+// answerHeld answers with an entry that was stale when the read began, and may have been renewed since.
+func (r *reader[K, V]) answerHeld(w *waiter[K, V], e *entry.Entry[V], tier Tier, cause error) {
+	if r.l1.IsFresh(e) {
+		cause = nil
+	}
+	r.answer(w, e, tier, cause)
+}
+
+// answer takes a nil cause for a fresh entry.
+func (r *reader[K, V]) answer(w *waiter[K, V], e *entry.Entry[V], tier Tier, cause error) {
+	r.counters.answers[tier].Add(1)
+	w.result = r.resultOf(e, tier)
+	if cause != nil {
+		r.counters.stale.Add(1)
+		w.result.Stale, w.result.Cause = true, cause
+	} else if tier == TierL2 && r.auditor != nil {
+		r.auditor.sample(w.key.Key, r.l1.FreshEntry(w.key.Key))
+	}
+}
+
+func (r *reader[K, V]) fail(w *waiter[K, V], err error) {
+	r.counters.errors.Add(1)
+	w.result = Result[V]{Err: err}
+}
+
+func (r *reader[K, V]) valueOf(e *entry.Entry[V]) (V, error) {
+	switch {
+	case !e.Value.Found:
+		return e.Value.Row, ErrNotFound
+	case r.clone != nil:
+		return r.clone(e.Value.Row), nil
+	}
+	return e.Value.Row, nil
+}
+
+func (r *reader[K, V]) resultOf(e *entry.Entry[V], tier Tier) Result[V] {
+	value, err := r.valueOf(e)
+	return Result[V]{Value: value, Tier: tier, Age: r.l1.Now() - e.Value.Loaded, Err: err}
+}

@@ -1,0 +1,193 @@
+package tiered
+
+import (
+	"context"
+	"iter"
+	"runtime"
+	"slices"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/crash"
+)
+
+const (
+	// maxBatches bounds a cache's goroutines, which outlive callers that leave.
+	maxBatches = 16_384
+	// maxRenewals bounds a cache's background renewals. A read that finds them
+	// all taken starts none, and a later read tries again.
+	maxRenewals = 256
+)
+
+// startCalls gives each waiter a call, and starts those that are new.
+func (l *loader[K, V]) startCalls(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
+	if b := l.joinCalls(ctx, waiters, req); b != nil {
+		l.fetchThenLoad(b)
+	}
+}
+
+// joinCalls gives each waiter a call, and returns the batch of those that are new, if any.
+func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], req request[K, V]) (b *loadBatch[K, V]) {
+	for i := range waiters {
+		w := &waiters[i]
+		previous := w.call
+		switch {
+		case req.alone:
+			w.call, w.leads = l.local.Detach(w.key), true
+		case req.redisOnly && !req.preload:
+			w.call, w.fresh = l.local.Look(w.key)
+			w.leads = w.call != nil
+		default:
+			w.call, w.leads, w.fresh = l.local.Join(w.key, req.preload, l.initCall)
+		}
+		if w.call == nil {
+			continue
+		}
+		if req.loan != nil {
+			w.call.State.lender.Store(req.loan)
+			w.call.State.lend()
+		}
+		if !w.leads {
+			l.counters.shared.Add(1)
+			continue
+		}
+		if b == nil {
+			b = &loadBatch[K, V]{ctx: ctx, request: req}
+			b.calls = slices.Grow(b.one[:0], len(waiters)-i)
+		}
+		b.calls = append(b.calls, w.call)
+		if previous != nil && !req.background && !req.alone {
+			b.budget.Spent = max(b.budget.Spent, previous.State.spent) // a read's second try gets no second time budget
+		}
+	}
+	return b
+}
+
+// loadAlone gives each waiter a call of its own, and completes those before it returns.
+func (l *loader[K, V]) loadAlone(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
+	req.alone = true
+	l.batches.Add(1)
+	defer l.batches.Add(-1)
+	late := l.life.draining.Load() && req.outer == nil
+	for b := range l.queries(l.joinCalls(ctx, waiters, req)) {
+		if late {
+			l.refuse(b, b.calls, b.priority, ErrClosed)
+		} else {
+			l.runAlone(b)
+		}
+	}
+}
+
+func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
+	if err := l.database.guard.Admit(b.loan != nil); err != nil {
+		l.refuse(b, b.calls, b.priority, err)
+		return
+	}
+	if load := &b.calls[0].State.load; b.outer != nil {
+		b.outer.beginWait(load) // it has not begun, so it waits for nobody
+		defer b.outer.endWait(load)
+	}
+	l.load(b)
+}
+
+// renew loads, in the background, the entries that waiters were answered with while stale.
+func (l *loader[K, V]) renew(ctx context.Context, answered []waiter[K, V], req request[K, V]) {
+	var due []waiter[K, V]
+	for i := range answered {
+		if w := &answered[i]; w.renew && !l.local.HasCall(w.key.Key) {
+			due = append(due, waiter[K, V]{key: w.key})
+		}
+	}
+	if len(due) > 0 {
+		l.startRenewal(context.WithoutCancel(ctx), due, request[K, V]{priority: degrade.Immediate, loadOne: req.loadOne, batch: req.batch, background: true})
+	}
+}
+
+func (l *loader[K, V]) startRenewal(ctx context.Context, due []waiter[K, V], req request[K, V]) {
+	select {
+	case l.renewals <- struct{}{}:
+	default:
+		return
+	}
+	b := l.joinCalls(ctx, due, req)
+	if b != nil && l.life.spawn(func() {
+		defer func() { <-l.renewals }()
+		l.fetchThenLoad(b)
+		for i := range due {
+			if due[i].leads {
+				<-due[i].call.Done
+			}
+		}
+	}) {
+		return
+	}
+	if <-l.renewals; b != nil {
+		l.fail(b, b.calls, ErrClosed)
+	}
+}
+
+// queries divides a batch into as many calls as one query loads.
+func (l *loader[K, V]) queries(whole *loadBatch[K, V]) iter.Seq[*loadBatch[K, V]] {
+	return func(yield func(*loadBatch[K, V]) bool) {
+		size := l.database.keysPerQuery(whole.batch)
+		if n := len(whole.calls); 0 < n && n <= size {
+			yield(whole)
+			return
+		}
+		for calls := range slices.Chunk(whole.calls, size) {
+			if !yield(whole.part(calls)) {
+				return
+			}
+		}
+	}
+}
+
+func (b *loadBatch[K, V]) part(calls []*call[K, V]) *loadBatch[K, V] {
+	return &loadBatch[K, V]{request: b.request, ctx: b.ctx, calls: calls, budget: b.budget, fetched: b.fetched, waitingSince: b.waitingSince}
+}
+
+// collectOffers returns the channel on which loaders that wait for the calls offer their slots, now or later.
+func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *degrade.Permit {
+	if b.inbox == nil {
+		b.inbox = make(chan *degrade.Permit, 1)
+	}
+	for _, c := range calls {
+		c.State.inbox.Store(&b.inbox)
+		c.State.lend()
+	}
+	return b.inbox
+}
+
+// begin reports whether a batch may have a goroutine, which must defer end. If not, its calls are refused.
+func (l *loader[K, V]) begin(b *loadBatch[K, V]) bool {
+	if l.batches.Add(1) > maxBatches || !l.life.enter() {
+		l.batches.Add(-1)
+		l.refuse(b, b.calls, b.priority, degrade.ErrOverloaded)
+		return false
+	}
+	return true
+}
+
+func (l *loader[K, V]) end(b *loadBatch[K, V]) {
+	if !b.abandoned {
+		l.finish(b, crash.ErrExited)
+	}
+}
+
+// growStack gives a new goroutine the stack that a load needs, while it has few frames to move.
+// Growing it in the depth of the load costs a quarter of a miss.
+//
+//go:noinline
+func growStack() {
+	var room [4 << 10]byte
+	runtime.KeepAlive(&room)
+}
+
+// finish ends a batch that ran in the background, and leaves nobody waiting: calls that it has not completed fail.
+func (l *loader[K, V]) finish(b *loadBatch[K, V], err error) {
+	if b.stopHolding != nil {
+		b.stopHolding()
+	}
+	l.fail(b, unfinished(b.calls), err)
+	l.batches.Add(-1)
+	l.life.leave()
+}

@@ -1,0 +1,134 @@
+package tiered
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/local"
+	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+type (
+	localCache[K comparable, V any] = local.Cache[K, V, callState[V]]
+	call[K comparable, V any]       = local.Call[K, V, callState[V]]
+)
+
+// callState is what the loader and the waiters share of a call.
+type callState[V any] struct {
+	// queued is closed if the load has to wait for the guard. It is nil unless L1 has a stale value.
+	queued chan struct{}
+	// staleFetched is closed if Redis gives L1 a stale value. It is nil without SoftTimeout.
+	staleFetched chan struct{}
+	// A reader that is itself a loader lends its slot, through the inbox of the call's batch.
+	lender atomic.Pointer[degrade.Permit]
+	inbox  atomic.Pointer[chan *degrade.Permit]
+	// load is set once the user's loader has been called.
+	load atomic.Pointer[loadContext]
+
+	// The rest belongs to the loader until the call is done.
+	outcome[V]
+	claim
+}
+
+// outcome is how a call has ended.
+type outcome[V any] struct {
+	draft   entry.Draft[V] // the answer, unless err is set
+	tier    Tier
+	stale   error // why the answer is only a stand-in, if it is
+	err     error
+	fetched *entry.Entry[V] // a stale value from Redis
+	// retryable is set if err is a refusal that a priority above this one might not get.
+	retryable bool
+	priority  degrade.Priority
+	// unconfirmed is set if the row was absent from a batch that had rows under other keys than those asked for.
+	unconfirmed bool
+}
+
+// claim is where a call stands with Redis.
+type claim struct {
+	seen    []byte       // the stamp of the last record found
+	last    wire.Outcome // of the last step
+	lease   wire.Grant   // has a token while the call holds the lease
+	holder  string       // the last of the holders whose leases it has waited for
+	holders int
+	spent   time.Duration // of the time budget, by a call that has failed
+}
+
+func (l *loader[K, V]) initCall(s *callState[V], held *entry.Entry[V]) {
+	if held != nil && held.Value.Found {
+		s.queued = make(chan struct{})
+	}
+	if l.hasSoftTimeout {
+		s.staleFetched = make(chan struct{})
+	}
+}
+
+// signal closes a call's channel, if it has that one. Only the call's loader may.
+func signal(c chan struct{}) {
+	if c != nil && !wait.Closed(c) {
+		close(c)
+	}
+}
+
+// lend is called after either lender or inbox has been set, so whichever comes second sees both.
+func (s *callState[V]) lend() {
+	if permit, inbox := s.lender.Load(), s.inbox.Load(); permit != nil && inbox != nil {
+		select {
+		case *inbox <- permit:
+		default:
+		}
+	}
+}
+
+// waiter is one caller's wait for one key that L1 has missed.
+type waiter[K comparable, V any] struct {
+	key      entry.Key[K]
+	place    int // among the caller's keys
+	result   Result[V]
+	call     *call[K, V]     // the last that it has joined
+	fresh    *entry.Entry[V] // in place of a call, if another had just filled L1
+	leads    bool
+	renew    bool // the answer was stale, and is to be renewed in the background
+	rejoined bool // it has waited for an earlier call, so this one began after it did
+	alone    bool // it cannot share a call, and loads for itself
+}
+
+// staleEntry returns the best value that may stand in for the key. c may be nil.
+func staleEntry[K comparable, V any](l1 *localCache[K, V], key K, c *call[K, V]) (*entry.Entry[V], Tier) {
+	if c != nil {
+		if e := c.State.fetched; e != nil && l1.IsCurrent(c) && l1.Holds(e) && l1.Now() < e.StaleUntil {
+			return e, TierL2
+		}
+	}
+	return l1.StaleEntry(key), TierL1
+}
+
+func callsWhere[K comparable, V any](calls []*call[K, V], wanted func(*call[K, V]) bool) (those []*call[K, V]) {
+	if !slices.ContainsFunc(calls, func(c *call[K, V]) bool { return !wanted(c) }) {
+		return calls
+	}
+	for _, c := range calls {
+		if wanted(c) {
+			those = append(those, c)
+		}
+	}
+	return those
+}
+
+func unfinished[K comparable, V any](calls []*call[K, V]) []*call[K, V] {
+	return callsWhere(calls, func(c *call[K, V]) bool { return !wait.Closed(c.Done) })
+}
+
+func textOf[K comparable, V any](c *call[K, V]) string { return c.Key.Text }
+
+func textsOf[K comparable, V any](calls []*call[K, V]) []string {
+	texts := make([]string, len(calls))
+	for i, c := range calls {
+		texts[i] = c.Key.Text
+	}
+	return texts
+}

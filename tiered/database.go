@@ -1,0 +1,186 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/backoff"
+	"github.com/tiercache/tiercache/internal/crash"
+)
+
+var errAbsentInBatch = errors.New("LoadMany must leave absent rows out")
+
+// database calls the user's loaders.
+type database[K comparable, V any] struct {
+	name      string
+	load      func(context.Context, K) (V, error)
+	loadMany  func(context.Context, []K) (map[K]V, error)
+	isFailure func(error) bool
+	batchSize int
+	timeout   time.Duration
+	guard     *degrade.Source
+	life      *lifetime
+	counters  *counters
+	warnings  *warnings
+	tracer    *tracer
+	watchdog  *watchdog[K, V]
+}
+
+func (d *database[K, V]) hasLoader() bool { return d.load != nil || d.loadMany != nil }
+
+func (d *database[K, V]) keysPerQuery(batch bool) int {
+	if batch && d.loadMany != nil {
+		return d.batchSize
+	}
+	return 1
+}
+
+// rows is what a loader has found.
+type rows[K comparable, V any] struct {
+	many    map[K]V // from LoadMany
+	one     V       // from a loader of one key, if hasOne is set
+	hasOne  bool
+	unasked bool  // many has a key that was not asked for
+	standIn error // why they are no better than a stand-in, if so
+}
+
+func (r *rows[K, V]) get(key K) (value V, found bool) {
+	if r.hasOne {
+		return r.one, true
+	}
+	value, found = r.many[key]
+	return value, found
+}
+
+// query is one call of the user's loader, and what that has found.
+type query[K comparable, V any] struct {
+	load  loadContext
+	found rows[K, V]
+	batch *loadBatch[K, V]
+	calls []*call[K, V]
+	span  span
+}
+
+// query runs the user's loader on this goroutine, and holds the slot until that returns.
+//
+// Nobody is stranded by a shared load that outlasts its deadline or the group, or that ends
+// the goroutine: the watchdog gives it up, and query does not return.
+func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *degrade.Permit, began time.Time) (*rows[K, V], backoff.Result) {
+	ctx, span := d.tracer.startInner(b.ctx, "load")
+	q := &query[K, V]{batch: b, calls: calls, span: span, load: loadContext{
+		parent: ctx, shared: !b.alone, deadline: began.Add(d.timeout),
+		group: d.life, permit: permit, outer: b.outer, cache: d.name,
+	}}
+	load, found := &q.load, &q.found
+	if len(calls) == 1 {
+		load.key = &calls[0].Key.Text
+	}
+	for _, c := range calls {
+		c.State.load.Store(load)
+	}
+	if load.shared && !d.watchdog.watch(q) {
+		permit.Release()
+		return found, d.record(q, false, ErrClosed, degrade.Inconclusive)
+	}
+
+	returned := false
+	defer func() {
+		if returned {
+			return
+		}
+		if load.release(); !load.shared {
+			d.record(q, false, crash.ErrExited, degrade.Inconclusive)
+		} else if b.abandoned = true; d.watchdog.forget(q) {
+			d.watchdog.giveUp(q, crash.ErrExited)
+		}
+	}()
+	outcome, err := d.callLoader(load, b, calls, found)
+	if load.shared && !d.watchdog.forget(q) {
+		runtime.Goexit() // the batch is another goroutine's now
+	}
+	load.release()
+	returned, found.standIn = true, load.standIns.cause()
+	if found.standIn != nil && err == nil && load.shared && !errors.Is(found.standIn, errRenewing) {
+		d.warnings.add(warnBuiltOnStandIn, calls[0].Key.Text, found.standIn)
+	}
+	return found, d.record(q, found.hasOne || len(found.many) > 0, err, outcome)
+}
+
+// record tells the span, the guard and the counters how a query has ended.
+func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome degrade.Outcome) backoff.Result {
+	load := &q.load
+	endCalls(q.span, q.calls, err)
+	if err != nil && d.life.ended() {
+		load.permit.Record(degrade.Inconclusive)
+		return backoff.Result{Err: ErrClosed, Outcome: degrade.Inconclusive}
+	}
+	took := d.timeout - time.Until(load.deadline)
+	result := backoff.Result{Outcome: outcome, History: load.permit.RecordFor(outcome)}
+	if errors.Is(err, context.DeadlineExceeded) && took >= d.timeout {
+		err = fmt.Errorf("no result within LoadTimeout (%v): %w", d.timeout, err)
+	}
+	d.counters.countLoad(found, err, took)
+	if err != nil {
+		result.Err = fmt.Errorf("tiered: loading from %s: %w", d.name, err)
+		d.warnings.loadFailed(err)
+	}
+	if errors.Is(err, errAbsentInBatch) {
+		result.Outcome = degrade.Inconclusive // no row's fault, and split down to one key it would pass for not-found
+	}
+	return result
+}
+
+// callLoader leaves absent rows out, whichever loader it calls.
+func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls []*call[K, V], found *rows[K, V]) (outcome degrade.Outcome, err error) {
+	outcome = degrade.Failed //nolint:wastedassign // returned if the loader panics
+	defer crash.Catch(&err)
+	switch {
+	case b.loadOne != nil:
+		found.one, err = b.loadOne(ctx)
+		found.hasOne = err == nil
+	case d.load != nil && (!b.batch || d.loadMany == nil):
+		found.one, err = d.load(ctx, calls[0].Key.Key)
+		found.hasOne = err == nil
+	default:
+		err = d.callLoadMany(ctx, calls, found)
+	}
+	switch {
+	case err == nil, errors.Is(err, ErrNotFound):
+		return degrade.Succeeded, nil
+	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrCycle): // of another cache that the loader read
+		return degrade.Inconclusive, err
+	case !ctx.shared && b.ctx.Err() != nil: // its caller has left
+		return degrade.Inconclusive, err
+	case d.isFailure != nil && ctx.Err() == nil && !d.isFailure(err):
+		return degrade.Succeeded, err
+	}
+	return degrade.Failed, err
+}
+
+func (d *database[K, V]) callLoadMany(ctx context.Context, calls []*call[K, V], found *rows[K, V]) (err error) {
+	keys := make([]K, len(calls))
+	for i, c := range calls {
+		keys[i] = c.Key.Key
+	}
+	// The error does not say which row is absent, and must not be taken for any key's answer.
+	if found.many, err = d.loadMany(ctx, keys); len(calls) > 1 && errors.Is(err, ErrNotFound) {
+		return fmt.Errorf("%w, but it returned: %s", errAbsentInBatch, err.Error())
+	}
+	asked := make(map[K]struct{}, len(calls)) // calls that are not shared may repeat a key
+	absent := ""
+	for _, c := range calls {
+		if _, ok := found.many[c.Key.Key]; ok {
+			asked[c.Key.Key] = struct{}{}
+		} else {
+			absent = c.Key.Text
+		}
+	}
+	if found.unasked = err == nil && len(found.many) > len(asked); found.unasked {
+		d.warnings.add(warnUnaskedKey, absent, nil)
+	}
+	return err
+}

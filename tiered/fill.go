@@ -1,0 +1,151 @@
+package tiered
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// filling is what is to become of a loaded answer.
+type filling struct {
+	value   *wire.Value // for Redis, if anything
+	outcome wire.FillOutcome
+	keep    keeping
+}
+
+// keeping is what L1 does with a loaded answer.
+type keeping uint8
+
+const (
+	keepFresh keeping = iota
+	keepStale         // only as a stand-in
+	keepOld           // the entry that it has is the better stand-in
+	keepNothing
+)
+
+// fill stores in Redis and then in L1, since only Redis can tell whether another instance has written meanwhile.
+func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[K, V], began entry.Moment) {
+	fillings := make([]filling, len(calls))
+	for i, c := range calls {
+		fillings[i] = l.prepare(b, c, rows, began)
+	}
+	l.endLeases(b, calls, fillings)
+	now := l.local.Now()
+	for i, c := range calls {
+		l.complete(c, fillings[i], now)
+	}
+	l.local.Settle()
+}
+
+// prepare sets a call's answer, and returns what to do with it unless Redis says otherwise.
+func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, V], began entry.Moment) (f filling) {
+	s, d, newest := &c.State, &c.State.draft, l.local.NewestVersion(c.Key.Key)
+	s.tier, s.stale = TierSource, rows.standIn
+	var version entry.Version
+	var err error
+	if value, found := rows.get(c.Key.Key); !found {
+		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, began), rows.unasked
+		d.Value.SetVersion(newest)
+	} else if f.value, err = l.maker.Found(d, c.Key, value, began); err == nil || errors.Is(err, entry.ErrAltered) {
+		version = d.Value.Version()
+	} else {
+		// The value is right, only not storable: its readers get it, and a warning says why they wait.
+		*d = entry.Draft[V]{Entry: entry.Entry[V]{Value: entry.Item[V]{Row: value, Found: true, Loaded: began.Local}}}
+		f.keep = keepNothing
+	}
+	if b.alone {
+		return filling{keep: keepOld}
+	}
+	l.warnings.checkValue(c.Key.Text, d.Size, err)
+	switch {
+	case version.Below(newest):
+		f.value, f.outcome = nil, wire.Outdated
+	case s.unconfirmed, errors.Is(s.stale, errBuiltOnFallback), s.stale != nil && !d.Value.Found:
+		f.value, f.keep = nil, keepOld
+	case s.stale != nil, s.holders > maxHolders:
+		f.value, f.keep = nil, max(f.keep, keepStale)
+	case c.Invalidated(), !l.local.Holds(&d.Entry):
+		f.value = nil
+	case f.value == nil && len(s.seen) > 0:
+		f.value = l.maker.Erasure(version) // or the older entry in Redis would go on standing in
+	}
+	return f
+}
+
+// endLeases gives Redis the fillings' values and notes what became of them. Without fillings it only gives the leases up.
+func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillings []filling) {
+	var fills []wire.Fill
+	for i, c := range calls {
+		if c.State.lease.Token != "" {
+			fill := wire.Fill{Grant: c.State.lease}
+			if fillings != nil && fillings[i].value != nil {
+				fill.Value = fillings[i].value
+				fill.Generation = cmp.Or(fill.Value.Generation, fill.Generation)
+			}
+			fills = append(fills, fill)
+		}
+	}
+	if len(fills) == 0 {
+		return
+	}
+	_, span := l.tracer.startInner(b.ctx, "redis.fill")
+	began := time.Now()
+	outcomes := l.remote.Commit(&b.budget, fills)
+	endCalls(span, calls, nil)
+	if fillings != nil && outcomes[0] == wire.Stored {
+		l.earnClaimCredit(time.Since(began))
+	}
+	for i, c := range calls {
+		if c.State.lease.Token != "" {
+			if fillings != nil && fillings[i].value != nil {
+				fillings[i].outcome = outcomes[0]
+			}
+			c.State.lease, outcomes = wire.Grant{}, outcomes[1:]
+		}
+	}
+}
+
+// complete ends a call that has loaded, now that Redis has had its say.
+func (l *loader[K, V]) complete(c *call[K, V], f filling, now time.Duration) {
+	d, versioned := &c.State.draft, l.maker.Version != nil
+	if f.keep == keepFresh && d.Value.Found && now >= d.Expires {
+		l.warnings.add(warnExpiredOnArrival, c.Key.Text, nil)
+	}
+	switch {
+	case f.outcome == wire.Outdated:
+		l.counters.outdated.Add(1)
+		l.warnings.add(warnOutdatedLoad, c.Key.Text, nil)
+		// The database is behind what was written. A stale value that is newer is the better answer.
+		if held := l.local.StaleEntry(c.Key.Key); held != nil && d.Value.Version().Below(held.Value.Version()) {
+			c.State.err = unavailable(ErrOutdated)
+		}
+		f.keep = keepOld
+	case f.outcome == wire.Refused:
+		l.warnings.add(warnRedisFull, c.Key.Text, nil)
+	case f.outcome == wire.Lost, f.outcome == wire.Unknown && versioned:
+		// If a write took the lease, the log removes the entry; if Redis did, the key still has a value for an outage.
+		f.keep = max(f.keep, keepStale)
+	}
+	switch {
+	case f.keep == keepOld:
+		l.local.Complete(c, nil)
+	case f.keep == keepNothing, now >= d.StaleUntil,
+		f.keep == keepStale && (!d.Value.Found || l.maker.StaleFor == 0 || versioned && !l.holdsStandIn(c)):
+		l.local.CompleteEmpty(c)
+	case f.keep == keepStale:
+		d.Expires, d.Exact = min(d.Expires, now), true
+		fallthrough
+	default:
+		l.local.Complete(c, d)
+	}
+}
+
+// holdsStandIn reports whether L1 has a value to serve in an outage. A load whose version Redis
+// has not compared may replace one, since it is no older, but must not become one.
+func (l *loader[K, V]) holdsStandIn(c *call[K, V]) bool {
+	held := l.local.StaleEntry(c.Key.Key)
+	return held != nil && !l.local.IsSuspect(held)
+}

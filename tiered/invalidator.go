@@ -1,0 +1,155 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/logqueue"
+	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2"
+)
+
+// ErrUnknownCache means that no instance of the fleet has declared a cache of that name, or one with tags.
+var ErrUnknownCache = wire.ErrUnknownCache
+
+// declarationLife is how long an invalidator goes by what it has read of a cache, which a deploy can change.
+const declarationLife = 10 * time.Second
+
+// Invalidator invalidates a fleet's entries for a program that writes rows and reads none: a job, a
+// migration, a script. It is not counted in the fleet and takes no part of the database's budget.
+// It is safe for concurrent use.
+//
+// Its writes return nil only once Redis has confirmed them. After [ErrPending] it keeps trying until
+// it is closed. After [ErrUnavailable] nothing was sent, so repeat the call.
+type Invalidator struct {
+	store     *l2.Store
+	life      *lifetime
+	logQueue  logqueue.Queue
+	once      sync.Once
+	witnessed atomic.Bool
+	caches    sync.Map // of declaredCache, by name
+}
+
+type declaredCache struct {
+	space    *l2.Space
+	keyShape string
+	readAt   time.Time
+}
+
+// NewInvalidator connects to the fleet that has cfg's Redis and Prefix, and logs to [slog.Default]. An unreachable
+// Redis is no error yet. Close it when done: for 30 s after an invalidator has vanished, lost writes cannot be replayed.
+func NewInvalidator(cfg l2.Config) (*Invalidator, error) {
+	inv := &Invalidator{life: newLifetime()}
+	var err error
+	if inv.store, err = l2.OpenInvalidator(cfg, inv.logQueue.Logger(slog.Default())); err != nil {
+		return nil, err
+	}
+	return inv, nil
+}
+
+// Delete invalidates keys of a cache in Redis and on every instance. Give them as [Cache.FormatKey] writes them.
+// If it can tell that a text is no key's, it invalidates the others and returns [ErrInvalidKey].
+// It returns [ErrUnknownCache] unless an instance has declared the cache, as [New] does.
+func (inv *Invalidator) Delete(ctx context.Context, cache string, keys ...string) error {
+	return inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) error {
+		var bad error
+		valid := make([]string, 0, len(keys))
+		for _, key := range keys {
+			if err := entry.CheckText(c.keyShape, key); err == nil {
+				valid = append(valid, key)
+			} else if bad == nil {
+				bad = err
+			}
+		}
+		if others := len(keys) - len(valid) - 1; others > 0 {
+			bad = fmt.Errorf("%w (and %d more)", bad, others)
+		}
+		return errors.Join(bad, pending(c.space.Delete(ctx, noVersion, valid...)))
+	})
+}
+
+// CheckKey returns the error that [Invalidator.Delete] would have for a key before it sends anything.
+func (inv *Invalidator) CheckKey(ctx context.Context, cache, key string) error {
+	return inv.withCache(ctx, cache, func(_ context.Context, c declaredCache) error { return entry.CheckText(c.keyShape, key) })
+}
+
+// Clear invalidates a whole cache, as [Cache.Clear] does.
+func (inv *Invalidator) Clear(ctx context.Context, cache string) error {
+	return inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) error { return pending(c.space.Clear(ctx)) })
+}
+
+// Invalidate drops every entry that has one of the named tags, as [Group.Invalidate] does. It returns
+// [ErrUnknownCache] unless an instance has declared a cache with [Config.Tags].
+func (inv *Invalidator) Invalidate(ctx context.Context, names ...string) error {
+	hashes, bad := tags.Hashes(names)
+	return inv.withSpace(ctx, wire.TagSpace, func(ctx context.Context, _ declaredCache) error {
+		return errors.Join(bad, pending(inv.store.InvalidateTags(ctx, hashes)))
+	})
+}
+
+func (inv *Invalidator) withCache(ctx context.Context, cache string, send func(context.Context, declaredCache) error) error {
+	if !validName.MatchString(cache) {
+		return fmt.Errorf("%w %.120q: no cache can have that name", ErrUnknownCache, cache)
+	}
+	return inv.withSpace(ctx, cache, send)
+}
+
+func (inv *Invalidator) withSpace(ctx context.Context, name string, send func(context.Context, declaredCache) error) error {
+	if !inv.life.enter() {
+		return ErrClosed
+	}
+	defer inv.life.leave()
+	ctx = writeContext(ctx)
+	if !inv.witnessed.Load() {
+		if err := inv.store.AwaitWitness(ctx); err != nil {
+			return unavailable(err)
+		}
+		inv.witnessed.Store(true)
+	}
+	c, err := inv.declared(ctx, name)
+	if err != nil {
+		return err
+	}
+	return send(ctx, c)
+}
+
+func (inv *Invalidator) declared(ctx context.Context, name string) (declaredCache, error) {
+	stored, _ := inv.caches.Load(name)
+	c, known := stored.(declaredCache)
+	if known && time.Since(c.readAt) < declarationLife {
+		return c, nil
+	}
+	switch space, keyShape, err := inv.store.Declared(ctx, name); {
+	case err == nil:
+		c.space, c.keyShape = space, keyShape
+	case known: // what was read before serves, and the write can wait in the outbox
+	case errors.Is(err, ErrUnknownCache):
+		return c, err
+	default:
+		return c, unavailable(err)
+	}
+	c.readAt = time.Now()
+	inv.caches.Store(name, c)
+	return c, nil
+}
+
+// Close waits for the calls under way, and tries once more to give Redis the writes that returned [ErrPending].
+// If some are left, it says how many in an error that wraps ErrPending. Closing again does nothing.
+func (inv *Invalidator) Close() (err error) {
+	inv.once.Do(func() {
+		inv.life.end()
+		inv.life.work.Wait()
+		if unsent := inv.store.Close(); unsent > 0 {
+			err = fmt.Errorf("%w: closed with %d writes that Redis never confirmed", ErrPending, unsent)
+		}
+		inv.logQueue.Close()
+	})
+	return err
+}

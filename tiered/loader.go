@@ -1,0 +1,221 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/backoff"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+// loader runs calls: it takes each through Redis, the lease, the guard and the database, and fills the tiers.
+type loader[K comparable, V any] struct {
+	local    *localCache[K, V]
+	remote   wire.Remote
+	redis    redisTier
+	database *database[K, V]
+	maker    *entry.Maker[K, V]
+	life     *lifetime
+	counters *counters
+	warnings *warnings
+	tracer   *tracer
+	shed     *shedKeys
+	// Failures of loads that are not shared are kept apart: they may be their callers' own.
+	failing, failingAlone *backoff.Table[string]
+	// revalidating reports whether a stale entry is an answer.
+	revalidating   func() bool
+	hasSoftTimeout bool
+
+	leaseLife, redisTimeout time.Duration
+	renewals                chan struct{} // holds one value for each background renewal
+	batches                 atomic.Int64
+	claimCredit             atomic.Int64 // see fetch
+}
+
+// request is how a caller wants its calls run.
+type request[K comparable, V any] struct {
+	priority   degrade.Priority
+	loadOne    func(context.Context) (V, error) // in place of the cache's loaders
+	outer      *loadContext                     // of the loader that is the caller
+	loan       *degrade.Permit                  // that loader's slot, or that of one further out, if it is of this group
+	notBefore  time.Time                        // entries loaded earlier are no answer
+	began      time.Time                        // of a read that is served in parts, which share one SoftTimeout
+	batch      bool                             // use LoadMany
+	background bool                             // nobody waits, so a stale entry in Redis is no answer
+	preload    bool                             // look beyond L1 even if that is fresh
+	redisOnly  bool                             // refuse in place of loading
+	lookedUp   bool                             // Redis has just been found to lack the keys
+	hurried    bool                             // the caller cannot wait for Redis either
+	alone      bool                             // load on the caller's goroutine, and store nothing
+}
+
+// loadBatch is calls that go through the steps together.
+type loadBatch[K comparable, V any] struct {
+	request[K, V]
+	ctx    context.Context
+	calls  []*call[K, V] // those that it still has to complete, and perhaps some that it has
+	one    [1]*call[K, V]
+	budget wire.Budget
+	inbox  chan *degrade.Permit
+
+	fetched      bool
+	waitingSince time.Time // for another instance's lease
+	stopHolding  func()
+	abandoned    bool // its loader did not return in time, and another goroutine has finished it
+}
+
+// fetchThenLoad is the way of a miss. Each step completes the calls that it can answer or has to refuse.
+func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
+	// Redis is all that most misses need, so it is asked on the caller's goroutine.
+	if !b.hurried {
+		l.fetch(b.ctx, b)
+	}
+	if b.redisOnly {
+		l.refuse(b, b.calls, b.priority, degrade.ErrOverloaded)
+		return
+	}
+	if l.life.draining.Load() && b.outer == nil {
+		l.refuse(b, b.calls, b.priority, ErrClosed)
+		return
+	}
+	// The rest does not depend on the caller staying.
+	for b := range l.queries(b) {
+		if l.begin(b) {
+			go func() {
+				defer l.end(b)
+				growStack()
+				if !b.fetched { // the caller did not wait for Redis
+					l.fetch(l.life, b)
+				}
+				if l.admit(b) && // each key's back-off, the level and the breaker
+					l.lease(b) { // the fleet's leases
+					l.load(b) // a slot and a turn, the database, then Redis and L1
+				}
+			}()
+		}
+	}
+}
+
+// admit completes the calls whose keys are backing off, and reports whether the level and the breaker let the others load.
+func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
+	var past degrade.KeyHistory
+	b.calls, past = backoff.Screen(l.failing, b.calls, textOf, func(calls []*call[K, V], err error) {
+		l.counters.refusedBackoff.Add(1)
+		l.fail(b, calls, err)
+	})
+	if len(b.calls) == 0 {
+		return false
+	}
+	err := l.database.guard.AdmitFor(past, b.loan != nil)
+	if err != nil {
+		l.refuse(b, b.calls, b.priority, err)
+	}
+	return err == nil
+}
+
+// load completes the calls with one query, or with several if that has a bad row in it.
+func (l *loader[K, V]) load(b *loadBatch[K, V]) {
+	var refusal error
+	failing, priority := l.failing, l.priorityOf(b)
+	if b.alone {
+		failing = l.failingAlone
+	}
+	query := func(calls []*call[K, V], past degrade.KeyHistory) backoff.Result {
+		permit, err := l.acquire(b, calls, past, priority)
+		if refusal = err; err != nil {
+			return backoff.Result{Err: err, Outcome: degrade.Inconclusive}
+		}
+		began := l.local.Moment()
+		rows, result := l.database.query(b, calls, permit, began.Wall)
+		if result.Err == nil {
+			l.fill(b, calls, rows, began)
+		}
+		return result
+	}
+	limits := backoff.Limits{Within: l.database.timeout, Retried: b.priority == degrade.Spare}
+	backoff.Load(failing, b.calls, textOf, limits, query, func(calls []*call[K, V], err error) {
+		if refusal != nil && errors.Is(err, refusal) {
+			l.refuse(b, calls, priority, err)
+		} else {
+			l.fail(b, calls, err)
+		}
+	})
+}
+
+// abandon finishes a batch whose goroutine the user's loader has not given back.
+func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
+	result := l.database.record(q, false, cause, degrade.Failed)
+	backoff.Remember(l.failing, q.calls, textOf, result)
+	l.finish(q.batch, result.Err)
+}
+
+// priorityOf does not let a load queue if each of its keys has a stale value to answer with.
+func (l *loader[K, V]) priorityOf(b *loadBatch[K, V]) degrade.Priority {
+	for _, c := range b.calls {
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil {
+			return b.priority
+		}
+	}
+	return min(b.priority, degrade.Immediate)
+}
+
+func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past degrade.KeyHistory, priority degrade.Priority) (_ *degrade.Permit, err error) {
+	ctx := context.Context(l.life)
+	if b.alone {
+		ctx = b.ctx
+	}
+	if slices.ContainsFunc(b.calls, func(c *call[K, V]) bool { return c.State.lender.Load() != nil }) {
+		b.collectOffers(unfinished(b.calls))
+	}
+	var waiting span
+	defer func() { endCalls(waiting, calls, err) }()
+	return l.database.guard.AcquireFor(ctx, past, priority, b.inbox, func() <-chan *degrade.Permit {
+		if waiting.Span == nil {
+			_, waiting = l.tracer.startInner(b.ctx, "wait.budget")
+		}
+		for _, c := range calls {
+			signal(c.State.queued)
+		}
+		return b.collectOffers(unfinished(b.calls))
+	})
+}
+
+// refuse completes calls that may not load.
+func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority degrade.Priority, reason error) {
+	if len(calls) == 0 {
+		return
+	}
+	if l.life.ended() {
+		l.fail(b, calls, ErrClosed)
+		return
+	}
+	if b.priority != degrade.Spare {
+		l.counters.countRefusal(reason)
+		if errors.Is(reason, degrade.ErrShed) {
+			defer l.countShed(b, l.shed.news(textsOf(calls))) // once the readers have their answers
+		}
+	}
+	noRoom := errors.Is(reason, degrade.ErrOverloaded) || errors.Is(reason, degrade.ErrRateLimited)
+	for _, c := range calls {
+		c.State.retryable, c.State.priority = noRoom && priority < degrade.Patient, priority
+	}
+	l.fail(b, calls, unavailable(reason))
+}
+
+// fail gives up the calls' leases and completes them with an error.
+func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) {
+	if len(calls) == 0 {
+		return
+	}
+	l.claimCredit.Store(0)
+	l.endLeases(b, calls, nil)
+	for _, c := range calls {
+		c.State.err, c.State.spent = err, b.budget.Spent
+		l.local.Complete(c, nil)
+	}
+}

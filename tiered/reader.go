@@ -1,0 +1,270 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/keyfilter"
+	"github.com/tiercache/tiercache/internal/local"
+)
+
+// reader decides what a caller gets: a hit, the outcome of a call, or a stand-in.
+type reader[K comparable, V any] struct {
+	// A hit needs only these two, if plain is set: the cache has a loader and none of what hit and valueOf look at.
+	l1    local.View[K, V]
+	plain atomic.Bool
+	// plainButTags is set in place of plain if the cache has tags.
+	plainButTags atomic.Bool
+
+	disabled atomic.Bool // static or closed: no tier may answer
+	tagged   bool
+	validKey func(K) bool
+	clone    func(V) V
+	auditor  *auditor[K, V] // nil without one
+
+	name         string
+	keys         entry.Keys[K]
+	filter       *keyfilter.Filter // nil without one
+	local        *localCache[K, V]
+	loader       *loader[K, V]
+	life         *lifetime
+	counters     *counters
+	warnings     *warnings
+	tracer       *tracer
+	revalidating func() bool
+	softTimeout  time.Duration
+	fallback     func(context.Context, K, error) (V, error)
+}
+
+func (r *reader[K, V]) disable(disabled bool) {
+	r.disabled.Store(disabled)
+	plain := !disabled && r.validKey == nil && r.clone == nil && r.auditor == nil && r.loader.database.hasLoader()
+	r.plain.Store(plain && !r.tagged)
+	r.plainButTags.Store(plain && r.tagged)
+}
+
+func (r *reader[K, V]) hit(key K) *entry.Entry[V] {
+	if r.disabled.Load() || r.validKey != nil && !r.validKey(key) {
+		return nil
+	}
+	e := r.l1.Get(key)
+	if e == nil || r.tagged && !r.l1.Confirm(e) {
+		return nil
+	}
+	if r.auditor != nil {
+		r.auditor.sample(key, e)
+	}
+	return e
+}
+
+// get is a read in a cache that is not plain. It makes no Result for a hit, whose age would cost a look at the clock.
+func (r *reader[K, V]) get(ctx context.Context, key K) (value V, err error) {
+	if !r.loader.database.hasLoader() {
+		return value, ErrNoLoader
+	}
+	if e := r.hit(key); e != nil {
+		return r.valueOf(e)
+	}
+	result := r.miss(ctx, key, request[K, V]{})
+	return result.Value, result.Err
+}
+
+func (r *reader[K, V]) miss(ctx context.Context, key K, req request[K, V]) Result[V] {
+	waiters := []waiter[K, V]{{key: entry.Key[K]{Key: key}}}
+	r.serve(ctx, waiters, req)
+	return waiters[0].result
+}
+
+// serve answers the keys that L1 has missed, a single one or a batch.
+func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
+	ctx, span := r.tracer.start(ctx, "read")
+	defer endRead(span, waiters)
+	req.priority, req.outer = degrade.Patient, loadOf(ctx)
+	if permit := req.outer.permitIn(r.life); permit != nil {
+		req.loan = permit.Lend()
+		defer req.loan.Reclaim(r.life) // the loader must not go on beside a load that has its slot
+	}
+	noStore := isNoStore(ctx)
+	open := unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, noStore) })
+	if noStore {
+		r.servePresent(ctx, open)
+	} else {
+		r.serveShared(ctx, open, req)
+	}
+	r.serveAlone(ctx, unanswered(waiters, func(i int) bool { return !waiters[i].alone }), req)
+	if !noStore {
+		r.loader.renew(ctx, waiters, req)
+	}
+	for i := range waiters {
+		if result := &waiters[i].result; result.Cause != nil {
+			standInsOf(ctx).note(r.name, result.Tier, result.Cause)
+		}
+	}
+}
+
+// serveShared has each waiter join its key's call, or start it.
+func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req request[K, V]) {
+	var soft <-chan struct{}
+	if r.softTimeout > 0 {
+		timer, stop := context.WithDeadline(context.Background(), cmp.Or(req.began, time.Now()).Add(r.softTimeout))
+		defer stop()
+		soft = timer.Done()
+		req.hurried = slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trustedStale(w.key.Key) != nil })
+	}
+	began := r.l1.Sequence()
+	for len(open) > 0 {
+		r.loader.startCalls(ctx, open, req)
+		var waiting span
+		if r.tracer.Tracer != nil && slices.ContainsFunc(open, func(w waiter[K, V]) bool { return w.call != nil && !w.leads }) {
+			_, waiting = r.tracer.startInner(ctx, "wait.shared")
+		}
+		open = unanswered(open, func(i int) bool {
+			w := &open[i]
+			return !r.await(ctx, w, req.outer, soft) || !r.overtaken(w.call, began) && r.conclude(ctx, w)
+		})
+		waiting.end(0, "", ctx.Err())
+		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return w.call.State.unconfirmed }) {
+			req.batch = false
+		}
+	}
+}
+
+// servePresent answers the waiters for which L1 or Redis has a fresh entry, and leaves the others to load alone.
+func (r *reader[K, V]) servePresent(ctx context.Context, open []waiter[K, V]) {
+	r.loader.startCalls(ctx, open, request[K, V]{priority: degrade.Spare, background: true, redisOnly: true})
+	for i := range open {
+		if w := &open[i]; w.fresh != nil {
+			r.answer(w, w.fresh, TierL1, nil)
+		} else if s := &w.call.State; s.err == nil {
+			r.answer(w, &s.draft.Entry, s.tier, nil)
+		} else {
+			w.alone = true
+		}
+	}
+}
+
+// present is the miss of a read that never loads. Its result is zero if Redis has no fresh entry either.
+func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
+	waiters := []waiter[K, V]{{key: entry.Key[K]{Key: key}}}
+	result := &waiters[0].result
+	ctx, span := r.tracer.start(ctx, "read")
+	defer endRead(span, waiters)
+	lossy, err := r.screen(&waiters[0].key)
+	if err == nil && !lossy && ctx.Err() == nil {
+		r.servePresent(ctx, waiters)
+	}
+	if result.Tier == 0 {
+		if result.Err = cmp.Or(err, ctx.Err()); result.Err == nil {
+			r.counters.misses.Add(1)
+		}
+	}
+	return *result
+}
+
+// serveAlone loads for waiters that cannot share a call.
+func (r *reader[K, V]) serveAlone(ctx context.Context, open []waiter[K, V], req request[K, V]) {
+	// A loader's own reads go key by key, or a cycle through them would never come back to a key.
+	req.batch = req.batch && req.outer == nil
+	if len(open) > 0 {
+		r.counters.unshared.Add(uint64(len(open)))
+	}
+	for len(open) > 0 {
+		r.loader.loadAlone(ctx, open, req)
+		open = unanswered(open, func(i int) bool {
+			if w := &open[i]; w.call.State.err != nil && ctx.Err() != nil {
+				r.standIn(ctx, w, nil, ctx.Err())
+				return true
+			}
+			return r.conclude(ctx, &open[i])
+		})
+		req.batch = false
+	}
+}
+
+// unanswered moves the waiters for which answer reports false to the front, and returns them.
+func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) bool) []waiter[K, V] {
+	open := 0
+	for i := range waiters {
+		if !answer(i) {
+			waiters[open], waiters[i] = waiters[i], waiters[open]
+			open++
+		}
+	}
+	return waiters[:open]
+}
+
+// answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
+func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
+	lossy, err := r.screen(&w.key)
+	if err == nil && !noStore {
+		if e := r.trustedStale(w.key.Key); e != nil && r.revalidating() {
+			r.answerHeld(w, e, TierL1, errRenewing)
+			w.renew = w.result.Stale
+			return true
+		}
+	}
+	if err == nil && outer != nil {
+		err = outer.cycleTo(r.life, r.name, w.key.Text)
+	}
+	switch {
+	case errors.Is(err, errStatic):
+		r.counters.refusedStatic.Add(1)
+		r.fallBack(ctx, w, err)
+	case errors.Is(err, ErrNotFound):
+		w.result = Result[V]{Tier: TierL1, Err: err}
+	case err != nil:
+		r.fail(w, err)
+	case ctx.Err() != nil:
+		r.standIn(ctx, w, nil, ctx.Err())
+	default:
+		w.alone = lossy
+		return lossy
+	}
+	return true
+}
+
+// trustedStale returns no suspect entry, which has to be checked first even when a stale one need not be.
+func (r *reader[K, V]) trustedStale(key K) *entry.Entry[V] {
+	if e := r.l1.StaleEntry(key); e != nil && !r.l1.IsSuspect(e) {
+		return e
+	}
+	return nil
+}
+
+// screen gives a key its text, and returns why it goes to no tier, if so.
+// A lossy key stays as the caller gave it, with a text that is only for this process.
+func (r *reader[K, V]) screen(key *entry.Key[K]) (lossy bool, err error) {
+	if r.life.ended() {
+		return false, ErrClosed
+	}
+	if r.validKey != nil && !r.validKey(key.Key) {
+		r.counters.invalidKeys.Add(1)
+		return false, ErrNotFound
+	}
+	canonical, hasText, err := r.keys.Of(key.Key)
+	switch lossy = errors.Is(err, entry.ErrLossyKey); {
+	case lossy:
+		r.warnings.add(warnLossyKey, canonical.Text, nil)
+		key.Text = r.keys.Fingerprint(key.Key)
+	case err != nil:
+		return false, err
+	default:
+		*key = canonical
+	}
+	if r.disabled.Load() {
+		if r.life.ended() {
+			return false, ErrClosed
+		}
+		return false, unavailable(errStatic)
+	}
+	if r.filter != nil && hasText && r.l1.StaleEntry(key.Key) == nil && r.filter.Rejects(canonical.Text) {
+		return false, ErrNotFound
+	}
+	return lossy, nil
+}

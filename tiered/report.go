@@ -1,0 +1,168 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"os"
+	"regexp"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/wait"
+)
+
+const (
+	modulePath = "github.com/tiercache/tiercache"
+
+	reportEvery = 2 * time.Second
+	// farewellWait bounds what the last report adds to Close when Redis does not answer.
+	farewellWait = 250 * time.Millisecond
+	// readSamples is how many reports back the rates of reads look.
+	readSamples = 15
+	// An instance's name is in each entry that it adds to the log, so it is kept short.
+	maxHostBytes     = 32
+	maxReportedBytes = 256 // of a reason or a version
+)
+
+// InstanceReport is what an instance tells the fleet about itself, every two seconds.
+type InstanceReport struct {
+	// Version is the program's and Library is this module's, as far as the build has recorded them.
+	Version string    `json:"version"`
+	Library string    `json:"library"`
+	Started time.Time `json:"started"`
+
+	Level  degrade.Level `json:"level"`
+	Reason string        `json:"reason"`
+	Manual bool          `json:"manual"`
+
+	// Reads is how many keys were read each second in the last half minute. HitRatio is the
+	// share of them that L1 or Redis answered, and ErrorRatio the share that failed.
+	Reads      float64 `json:"reads_per_second"`
+	HitRatio   float64 `json:"hit_ratio"`
+	ErrorRatio float64 `json:"error_ratio"`
+
+	// Rate is the fleet's loads a second as this instance has it, and Share its own part; 0 is no limit.
+	Rate  float64 `json:"rate"`
+	Share float64 `json:"share"`
+
+	// These are as in [RedisStats]. An instance without Redis is following.
+	Following bool          `json:"following"`
+	LogLag    time.Duration `json:"log_lag_ns"`
+	Outbox    int           `json:"outbox"`
+}
+
+var unfitForName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+
+func newInstanceName() string {
+	host, _ := os.Hostname() // the random part is enough
+	return instanceName(host, strings.ToLower(rand.Text()[:8]))
+}
+
+// instanceName keeps the end of a long host name, which is what tells replicas apart.
+func instanceName(host, random string) string {
+	host, _, _ = strings.Cut(host, ".")
+	host = unfitForName.ReplaceAllString(host, "_")
+	return host[max(0, len(host)-maxHostBytes):] + "/" + random
+}
+
+var buildVersions = sync.OnceValues(func() (program, library string) {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return versionsOf(info)
+	}
+	return "", ""
+})
+
+func versionsOf(info *debug.BuildInfo) (program, library string) {
+	version := func(m *debug.Module) string { return strings.TrimPrefix(cmp.Or(m.Replace, m).Version, "(devel)") }
+	program = version(&info.Main)
+	for _, setting := range info.Settings {
+		if program == "" && setting.Key == "vcs.revision" {
+			program = setting.Value
+		}
+	}
+	if info.Main.Path == modulePath {
+		library = program
+	}
+	for _, m := range info.Deps {
+		if m.Path == modulePath {
+			library = version(m)
+		}
+	}
+	return program, library
+}
+
+// readCount is the reads of all a group's caches up to a time.
+type readCount struct {
+	at                time.Time
+	all, hits, errors uint64
+}
+
+// reporter describes this instance.
+type reporter struct {
+	started time.Time
+
+	mu     sync.Mutex  // guards counts
+	counts []readCount // oldest first; never empty
+}
+
+func (r *reporter) init() {
+	r.started = time.Now()
+	r.counts = []readCount{{at: r.started}}
+}
+
+// describe returns the report. With keep, later ones measure from this one in their turn.
+func (r *reporter) describe(g *Group, keep bool) InstanceReport {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	guard := g.guard.Stats()
+	report := InstanceReport{
+		Started: r.started.UTC(), Level: guard.Level, Reason: shortened(guard.Reason), Manual: guard.Manual,
+		Rate: guard.Rate, Share: guard.Share, Following: true,
+	}
+	program, library := buildVersions()
+	report.Version, report.Library = shortened(program), shortened(library)
+	if redis := g.redis.stats(false); redis != nil {
+		report.Following, report.LogLag, report.Outbox = redis.Following, redis.LogLag, redis.Outbox
+	}
+
+	then, now := r.counts[0], readCount{at: time.Now()}
+	for _, c := range g.members() {
+		a := c.Stats().Answers
+		now.all += a.L1 + a.L2 + a.Source + a.Fallback + a.Errors + a.Misses
+		now.hits += a.L1 + a.L2
+		now.errors += a.Errors
+	}
+	if reads := float64(now.all - then.all); reads > 0 {
+		report.Reads = reads / max(now.at.Sub(then.at), time.Second).Seconds()
+		report.HitRatio, report.ErrorRatio = float64(now.hits-then.hits)/reads, float64(now.errors-then.errors)/reads
+	}
+	if keep {
+		r.counts = append(r.counts[max(0, len(r.counts)+1-readSamples):], now)
+	}
+	return report
+}
+
+func shortened(text string) string {
+	if len(text) <= maxReportedBytes {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxReportedBytes], "") + "…"
+}
+
+// keepReporting runs until the group closes, and then takes the instance off the fleet's list.
+func (g *Group) keepReporting() {
+	// Errors need no answer: the Redis tier counts them, and the next report replaces this one.
+	for open := true; open; open = wait.Sleep(g.life, reportEvery) {
+		if report, err := json.Marshal(g.reporter.describe(g, true)); err == nil {
+			_ = g.roll.Report(g.life, string(report))
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), farewellWait)
+	defer cancel()
+	_ = g.roll.Report(ctx, "")
+}

@@ -1,0 +1,58 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wait"
+)
+
+const shutdownPoll = 5 * time.Millisecond
+
+// Shutdown is [Group.Close], after the loads and the calls of [Cache.Update] under way have ended and Redis has
+// confirmed the writes in the outbox.
+// Meanwhile hits and writes go on, and a read that needs a new load is refused.
+//
+// If ctx ends first, the group closes all the same, and gives Redis one more Timeout at most. The error then
+// wraps ctx's and says how many loads and updates it left, and wraps [ErrPending] and says how many writes are left.
+func (g *Group) Shutdown(ctx context.Context) error {
+	g.life.draining.Store(true)
+	loads, updates, writes := g.unfinished()
+	for loads+updates+writes > 0 && !g.life.ended() && ctx.Err() == nil {
+		wait.Sleep(ctx, shutdownPoll)
+		loads, updates, writes = g.unfinished()
+	}
+	closed := make(chan struct{})
+	defer close(closed)
+	defer context.AfterFunc(ctx, func() {
+		if !wait.For(closed, g.redis.Config().Timeout) {
+			g.redis.Abort()
+		}
+	})()
+	err := g.Close()
+	switch {
+	case ctx.Err() == nil:
+	case loads+updates > 0:
+		err = errors.Join(fmt.Errorf("tiered: closed with %d loads and %d calls of Update under way: %w", loads, updates, ctx.Err()), err)
+	case err != nil:
+		err = fmt.Errorf("%w: %w", err, ctx.Err())
+	}
+	return err
+}
+
+func (g *Group) unfinished() (loads, updates, writes int) {
+	updates = int(g.life.updates.Load()) // first, since one may end by putting its key in the outbox
+	for _, c := range g.members() {
+		loads += c.loadsUnderWay()
+	}
+	if stats := g.redis.stats(false); stats != nil {
+		writes = stats.Outbox
+	}
+	return loads, updates, writes
+}
+
+func (c *Cache[K, V]) loadsUnderWay() int { return int(c.loader.batches.Load()) }
+
+func (noRedis) Abort() {}

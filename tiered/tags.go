@@ -1,0 +1,131 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+const (
+	// MaxTagBytes is the longest that a tag may be.
+	MaxTagBytes = tags.MaxBytes
+	// MaxTags is how many tags [Config.Tags] may give one value.
+	MaxTags = tags.MaxPerEntry
+)
+
+// ErrInvalidTag means that a tag is empty or longer than [MaxTagBytes], or that a
+// value has more than [MaxTags], or other tags once it has been through the codec.
+var ErrInvalidTag = tags.ErrInvalid
+
+var warnInvalidTags = &warningKind{"invalid-tags", "has a value whose tags cannot be used, so each read of it reaches the database",
+	"Keep within MaxTags and MaxTagBytes, and make tags only of the key and of fields that the codec keeps."}
+
+// TagStats counts the invalidations of tags in a group.
+type TagStats struct {
+	// Invalidated counts the tags that this instance has invalidated.
+	Invalidated uint64 `json:"invalidated"`
+	// Pending is the part of those whose call returned ErrPending.
+	Pending uint64 `json:"pending"`
+	// Heard counts the tags that other instances have invalidated, as this one read them in the log.
+	Heard uint64 `json:"heard"`
+}
+
+// DropStats counts by the tier that had the entry.
+type DropStats struct {
+	L1 uint64 `json:"l1"`
+	L2 uint64 `json:"l2"`
+}
+
+// Invalidate drops every entry that has one of the tags, in all of the group's caches and on all instances.
+// Call it after the database write has committed. It is a write like [Cache.Delete], and takes the same time
+// however many entries have the tags. If a tag is invalid, it invalidates the others and returns [ErrInvalidTag].
+func (g *Group) Invalidate(ctx context.Context, tags ...string) (err error) {
+	if !g.life.enter() {
+		return ErrClosed
+	}
+	defer g.life.leave()
+	ctx, span := g.tracer.start(ctx, "invalidate")
+	defer func() { span.end(len(tags), "", err) }()
+	return g.invalidateTags(writeContext(ctx), tags)
+}
+
+// invalidateTags leaves L1 to the Redis tier, which calls hear once Redis has changed, or has failed to.
+func (g *Group) invalidateTags(ctx context.Context, names []string) error {
+	hashes, bad := tags.Hashes(names)
+	var writing span
+	if g.redis.Config().Client != nil {
+		_, writing = g.tracer.startInner(ctx, "redis.write")
+	}
+	err := g.redis.InvalidateTags(ctx, hashes)
+	writing.end(0, "", err)
+	if g.tags.invalidated.Add(uint64(len(hashes))); err != nil {
+		g.tags.pending.Add(uint64(len(hashes)))
+	}
+	return cmp.Or(bad, pending(err))
+}
+
+func (g *Group) tagStats() TagStats {
+	return TagStats{Invalidated: g.tags.invalidated.Load(), Pending: g.tags.pending.Load(), Heard: g.redis.TagsHeard()}
+}
+
+// groupTags is what a group knows of invalidated tags.
+type groupTags struct {
+	table                atomic.Pointer[tags.Table] // nil until a cache has tags
+	invalidated, pending atomic.Uint64
+}
+
+// use needs Group.mu.
+func (t *groupTags) use() *tags.Table {
+	if t.table.Load() == nil {
+		t.table.Store(new(tags.Table))
+	}
+	return t.table.Load()
+}
+
+func (t *groupTags) hear(key string) {
+	if table := t.table.Load(); table != nil {
+		if tag, ok := wire.ParseTagKey(key); ok {
+			table.Invalidate(tag)
+		}
+	}
+}
+
+// hearAll is for tags that did not fit into an instance's outbox.
+func (t *groupTags) hearAll() {
+	if table := t.table.Load(); table != nil {
+		table.InvalidateAll()
+	}
+}
+
+// takeTagged is takeEntry for calls whose drafts have come from Redis with tags. An invalidated one is a miss.
+func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls []*call[K, V], entries []wire.Tagged) {
+	since := l.local.Sequence() // the check covers what was heard until now, and L1 the rest
+	hold, err := l.redis.CheckTags(ctx, &b.budget, entries)
+	now := l.local.Moment()
+	for i, c := range calls {
+		switch s := &c.State; {
+		case hold[i]:
+			s.draft.Value.Tags().ValidAt(since)
+			l.takeEntry(b, c, now)
+		case err == nil:
+			l.counters.droppedByTag.Add(1)
+		case errors.Is(err, ctx.Err()): // the caller has left, and others may have joined
+			s.seen, b.fetched = nil, false
+		}
+	}
+}
+
+// overtaken reports whether a call's value may have lost a tag before a read that began at the given point joined it.
+// A write of a key keeps later reads out of its call, but tags are known only once the call is done.
+func (r *reader[K, V]) overtaken(c *call[K, V], began tags.Sequence) bool {
+	if began <= c.Began || c.State.err != nil {
+		return false
+	}
+	e := &c.State.draft.Entry
+	unstorable := e.Value.Found && e.StaleUntil == 0 // its tags are not known
+	return unstorable || !r.l1.Holds(e)
+}

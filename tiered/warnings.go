@@ -1,0 +1,194 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/logqueue"
+)
+
+const (
+	// logEvery is how often one kind of warning, or a failed load, is logged for one cache.
+	logEvery = time.Minute
+	// logWait lets a warning reach the log before the call that caused it returns, if the logger is quick.
+	logWait = 20 * time.Millisecond
+	// entryOverhead is about what L1 spends on an entry beyond its key and value.
+	entryOverhead = 256
+)
+
+// Warning says that a cache or a group does less than its settings suggest. docs/warnings.md lists the kinds.
+type Warning struct {
+	// Kind is a fixed name, such as "lossy-key".
+	Kind string `json:"kind"`
+	// Message names the cache or group, what is wrong, and the remedy.
+	Message string `json:"message"`
+	// Count is how often it has happened, and LastAt the last time.
+	Count  uint64    `json:"count"`
+	LastAt time.Time `json:"last_at"`
+}
+
+type warningKind struct{ name, problem, remedy string }
+
+var (
+	warnNoRedisURL = &warningKind{"no-redis-url", "has Redis settings but no URL or Client, so it runs on L1 alone and hears of no other instance's writes",
+		"Set Redis.URL, or leave Redis empty."}
+	warnShortDuration = &warningKind{"short-duration", "has a duration so short that a unit seems to be missing",
+		"A bare number means nanoseconds: write 3600 * time.Second."}
+	warnDroppedFields = &warningKind{"dropped-fields", "has values with fields that its codec leaves out, which every read gets as zero",
+		"Export them, or set a Codec that keeps them."}
+	warnExpiredOnArrival = &warningKind{"expired-on-arrival", "has loaded a value that had expired when its load ended, so the next read loads it again",
+		"Make TTL longer than a load takes, and check what TTLOf and Expiry return."}
+	warnTooLarge = &warningKind{"too-large", "has a value that is larger than all of L1, so L1 does not keep it",
+		"Raise MaxBytes, or check what Cost returns."}
+	warnUnstorable = &warningKind{"unstorable", "has a value that cannot be cached, so each read of it reaches the database",
+		"Make the value smaller, or set a Codec that can encode it."}
+	warnAltered = &warningKind{"altered-value", "has a value whose digits or bytes JSON would alter, so it is not shared through Redis, and Set only invalidates it",
+		"Use concrete number types and []byte, pair each Marshal method with an Unmarshal method, or set another Codec."}
+	warnLossyKey = &warningKind{"lossy-key", "was given a key that its text does not lead back to, so each read of it reaches the database",
+		"Give the key type a MarshalText that leaves nothing out, or an Equal method if it normalises on purpose."}
+	warnUnaskedKey = &warningKind{"unasked-key", "got a key from LoadMany that it had not asked for, so the rows missing from that batch are not taken for absent",
+		"Return each row under the key as it was given."}
+	warnBuiltOnStandIn = &warningKind{"built-on-stand-in", "has a loader that was answered with a stale value or a fallback, so its result is not stored as fresh",
+		"See to the cache that it read."}
+	warnOutdatedLoad = &warningKind{"outdated-load", "has loaded a row older than the version that it knows, and has not stored it",
+		"Check that Version only grows, and how far the database replica lags."}
+	warnRedisFull = &warningKind{"redis-full", "has loaded a value that Redis had no memory for, so each instance loads it for itself",
+		"Raise maxmemory, or choose a maxmemory-policy that evicts."}
+	warnWrongEntry = &warningKind{"wrong-entry", "had an entry that differed from the database, which the audit has invalidated",
+		"Find what writes this row without telling the cache."}
+)
+
+// warnings are those of one cache or group, with a cache's last load error.
+type warnings struct {
+	subject  string
+	logger   *slog.Logger
+	queue    *logqueue.Queue
+	counters *counters
+	maxSize  int64 // of an entry that L1 can hold
+
+	mu        sync.Mutex // guards the rest
+	byKind    map[*warningKind]*warning
+	lastError error
+	failedAt  time.Time
+	loggedAt  time.Time // of a failed load
+}
+
+type warning struct {
+	Warning
+	loggedAt time.Time
+}
+
+// add counts a warning. key and detail may be empty.
+func (w *warnings) add(kind *warningKind, key string, detail error) {
+	count, due := w.count(kind)
+	if !due {
+		return
+	}
+	message := w.subject + " " + kind.problem
+	if detail != nil {
+		message += " (" + firstLine(detail) + ")"
+	}
+	message += ". " + kind.remedy
+	w.mu.Lock()
+	w.byKind[kind].Message = message
+	w.mu.Unlock()
+
+	attrs := []slog.Attr{slog.String("warning", kind.name), slog.Uint64("count", count)}
+	if key != "" {
+		attrs = append(attrs, slog.String("key", fmt.Sprintf("%.100s", key)))
+	}
+	w.logger.LogAttrs(context.Background(), slog.LevelWarn, message, attrs...)
+	w.queue.Flush(logWait)
+}
+
+func (w *warnings) count(kind *warningKind) (count uint64, due bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	one := w.byKind[kind]
+	if one == nil {
+		if w.byKind == nil {
+			w.byKind = map[*warningKind]*warning{}
+		}
+		one = &warning{Warning: Warning{Kind: kind.name, Message: w.subject + " " + kind.problem + ". " + kind.remedy}}
+		w.byKind[kind] = one
+	}
+	one.Count++
+	one.LastAt = time.Now()
+	return one.Count, logDue(&one.loggedAt, one.LastAt)
+}
+
+func logDue(last *time.Time, now time.Time) bool {
+	if !last.IsZero() && now.Sub(*last) < logEvery {
+		return false
+	}
+	*last = now
+	return true
+}
+
+// checkValue warns of a value that the tiers will not keep. err is from drafting its entry.
+func (w *warnings) checkValue(key string, size int64, err error) {
+	switch {
+	case err == nil:
+		w.checkSize(key, size)
+	case errors.Is(err, entry.ErrAltered):
+		w.add(warnAltered, key, err)
+	case errors.Is(err, ErrInvalidTag):
+		w.counters.unstorable.Add(1)
+		w.add(warnInvalidTags, key, err)
+	default:
+		w.counters.unstorable.Add(1)
+		w.add(warnUnstorable, key, err)
+	}
+}
+
+func (w *warnings) checkSize(key string, size int64) {
+	if size > w.maxSize {
+		w.add(warnTooLarge, key, nil)
+	}
+}
+
+// loadFailed keeps and logs an error that a stand-in may hide from every caller.
+func (w *warnings) loadFailed(err error) {
+	w.mu.Lock()
+	w.lastError, w.failedAt = err, time.Now()
+	due := logDue(&w.loggedAt, w.failedAt)
+	w.mu.Unlock()
+	if due {
+		w.logger.Warn("A load failed; others within a minute are only counted", "error", err)
+	}
+}
+
+func (w *warnings) lastLoadError() (message string, at time.Time) {
+	w.mu.Lock()
+	err, at := w.lastError, w.failedAt
+	w.mu.Unlock()
+	if err == nil {
+		return "", at
+	}
+	return firstLine(err), at
+}
+
+func (w *warnings) list() []Warning {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	list := make([]Warning, 0, len(w.byKind))
+	for _, one := range w.byKind {
+		list = append(list, one.Warning)
+	}
+	slices.SortFunc(list, func(a, b Warning) int { return cmp.Compare(a.Kind, b.Kind) })
+	return list
+}
+
+// firstLine leaves out the stack of a panic.
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return fmt.Sprintf("%.500s", line)
+}

@@ -1,0 +1,171 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/backoff"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/keyfilter"
+	"github.com/tiercache/tiercache/internal/local"
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+var noVersion entry.Version
+
+// writer runs this instance's writes, and applies those that it hears of. It changes
+// Redis before L1: once L1 is empty, readers go there.
+type writer[K comparable, V any] struct {
+	keys     entry.Keys[K]
+	validKey func(K) bool
+	maker    *entry.Maker[K, V]
+	filter   *keyfilter.Filter // nil without one
+	remote   wire.Remote
+	local    *localCache[K, V]
+	failing  *backoff.Table[string]
+	life     *lifetime
+	counters *counters
+	warnings *warnings
+}
+
+// keyOf gives a key its text. For a lossy key, which is never stored, it returns the one
+// that its text leads to: writes invalidate that, in case both are the same row.
+func (w *writer[K, V]) keyOf(given K) (key entry.Key[K], lossy bool, err error) {
+	key, hasText, err := w.keys.Of(given)
+	if hasText && err != nil {
+		w.warnings.add(warnLossyKey, key.Text, nil)
+		return key, true, nil
+	}
+	return key, false, err
+}
+
+// store is set for a key that may be lossy.
+func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, value V, read entry.Stamp) error {
+	if lossy {
+		return w.invalidate(ctx, noVersion, key)
+	}
+	return w.set(ctx, key, value, read)
+}
+
+// set is the way of a write. Tags that were invalidated after the stamp read invalidate the value too.
+func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read entry.Stamp) (err error) {
+	epoch, now := w.local.Epoch(), w.local.Moment()
+	now.Tags = read
+	e := new(entry.Draft[V])
+	shared, err := w.maker.Found(e, key, value, now)
+	w.warnings.checkValue(key.Text, e.Size, err)
+	version := e.Value.Version()
+	switch {
+	case errors.Is(err, entry.ErrAltered):
+		return w.invalidate(ctx, version, key) // the next read loads it as it is
+	case err != nil:
+		_ = w.invalidate(ctx, noVersion, key)
+		return fmt.Errorf("%w: %w", ErrInvalidValue, err)
+	case w.validKey != nil && !w.validKey(key.Key):
+		_ = w.invalidate(ctx, noVersion, key)
+		return fmt.Errorf("%w: ValidKey turns down %.100q", ErrInvalidKey, key.Text)
+	case now.Local >= e.StaleUntil || w.maker.Shared && shared == nil:
+		return w.invalidate(ctx, version, key) // past its own Expiry already
+	case isNoStore(ctx) || standInsOf(ctx).cause() != nil:
+		return w.invalidate(ctx, version, key) // it may be uncommitted, or built on a stand-in
+	}
+	defer func() { w.counters.countWrite(&w.counters.sets, err) }()
+	e.Epoch = epoch
+	w.filter.Add(key.Text)
+	w.failing.Written(key.Text)
+
+	if shared == nil { // with nothing to send, it is over at once and overlaps no other write
+		if !w.local.Put(key, e, local.Write{}) {
+			return ErrOutdated
+		}
+		return nil
+	}
+	if !w.life.enter() {
+		return ErrClosed
+	}
+	defer w.life.leave()
+	if version.Below(w.local.NewestVersion(key.Key)) {
+		return ErrOutdated
+	}
+	write := w.local.BeginWrite(key.Key)
+	defer w.local.EndWrite(key.Key)
+	switch err := w.remote.Set(writeContext(ctx), key.Text, shared); { // the entry, then the log; or else the outbox
+	case errors.Is(err, ErrOutdated):
+		w.local.Drop(key, version) // what L1 has is older still
+		return err
+	case errors.Is(err, wire.ErrVoided):
+		w.local.Drop(key, version)
+		return nil
+	default:
+		w.local.Put(key, e, write) // if it is outdated by now, it was not when Redis took it
+		return pending(err)
+	}
+}
+
+func (w *writer[K, V]) invalidate(ctx context.Context, version entry.Version, keys ...entry.Key[K]) (err error) {
+	if !w.life.enter() {
+		return ErrClosed
+	}
+	defer w.life.leave()
+	defer func() { w.counters.countWrite(&w.counters.deletes, err) }()
+	texts := make([]string, len(keys))
+	for i, key := range keys {
+		if version.Below(w.local.NewestVersion(key.Key)) {
+			return ErrOutdated
+		}
+		texts[i] = key.Text
+		w.filter.Add(key.Text)
+		w.failing.Written(key.Text)
+	}
+	err = w.remote.Delete(writeContext(ctx), version, texts...)
+	for _, key := range keys {
+		w.local.Drop(key, version)
+	}
+	if errors.Is(err, ErrOutdated) {
+		return err
+	}
+	return pending(err)
+}
+
+func (w *writer[K, V]) clear(ctx context.Context) error {
+	if !w.life.enter() {
+		return ErrClosed
+	}
+	defer w.life.leave()
+	err := pending(w.remote.Clear(writeContext(ctx))) // if it succeeds, cleared has been called
+	if err != nil {
+		w.cleared()
+	}
+	w.counters.countWrite(&w.counters.clears, err)
+	return err
+}
+
+// writeContext lets a write reach Redis even if its context ended while the
+// database was committing. Redis's time budget still bounds it.
+func writeContext(ctx context.Context) context.Context {
+	if ctx.Err() != nil {
+		return context.WithoutCancel(ctx)
+	}
+	return ctx
+}
+
+func (w *writer[K, V]) invalidated(text string) {
+	w.filter.Add(text)
+	if key, err := w.keys.Parse(text); err == nil {
+		w.failing.Written(text)
+		w.local.Drop(entry.Key[K]{Key: key, Text: text}, noVersion)
+	}
+}
+
+func (w *writer[K, V]) cleared() {
+	w.filter.Distrust()
+	w.failing.Clear()
+	w.local.Clear()
+}
+
+func (w *writer[K, V]) suspect(since time.Time) {
+	w.filter.Distrust()
+	w.local.Suspect(since)
+}
