@@ -1,0 +1,215 @@
+package pgfeed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// definition is what the catalog says of one of Config.Tables.
+type definition struct {
+	members []member
+	// fault says what to run if the feed can miss the table's changes.
+	fault error
+}
+
+// member is the table itself, one of its partitions or one of its children.
+type member struct {
+	OID                uint32
+	Schema, Name, Text string // Text is as SQL writes it
+	Kind               string
+	Logged             bool
+	// Version changes when it leaves its parent or the publication, even if it has joined again since.
+	Version string
+	// ColumnsVersion changes when a column is altered, and File when the table is rewritten.
+	ColumnsVersion string
+	File           uint32
+
+	HasPublication, AllKinds bool
+	ViaRoot                  bool // its changes are sent as those of an ancestor, or its partitions' as its own
+	Published, Filtered      bool
+	Columns                  []string
+	Sent, Identity           []string // of those columns
+	FullIdentity             bool
+	// From PostgreSQL 18 on, these make it refuse to update a published table with a full identity.
+	HasVirtual, HasUnsentStored bool
+}
+
+// The query does without pg_publication_tables, which from PostgreSQL 16 on waits for a lock on
+// any published table. What came with 15 is reached in ways that 13 accepts too: published schemas
+// through pg_depend, and row filters and column lists through to_jsonb.
+const membersQuery = `
+WITH RECURSIVE tree (oid) AS (
+	SELECT to_regclass($1)::oid
+	UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
+), listed AS MATERIALIZED (
+	SELECT objid, what.refclassid, what.refobjid
+	FROM pg_publication p JOIN pg_depend entry ON entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = p.oid
+	JOIN pg_depend what USING (classid, objid) WHERE pubname = $2::name
+)
+SELECT c.oid, n.nspname::text, c.relname::text, c.oid::regclass::text, c.relkind::text, c.relpersistence = 'p',
+	concat_ws(' ', p.oid, p.xmin, entries, ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno)),
+	ARRAY(SELECT xmin::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)::text, c.relfilenode,
+	p.oid IS NOT NULL, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false),
+	coalesce(p.pubviaroot, false) AND (c.relkind = 'p' OR c.relispartition),
+	coalesce(p.puballtables, false) OR entries IS NOT NULL, to_jsonb(r)->>'prqual' IS NOT NULL,
+	ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+	ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = ''
+		AND coalesce(nullif(to_jsonb(r)->'prattrs', 'null') @> to_jsonb(attnum), true)),
+	ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND (c.relreplident = 'f' OR EXISTS (
+		SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate AND attnum = ANY (indkey[0:indnkeyatts - 1])
+			AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))),
+	c.relreplident = 'f', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v'),
+	EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND to_jsonb(p)->>'pubgencols' = 'n'
+		AND to_jsonb(r)->>'prattrs' IS NULL)
+FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_publication p ON p.pubname = $2::name
+LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = c.oid
+CROSS JOIN LATERAL (
+	SELECT array_agg(DISTINCT objid) AS entries
+	FROM pg_class up JOIN listed ON (refclassid, refobjid) IN (('pg_class'::regclass, up.oid), ('pg_namespace'::regclass, up.relnamespace))
+	WHERE up.oid = ANY (c.oid || ARRAY(SELECT pg_partition_ancestors(c.oid)::oid))
+) publishing
+ORDER BY c.oid`
+
+func (s *session) readDefinitions(ctx context.Context) ([]definition, error) {
+	definitions := make([]definition, len(s.cfg.Tables))
+	for i, table := range s.cfg.Tables {
+		members, err := collect(ctx, s, pgx.RowToStructByPos[member], membersQuery, table.Name, s.cfg.Publication)
+		switch code := codeOf(err); {
+		case code == codeNoPrivilege:
+			schema, _, _ := strings.Cut(table.Name, ".")
+			definitions[i].fault = setupError("table %s: %v. Run: GRANT USAGE ON SCHEMA %s TO %s;", table.Name, err, schema, quote(s.conn.User))
+		case strings.HasPrefix(code, "42") || code == codeUnsupported:
+			definitions[i].fault = setupError("table %s: %v", table.Name, err)
+		case err != nil:
+			return nil, err
+		default:
+			definitions[i] = definition{members, checkTable(table, members, quote(s.cfg.Publication))}
+		}
+	}
+	return definitions, nil
+}
+
+// checkTable puts the publication last: PostgreSQL refuses to update a published table that has no replica identity.
+func checkTable(table Table, members []member, publication string) error {
+	if len(members) == 0 {
+		return setupError("there is no table %s in this database; give its schema too if that is not on the role's search_path", table.Name)
+	}
+	var faults []error
+	for _, m := range members {
+		if err := m.checkShape(table.Columns); err != nil {
+			return err
+		}
+		faults = append(faults, m.checkIdentity(table.Columns, publication))
+	}
+	for _, m := range members {
+		if err := m.checkPublication(table.Columns, publication); err != nil {
+			return errors.Join(append(faults, err)...)
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (m member) checkShape(columns []string) error {
+	switch {
+	case m.Kind != "r" && m.Kind != "p":
+		return setupError("%s is not a table, so its changes cannot be followed. Name the tables behind it", m.Text)
+	case m.Kind == "r" && !m.Logged:
+		return setupError("table %s is unlogged, so its changes cannot be followed. Run: ALTER TABLE %[1]s SET LOGGED;", m.Text)
+	}
+	if column, ok := missing(columns, m.Columns); ok {
+		return setupError("table %s has no column %q", m.Text, column)
+	}
+	return nil
+}
+
+func (m member) checkIdentity(columns []string, publication string) error {
+	var fault string
+	switch column, unsent := missing(columns, m.Identity); {
+	case m.Kind == "p": // its partitions have the rows
+		return nil
+	case unsent:
+		fault = fmt.Sprintf("the old value of column %q is not sent when a row of %s changes", column, m.Text)
+	case len(m.Identity) == 0:
+		fault = fmt.Sprintf("table %s has no replica identity", m.Text)
+	case m.FullIdentity && (m.HasVirtual || m.HasUnsentStored):
+		fault = fmt.Sprintf("the replica identity of %s has a generated column that is not published", m.Text)
+	default:
+		return nil
+	}
+	switch {
+	case m.HasVirtual:
+		return setupError("%s. With a virtual column it cannot be FULL: make a unique index of the Columns and the key, "+
+			"and name it in ALTER TABLE %s REPLICA IDENTITY USING INDEX", fault, m.Text)
+	case m.HasUnsentStored:
+		return setupError("%s. Run: ALTER PUBLICATION %s SET (publish_generated_columns = stored); ALTER TABLE %s REPLICA IDENTITY FULL;", fault, publication, m.Text)
+	}
+	return setupError("%s. Run: ALTER TABLE %s REPLICA IDENTITY FULL;", fault, m.Text)
+}
+
+func (m member) checkPublication(columns []string, publication string) error {
+	switch column, unsent := missing(columns, m.Sent); {
+	case !m.HasPublication: // which is said once for all tables
+	case !m.AllKinds:
+		return setupError("the publication leaves out some kinds of change. Run: ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');", publication)
+	case m.ViaRoot:
+		return setupError("the publication hides a TRUNCATE of a partition. Run: ALTER PUBLICATION %s SET (publish_via_partition_root = false);", publication)
+	case m.Kind == "p":
+	case !m.Published:
+		return setupError("table %s is not published. Run: ALTER PUBLICATION %s ADD TABLE %[1]s;", m.Text, publication)
+	case m.Filtered:
+		return setupError("only some rows of %s are published. Run: ALTER PUBLICATION %s DROP TABLE %[1]s; ALTER PUBLICATION %[2]s ADD TABLE %[1]s;", m.Text, publication)
+	case unsent:
+		return setupError("column %q of %s is not sent. If it is generated, read the columns that it is made from. "+
+			"Otherwise run: ALTER PUBLICATION %s DROP TABLE %[2]s; ALTER PUBLICATION %[3]s ADD TABLE %[2]s;", column, m.Text, publication)
+	}
+	return nil
+}
+
+// missing returns the first of the columns that is not among the others.
+func missing(columns, others []string) (column string, ok bool) {
+	for _, column := range columns {
+		if !slices.Contains(others, column) {
+			return column, true
+		}
+	}
+	return "", false
+}
+
+func faultsOf(definitions []definition) error {
+	var faults []error
+	for _, d := range definitions {
+		faults = append(faults, d.fault)
+	}
+	return errors.Join(faults...)
+}
+
+// fingerprint sums up a definition in three hashes.
+type fingerprint struct {
+	Members uint64 `json:"members"`
+	Columns uint64 `json:"columns"`
+	Files   uint64 `json:"files"`
+}
+
+func (d definition) fingerprint() fingerprint {
+	members, columns, files := fnv.New64a(), fnv.New64a(), fnv.New64a()
+	_, _ = fmt.Fprintln(members, d.fault == nil)
+	for _, m := range d.members {
+		_, _ = fmt.Fprintln(members, m.OID, m.Version)
+		_, _ = fmt.Fprintln(columns, m.ColumnsVersion)
+		_, _ = fmt.Fprintln(files, m.File)
+	}
+	return fingerprint{members.Sum64(), columns.Sum64(), files.Sum64()}
+}
+
+// sameRows reports whether no row can have come, gone or changed unannounced between the two. ALTER
+// COLUMN TYPE changes both columns and files; a new column or VACUUM FULL changes only one of them.
+func (f fingerprint) sameRows(other fingerprint) bool {
+	return f.Members == other.Members && (f.Columns == other.Columns || f.Files == other.Files)
+}

@@ -1,0 +1,137 @@
+// Package pgfeed invalidates caches from PostgreSQL's logical replication, so
+// that they hear of every committed write, whoever made it.
+//
+// Every instance may run the feed. One reads the replication slot, and another
+// takes over when it stops. The slot moves past a change only once Redis has
+// confirmed its invalidations, so no fault loses one. It needs PostgreSQL 13 or later.
+package pgfeed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/pgfeed/feedstats"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+const (
+	// patience is how long the active instance waits for Redis, or for a commit to
+	// become visible, before it leaves the slot to another.
+	patience = 3 * time.Second
+	// queryTimeout bounds a connection attempt or a query.
+	queryTimeout = 10 * time.Second
+	// startTimeout is how long Start waits for a server that may be away.
+	startTimeout = 5 * time.Second
+)
+
+// ErrSetup is wrapped by the errors that say what to change in PostgreSQL.
+var ErrSetup = errors.New("pgfeed: PostgreSQL is not set up")
+
+func setupError(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrSetup, fmt.Sprintf(format, args...))
+}
+
+// Feed is a running feed. It is safe for concurrent use.
+type Feed struct {
+	group  *tiered.Group
+	cfg    Config
+	conn   *pgx.ConnConfig
+	status *status
+	stop   context.CancelFunc
+	done   sync.WaitGroup
+
+	// handover is the last that this instance has read or made.
+	handover handover
+}
+
+// Start checks the set-up, and follows the tables in the background until the feed
+// or the group is closed; ctx bounds only the check. A wrong set-up is an error that
+// wraps [ErrSetup], with a line for each fault. A server that cannot be reached in 5 s
+// is no error: the feed keeps trying.
+//
+// Whenever the feed has to create its slot, the first time too, it clears the rules' caches.
+// A group without Redis gets a temporary slot of its own, for as long as it stays connected.
+func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) {
+	if group == nil {
+		return nil, errors.New("pgfeed: a feed needs a group")
+	}
+	cfg = cfg.withDefaults()
+	if err := cfg.validate(group); err != nil {
+		return nil, fmt.Errorf("pgfeed.Config: %w", err)
+	}
+	conn, err := parseURL(cfg.URL)
+	if err != nil {
+		return nil, err
+	}
+	if wait.Closed(group.Done()) {
+		return nil, tiered.ErrClosed
+	}
+	f := &Feed{group: group, cfg: cfg, conn: conn, status: newStatus(group.Name(), cfg, group.Logger())}
+	switch err := f.checkSetup(ctx); {
+	case errors.Is(err, ErrSetup):
+		return nil, err
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	default:
+		f.status.setFault(err)
+	}
+
+	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
+	f.done.Go(func() { f.run(ctx) })
+	f.done.Go(func() {
+		select {
+		case <-group.Done():
+			f.stop()
+		case <-ctx.Done():
+		}
+	})
+	return f, nil
+}
+
+// Stats returns a snapshot of the feed. Package metrics exports it.
+func (f *Feed) Stats() feedstats.Snapshot { return f.status.snapshot() }
+
+// Close stops the feed on this instance and waits for that. The slot stays, and
+// holds back the WAL until an instance reads it again or you drop it.
+func (f *Feed) Close() {
+	f.stop()
+	f.done.Wait()
+}
+
+func (f *Feed) run(ctx context.Context) {
+	for {
+		err := crash.Contain(func() error { return f.connectAndFollow(ctx) })
+		if ctx.Err() != nil || errors.Is(err, tiered.ErrClosed) {
+			return
+		}
+		f.status.setFault(err)
+		// Longer than the others wait, so that one of them gets the slot first.
+		if !wait.Sleep(ctx, 2*f.cfg.CheckInterval) {
+			return
+		}
+	}
+}
+
+// connectAndFollow stands by until the slot is free, and then reads it until something fails.
+func (f *Feed) connectAndFollow(ctx context.Context) error {
+	s, err := f.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	for {
+		if err := s.takeSlotIfFree(ctx); err != nil && !isContention(err) {
+			return err
+		}
+		if !wait.Sleep(ctx, f.cfg.CheckInterval) {
+			return ctx.Err()
+		}
+	}
+}

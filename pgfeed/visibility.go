@@ -1,0 +1,62 @@
+package pgfeed
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wait"
+)
+
+// A commit reaches the feed before other connections can see it: for a moment as a rule, and
+// for as long as it waits for a synchronous standby. A key invalidated then would be loaded
+// with the old row, and keep it.
+
+var errInvisible = errors.New("a commit is not yet visible to other connections; it may be waiting for a synchronous standby")
+
+const snapshotQuery = `
+SELECT pg_snapshot_xmax(s)::text::bigint, ARRAY(SELECT pg_snapshot_xip(s)::text::bigint) FROM pg_current_snapshot() s`
+
+// awaitVisible waits until a new query would see the transactions.
+func (s *session) awaitVisible(ctx context.Context, xids []uint32) error {
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; len(xids) > 0; pause = min(2*pause, 20*time.Millisecond) {
+		var now snapshot
+		if err := s.scan(ctx, snapshotQuery, nil, &now.end, &now.running); err != nil {
+			return err
+		}
+		xids = slices.DeleteFunc(xids, now.sees)
+		if len(xids) > 0 && (time.Now().After(deadline) || !wait.Sleep(ctx, pause)) {
+			return errInvisible
+		}
+	}
+	return nil
+}
+
+// snapshot has 64-bit transaction IDs. The stream has their lower halves, which wrap around.
+type snapshot struct {
+	end     int64 // this and all later ones have not ended
+	running []int64
+}
+
+func (s snapshot) sees(xid uint32) bool {
+	return int32(xid-uint32(s.end)) < 0 && !slices.ContainsFunc(s.running, func(running int64) bool { return uint32(running) == xid })
+}
+
+// awaitEarlierTransactions waits until all that have begun to write have ended.
+func (s *session) awaitEarlierTransactions(ctx context.Context) error {
+	var xid string
+	if err := s.scan(ctx, `SELECT pg_current_xact_id()::text`, nil, &xid); err != nil {
+		return err
+	}
+	for {
+		var ended bool
+		if err := s.scan(ctx, `SELECT pg_snapshot_xmin(pg_current_snapshot()) > $1::text::xid8`, []any{xid}, &ended); err != nil || ended {
+			return err
+		}
+		if !wait.Sleep(ctx, 20*time.Millisecond) {
+			return ctx.Err()
+		}
+	}
+}
