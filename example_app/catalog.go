@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/metrics"
+	"github.com/tiercache/tiercache/pgfeed"
 	"github.com/tiercache/tiercache/tiered"
 	"github.com/tiercache/tiercache/warmup"
 )
@@ -25,13 +27,34 @@ type catalog struct {
 	group           *tiered.Group
 	products        *tiered.Cache[int64, product]
 	recommendations *tiered.Cache[int64, []int64]
+	bands           *tiered.Cache[int64, []product]
 	featured        *warmup.Runner
 	admin           http.Handler
-	metrics         prometheus.Collector
+	metrics         []prometheus.Collector
 }
 
 // bestsellers are recommended when nothing better can be had.
 var bestsellers = []int64{10, 20, 30}
+
+// A list has a tag for each product in it, and a price band's list one for the products that join the band.
+func productTag(id int64) string { return fmt.Sprint("product:", id) }
+func bandTag(band int64) string  { return fmt.Sprint("band:", band) }
+
+func recommendationTags(id int64, others []int64) []string {
+	tags := []string{productTag(id)}
+	for _, other := range others {
+		tags = append(tags, productTag(other))
+	}
+	return tags
+}
+
+func bandTags(band int64, products []product) []string {
+	tags := []string{bandTag(band)}
+	for _, p := range products {
+		tags = append(tags, productTag(p.ID))
+	}
+	return tags
+}
 
 func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Logger) (_ *catalog, err error) {
 	c := &catalog{db: db}
@@ -67,8 +90,18 @@ func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Log
 		Name:     "recommendations",
 		Load:     db.similar,
 		TTL:      time.Minute,
+		Tags:     recommendationTags,
 		Optional: true,
 		Fallback: func(context.Context, int64, error) ([]int64, error) { return bestsellers, nil },
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.bands, err = tiered.New(c.group, tiered.Config[int64, []product]{
+		Name: "bands",
+		Load: db.inBand,
+		TTL:  time.Minute,
+		Tags: bandTags,
 	})
 	if err != nil {
 		return nil, err
@@ -86,9 +119,29 @@ func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Log
 		return nil, err
 	}
 
-	c.metrics = metrics.NewCollector(c.group)
+	c.metrics = append(c.metrics, metrics.NewCollector(c.group))
 	c.admin, err = admin.Handler(c.group, admin.Config{Token: adminToken, Warmups: []*warmup.Runner{c.featured, learned}})
 	return c, err
+}
+
+// follow makes writes that do not come through this service, such as plain SQL, invalidate what its own would.
+func (c *catalog) follow(ctx context.Context, dsn string) (*pgfeed.Feed, error) {
+	feed, err := pgfeed.Start(ctx, c.group, pgfeed.Config{
+		URL: dsn, Slot: feedSlot,
+		Tables: []pgfeed.Table{{
+			Name: "catalog_products", Columns: []string{"id", "price_cents"},
+			Rules: []pgfeed.Rule{
+				pgfeed.Keys(c.products, func(r pgfeed.Row) []int64 { return []int64{r.Int64("id")} }),
+				pgfeed.Tags(func(r pgfeed.Row) []string {
+					return []string{productTag(r.Int64("id")), bandTag(bandOf(r.Int64("price_cents")))}
+				}, c.recommendations.Handle(), c.bands.Handle()),
+			},
+		}},
+	})
+	if err == nil {
+		c.metrics = append(c.metrics, metrics.NewFeedCollector(feed))
+	}
+	return feed, err
 }
 
 // close ends the warm-ups too.
@@ -112,8 +165,12 @@ func (c *catalog) recommend(ctx context.Context, id int64) (tiered.Result[[]int6
 	return c.recommendations.Lookup(ctx, id)
 }
 
+func (c *catalog) band(ctx context.Context, band int64) (tiered.Result[[]product], error) {
+	return c.bands.Lookup(ctx, band)
+}
+
 func (c *catalog) save(ctx context.Context, p product) error {
-	return c.written(ctx, p.ID, c.db.save(ctx, p))
+	return c.written(ctx, p.ID, c.db.save(ctx, p), bandTag(bandOf(p.PriceCents)))
 }
 
 func (c *catalog) remove(ctx context.Context, id int64) error {
@@ -123,11 +180,18 @@ func (c *catalog) remove(ctx context.Context, id int64) error {
 // written follows each write to the database, a failed one too, which may have
 // committed all the same. It uses Delete because two writers can reach the cache
 // in another order than they committed, and Set would then keep the older row.
-// Delete also tells every instance's Bloom filter of a new product.
-func (c *catalog) written(ctx context.Context, id int64, dbErr error) error {
-	err := c.products.Delete(ctx, id)
+// Delete also tells every instance's Bloom filter of a new product. The lists that had
+// the product go by its own tag, and those that it has joined by theirs.
+func (c *catalog) written(ctx context.Context, id int64, dbErr error, joined ...string) error {
+	return errors.Join(dbErr,
+		unlessPending(c.products.Delete(ctx, id)),
+		unlessPending(c.group.Invalidate(ctx, append(joined, productTag(id))...)))
+}
+
+// unlessPending counts a write as a success if it is done here, and Redis gets it when it can.
+func unlessPending(err error) error {
 	if errors.Is(err, tiered.ErrPending) {
-		err = nil // done here, and Redis gets it when it can
+		return nil
 	}
-	return errors.Join(dbErr, err)
+	return err
 }

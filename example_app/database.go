@@ -28,8 +28,19 @@ var schema = []string{
 		WHERE NOT EXISTS (SELECT 1 FROM catalog_products)`,
 }
 
+// feedSlot names the feed's replication slot and its publication.
+const feedSlot = "catalog"
+
+// publish has PostgreSQL send the table's changes with the old price, which is no part of the primary key.
+const publish = `DO $$ BEGIN
+	IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '` + feedSlot + `') THEN
+		ALTER TABLE catalog_products REPLICA IDENTITY FULL;
+		CREATE PUBLICATION ` + feedSlot + ` FOR TABLE catalog_products;
+	END IF;
+END $$`
+
 // openDatabase connects to PostgreSQL or, without a DSN, makes an SQLite file that closeDB removes.
-func openDatabase(ctx context.Context, dsn string) (db *sql.DB, closeDB func(), err error) {
+func openDatabase(ctx context.Context, dsn string, published bool) (db *sql.DB, closeDB func(), err error) {
 	setup := schema
 	if dsn == "" {
 		db, closeDB, err = openSQLite()
@@ -37,6 +48,9 @@ func openDatabase(ctx context.Context, dsn string) (db *sql.DB, closeDB func(), 
 		db, closeDB, err = openPostgres(dsn)
 		// Instances that start together take turns.
 		setup = append([]string{`SELECT pg_advisory_xact_lock(hashtext('catalog_products'))`}, schema...)
+		if published {
+			setup = append(setup, publish)
+		}
 	}
 	if err != nil {
 		return nil, nil, err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/rand"
 	_ "embed"
 	"html/template"
 	"net"
@@ -70,10 +71,12 @@ func (d *demo) show(w http.ResponseWriter) {
 	state := struct {
 		Frozen, Slow, Broken bool
 		Guard                degrade.Stats
-	}{d.frozen, d.catalog.db.slow.Load(), d.catalog.db.broken.Load(), d.catalog.group.Stats().Guard}
+		Nonce                string
+	}{d.frozen, d.catalog.db.slow.Load(), d.catalog.db.broken.Load(), d.catalog.group.Stats().Guard, rand.Text()}
 	d.mu.Unlock()
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'")
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'nonce-"+state.Nonce+"'; connect-src 'self'; "+
+		"style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'")
 	_ = demoPage.Execute(w, state) // fails only if the client has gone
 }
 

@@ -28,6 +28,7 @@ func main() {
 	flag.StringVar(&opts.redisURL, "redis", "", "the `URL` of a real Redis (default: an embedded one)")
 	flag.DurationVar(&opts.redisTimeout, "redis-timeout", 0, "all that Redis may add to a read (default: 100ms, or 1s for the embedded one)")
 	flag.StringVar(&opts.dsn, "db", "", "the `DSN` of a PostgreSQL database (default: a temporary SQLite one)")
+	flag.BoolVar(&opts.feed, "feed", false, "follow the changes to -db, so that plain SQL reaches the caches")
 	flag.StringVar(&opts.adminToken, "admin-token", "", "the bearer `token` for /admin/ (default: generated and printed)")
 	flag.BoolVar(&opts.demo, "demo", false, "add background traffic, and controls at /demo/ that harm Redis and the database")
 	flag.Parse()
@@ -50,6 +51,9 @@ func main() {
 func run(ctx context.Context, opts options) error {
 	if host, _, err := net.SplitHostPort(opts.addr); err == nil && opts.demo && !isLoopback(host) {
 		return errors.New("with -demo, -addr must be a loopback address, since the controls need no token")
+	}
+	if opts.feed && opts.dsn == "" {
+		return errors.New("-feed follows PostgreSQL, so it needs -db")
 	}
 	listener, err := net.Listen("tcp", opts.addr)
 	if err != nil {
@@ -93,6 +97,7 @@ func welcome(opts options, base, token string) string {
   curl -X PUT -d '{"name": "Teapot", "price_cents": 1250}' BASE/products/1
   curl 'BASE/products?ids=1,2,3'
   curl -i BASE/products/1/recommendations
+  curl -i BASE/bands/12
   curl -H 'Authorization: Bearer TOKEN' BASE/admin/status
 
 Admin page:  BASE/admin/
@@ -106,6 +111,10 @@ Metrics:     BASE/metrics
 	}
 	if opts.redisURL != "" && opts.dsn == "" {
 		text += "This database is temporary and this instance's own. For instances that agree, give them one with -db.\n"
+	}
+	if opts.feed {
+		text += "The feed's slot outlives this program and keeps PostgreSQL's log. When you are done, run:\n" +
+			"  SELECT pg_drop_replication_slot('" + feedSlot + "');\n"
 	}
 	return strings.NewReplacer("BASE", base, "TOKEN", token).Replace(text) + "\n"
 }

@@ -37,13 +37,14 @@ type badRequest struct{ error }
 func newRoutes(c *catalog, logger *slog.Logger) *http.ServeMux {
 	a := &api{catalog: c, logger: logger, failureLog: rate.Sometimes{Interval: time.Minute}}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(c.metrics)
+	registry.MustRegister(c.metrics...)
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /products/{id}", a.withID(a.getProduct))
 	mux.Handle("PUT /products/{id}", a.withID(a.putProduct))
 	mux.Handle("DELETE /products/{id}", a.withID(a.deleteProduct))
 	mux.Handle("GET /products/{id}/recommendations", a.withID(a.getRecommendations))
+	mux.Handle("GET /bands/{id}", a.withID(a.getBand))
 	mux.HandleFunc("GET /products", func(w http.ResponseWriter, r *http.Request) { a.explain(w, r, a.getProducts(w, r)) })
 	mux.HandleFunc("GET /ready", a.getReady)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
@@ -77,6 +78,14 @@ func (a *api) getProduct(w http.ResponseWriter, r *http.Request, id int64) error
 
 func (a *api) getRecommendations(w http.ResponseWriter, r *http.Request, id int64) error {
 	result, err := a.catalog.recommend(r.Context(), id)
+	return answer(w, result, err)
+}
+
+func (a *api) getBand(w http.ResponseWriter, r *http.Request, band int64) error {
+	if band < 0 || band > maxBand {
+		return badRequest{fmt.Errorf("a price band is a whole amount from 0 to %d", int64(maxBand))}
+	}
+	result, err := a.catalog.band(r.Context(), band)
 	return answer(w, result, err)
 }
 

@@ -15,7 +15,7 @@ import (
 // options are the command line.
 type options struct {
 	addr, redisURL, dsn, adminToken string
-	demo                            bool
+	demo, feed                      bool
 	redisTimeout                    time.Duration
 }
 
@@ -34,7 +34,7 @@ func startService(ctx context.Context, opts options, logger *slog.Logger) (_ *se
 		}
 	}()
 
-	db, closeDB, err := openDatabase(ctx, opts.dsn)
+	db, closeDB, err := openDatabase(ctx, opts.dsn, opts.feed)
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +61,13 @@ func startService(ctx context.Context, opts options, logger *slog.Logger) (_ *se
 		return nil, err
 	}
 	s.onClose(func() { _ = s.catalog.close() }) // the group logs any writes that it has to leave
+	if opts.feed {
+		feed, err := s.catalog.follow(ctx, opts.dsn)
+		if err != nil {
+			return nil, err
+		}
+		s.onClose(feed.Close)
+	}
 
 	mux := newRoutes(s.catalog, logger)
 	if opts.demo {

@@ -17,15 +17,20 @@ import (
 
 const teapot = `{"name": "Teapot", "price_cents": 1250}`
 
-// The parts share one instance, since seeding a database is slow under the race detector.
 func TestCatalogue(t *testing.T) {
 	t.Parallel()
-	instance := startShop(t, options{})
+	testCatalogue(t, options{})
+}
+
+// The parts share one instance, since seeding a database is slow under the race detector.
+func testCatalogue(t *testing.T, opts options) {
+	instance := startShop(t, opts)
 	for _, part := range []struct {
 		name string
 		run  func(shop)
 	}{
 		{"reads and writes", readsAndWrites},
+		{"writes reach the lists", writesReachLists},
 		{"warm-up, batches and the filter spare the database", databaseIsSpared},
 		{"concurrent writes leave the database's row", concurrentWrites},
 		{"bad requests change nothing", badRequests},
@@ -50,6 +55,24 @@ func readsAndWrites(s shop) {
 	}
 	s.wantFrom("/products/2/recommendations", "source", "[")
 	s.want(s.get("/products/77777/recommendations"), http.StatusNotFound, "no such product")
+}
+
+func writesReachLists(s shop) {
+	put := func(id, priceCents int) {
+		s.want(s.do(http.MethodPut, fmt.Sprint("/products/", id), fmt.Sprintf(`{"name": "Rug", "price_cents": %d}`, priceCents)), http.StatusOK, "Rug")
+	}
+	s.wantFrom("/bands/12", "source", `"price_cents":12`)
+	s.wantFrom("/bands/900", "source", "[]")
+	put(30001, 90000)
+	put(30002, 90001)
+	s.wantFrom("/bands/900", "source", `[{"id":30001,"name":"Rug","price_cents":90000},{"id":30002,`)
+	s.wantFrom("/products/30001/recommendations", "source", "[30002]")
+	put(30002, 80000)
+	s.wantFrom("/bands/900", "source", `"price_cents":90000}]`)
+	s.wantFrom("/products/30001/recommendations", "source", "[]")
+	s.want(s.do(http.MethodDelete, "/products/30001", ""), http.StatusNoContent, "")
+	s.wantFrom("/bands/900", "source", "[]")
+	s.wantFrom("/bands/12", "l1", `"price_cents":12`)
 }
 
 func databaseIsSpared(s shop) {
@@ -101,6 +124,7 @@ func badRequests(s shop) {
 	s.want(s.do(http.MethodPut, "/products/7", strings.Repeat(" ", maxBodyBytes)+teapot), http.StatusRequestEntityTooLarge, "64 KiB")
 	s.want(s.do(http.MethodPut, "/products/7", teapot, "Sec-Fetch-Site", "cross-site"), http.StatusForbidden, "")
 	s.want(s.do(http.MethodPut, "/products/0", teapot), http.StatusBadRequest, "positive")
+	s.want(s.get("/bands/-1"), http.StatusBadRequest, "whole amount")
 	s.want(s.get("/products/seven"), http.StatusBadRequest, "integer")
 	s.want(s.get("/products?ids=1,x"), http.StatusBadRequest, "integer")
 	s.want(s.get("/products?ids=1"+strings.Repeat(",1", maxBatch)), http.StatusBadRequest, "1 to 1000")
@@ -137,7 +161,7 @@ func otherRoutes(s shop) {
 func TestNotReadyUntilWarm(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		db, closeDB, err := openDatabase(t.Context(), "")
+		db, closeDB, err := openDatabase(t.Context(), "", false)
 		must(t, err)
 		defer closeDB()
 		slow := &store{db: db}
@@ -171,6 +195,9 @@ func TestWriteSucceedsWhileRedisIsDown(t *testing.T) {
 }
 
 func TestDemoMovesTheLevel(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the level in real time")
+	}
 	t.Parallel()
 	s := startShop(t, options{demo: true, redisTimeout: 2 * time.Second})
 	for _, headers := range [][]string{{"Sec-Fetch-Site", "cross-site"}, {"Origin", "http://other.example"}, {"Host", "other.example"}} {
@@ -195,6 +222,7 @@ func TestBadFlagsAreExplainedWithoutPasswords(t *testing.T) {
 	for cause, opts := range map[string]options{
 		"-addr":           {addr: "127.0.0.1"},
 		"loopback":        {addr: ":0", demo: true},
+		"needs -db":       {addr: "127.0.0.1:0", feed: true},
 		"PostgreSQL DSN":  {addr: "127.0.0.1:0", dsn: "postgres://shop:hunter2@127.0.0.1:port/shop"},
 		"a single server": {addr: "127.0.0.1:0", demo: true, redisURL: "redis://:hunter2@127.0.0.1:port"},
 	} {

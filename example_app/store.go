@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -56,20 +57,42 @@ func (s *store) products(ctx context.Context, ids []int64) (map[int64]product, e
 	for i, id := range ids {
 		marks[i], args[i] = fmt.Sprintf("$%d", i+1), id
 	}
-	rows, err := s.query(ctx, `SELECT id, name, price_cents FROM catalog_products WHERE id IN (`+strings.Join(marks, ",")+`)`, args...)
+	list, err := s.list(ctx, `WHERE id IN (`+strings.Join(marks, ",")+`)`, args...)
+	found := make(map[int64]product, len(list))
+	for _, p := range list {
+		found[p.ID] = p
+	}
+	return found, err
+}
+
+// A price band is a whole amount: band 12 has the prices from 1,200 to 1,299 cents.
+const (
+	bandCents = 100
+	maxBand   = math.MaxInt64/bandCents - 1
+)
+
+func bandOf(priceCents int64) int64 { return priceCents / bandCents }
+
+// inBand returns a band's 100 cheapest products. An empty band is an empty list, because not-found has no tags.
+func (s *store) inBand(ctx context.Context, band int64) ([]product, error) {
+	return s.list(ctx, `WHERE price_cents >= $1 AND price_cents < $2 ORDER BY price_cents, id LIMIT 100`, band*bandCents, (band+1)*bandCents)
+}
+
+func (s *store) list(ctx context.Context, clauses string, args ...any) ([]product, error) {
+	rows, err := s.query(ctx, `SELECT id, name, price_cents FROM catalog_products `+clauses, args...)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	found := make(map[int64]product, len(ids))
+	list := []product{}
 	for rows.Next() {
 		var p product
 		if err := rows.Scan(&p.ID, &p.Name, &p.PriceCents); err != nil {
 			return nil, err
 		}
-		found[p.ID] = p
+		list = append(list, p)
 	}
-	return found, rows.Err()
+	return list, rows.Err()
 }
 
 // similar returns the products that come next in price.
