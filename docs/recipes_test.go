@@ -1,0 +1,132 @@
+package docs_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	_ "modernc.org/sqlite"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+type User struct {
+	ID   int64
+	Name string
+}
+
+func sqlLoader(db *sql.DB) func(context.Context, int64) (User, error) {
+	return func(ctx context.Context, id int64) (u User, err error) {
+		err = db.QueryRowContext(ctx, "SELECT id, name FROM users WHERE id = $1", id).Scan(&u.ID, &u.Name)
+		if errors.Is(err, sql.ErrNoRows) {
+			err = tiered.ErrNotFound
+		}
+		return u, err
+	}
+}
+
+func pgxLoader(pool *pgxpool.Pool) func(context.Context, []int64) (map[int64]User, error) {
+	return func(ctx context.Context, ids []int64) (map[int64]User, error) {
+		rows, _ := pool.Query(ctx, "SELECT id, name FROM users WHERE id = ANY($1)", ids)
+		found, u := map[int64]User{}, User{}
+		_, err := pgx.ForEachRow(rows, []any{&u.ID, &u.Name}, func() error { found[u.ID] = u; return nil })
+		return found, err
+	}
+}
+
+func rename(ctx context.Context, db *sql.DB, users *tiered.Cache[int64, User], id int64, name string) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if _, err := tx.ExecContext(ctx, "UPDATE users SET name = $1 WHERE id = $2", name, id); err != nil {
+		return errors.Join(err, tx.Rollback())
+	}
+	err = tx.Commit()
+	// Even a commit that returns an error may have happened.
+	if stale := users.Delete(ctx, id); !errors.Is(stale, tiered.ErrPending) {
+		err = errors.Join(err, stale)
+	}
+	return err
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func Example_databaseSQL() {
+	ctx, db := context.Background(), must(sql.Open("sqlite", ":memory:"))
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	must(db.ExecContext(ctx, "CREATE TABLE users (id INTEGER, name TEXT); INSERT INTO users VALUES (1, 'Ann')"))
+	group := must(tiered.NewGroup(tiered.GroupConfig{}))
+	defer group.Close()
+	users := must(tiered.New(group, tiered.Config[int64, User]{
+		Name: "users", TTL: time.Minute, Load: sqlLoader(db),
+		Schema: tiered.SchemaOf[User](),
+	}))
+
+	fmt.Println(users.Get(ctx, 1))
+	fmt.Println(rename(ctx, db, users, 1, "Anna"))
+	fmt.Println(users.Get(ctx, 1))
+	fmt.Println(users.Get(ctx, 2))
+	// Output:
+	// {1 Ann} <nil>
+	// <nil>
+	// {1 Anna} <nil>
+	// {0 } tiered: not found
+}
+
+func Example_pgx() {
+	ctx := context.Background()
+	pool := must(pgxpool.New(ctx, "postgres://127.0.0.1/shop"))
+	defer pool.Close()
+	group := must(tiered.NewGroup(tiered.GroupConfig{}))
+	defer group.Close()
+	users := must(tiered.New(group, tiered.Config[int64, User]{Name: "users", TTL: time.Minute, LoadMany: pgxLoader(pool)}))
+	fmt.Println(users.GetMany(ctx, []int64{1, 2, 3}))
+}
+
+type UserKey struct {
+	Tenant string
+	ID     int64
+}
+
+func Example_tenants() {
+	group := must(tiered.NewGroup(tiered.GroupConfig{}))
+	defer group.Close()
+	users := must(tiered.New(group, tiered.Config[UserKey, User]{
+		Name: "users", TTL: time.Minute,
+		Load: func(_ context.Context, key UserKey) (User, error) { return User{key.ID, "of " + key.Tenant}, nil },
+	}))
+
+	fmt.Println(users.Get(context.Background(), UserKey{"acme", 42}))
+	fmt.Println(users.FormatKey(UserKey{"acme", 42}))
+	// Output:
+	// {42 of acme} <nil>
+	// ID=42,Tenant=acme <nil>
+}
+
+func TestExpiry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		group := must(tiered.NewGroup(tiered.GroupConfig{}))
+		defer group.Close()
+		users := must(tiered.New(group, tiered.Config[int64, User]{Name: "users", TTL: time.Hour}))
+		_ = users.Set(t.Context(), 1, User{Name: "Ann"})
+		_, before, _ := users.GetIfPresent(t.Context(), 1)
+		time.Sleep(time.Hour) // takes no time
+		if _, after, _ := users.GetIfPresent(t.Context(), 1); !before || after {
+			t.Errorf("cached at first: %v; after the TTL: %v", before, after)
+		}
+	})
+}
