@@ -129,23 +129,18 @@ func (l *loader[K, V]) complete(c *call[K, V], f filling, now time.Duration) {
 		// If a write took the lease, the log removes the entry; if Redis did, the key still has a value for an outage.
 		f.keep = max(f.keep, keepStale)
 	}
+	if f.keep == keepStale {
+		d.Expires, d.Exact = min(d.Expires, now), true
+	}
 	switch {
 	case f.keep == keepOld:
 		l.local.Complete(c, nil)
-	case f.keep == keepNothing, now >= d.StaleUntil,
-		f.keep == keepStale && (!d.Value.Found || l.maker.StaleFor == 0 || versioned && !l.holdsStandIn(c)):
+	case f.keep == keepNothing, now >= d.StaleUntil, f.keep == keepStale && (!d.Value.Found || l.maker.StaleFor == 0):
 		l.local.CompleteEmpty(c)
-	case f.keep == keepStale:
-		d.Expires, d.Exact = min(d.Expires, now), true
-		fallthrough
+	case f.keep == keepStale && versioned:
+		// A load whose version Redis has not compared may replace a stand-in, since it is no older, but must not become one.
+		l.local.CompleteInPlace(c, d)
 	default:
 		l.local.Complete(c, d)
 	}
-}
-
-// holdsStandIn reports whether L1 has a value to serve in an outage. A load whose version Redis
-// has not compared may replace one, since it is no older, but must not become one.
-func (l *loader[K, V]) holdsStandIn(c *call[K, V]) bool {
-	held := l.local.StaleEntry(c.Key.Key)
-	return held != nil && !l.local.IsSuspect(held)
 }

@@ -2,6 +2,7 @@ package tiered_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -338,6 +339,29 @@ func TestVersionedLoadThatCannotReachRedisReplacesTheStandIn(t *testing.T) {
 
 	db.fail(errDatabase)
 	expectStale(t, c, "k", "2")
+}
+
+func TestVersionedLoadThatLosesItsLeaseReplacesASuspectStandIn(t *testing.T) {
+	server, db := redistest.Start(t), newDatabase("k", "1")
+	c := instance(t, server.Addr(), db.config(versioned, revalidate, slowLoads))
+	expect(t, c, "k", "1", tiered.TierSource)
+	must(t, server.Client().FlushAll(t.Context()).Err())
+	eventually(t, "the entry to be suspect", func() bool {
+		_, fresh, _ := c.GetIfPresent(t.Context(), "k")
+		return !fresh && c.Group().Stats().Redis.Losses > 0
+	})
+	db.put("k", "2")
+	held, result := db.holdNext(), inBackground(t.Context(), c, "k")
+	<-held.reached
+	must(t, server.Client().Del(t.Context(), redisKeyOfK).Err())
+	held.release()
+	equal(t, "the load's answer", (<-result).Value, "2")
+
+	db.fail(errDatabase)
+	expectStale(t, c, "k", "2")
+	if r := lookup(t, c, "k"); !errors.Is(r.Cause, errDatabase) {
+		t.Fatalf("got %+v, want a value that stood in only after a failed load", r)
+	}
 }
 
 // afterScriptOn is a hook that calls do when a script on this key alone has been answered.

@@ -118,6 +118,18 @@ func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 	s.end(call)
 }
 
+// CompleteInPlace ends a call whose entry may only replace a value that L1 holds, and is suspect if that was.
+func (c *Cache[K, V, S]) CompleteInPlace(call *Call[K, V, S], e *entry.Draft[V]) {
+	s := c.lock(call.Key.Key)
+	if held := c.StaleEntry(call.Key.Key); held != nil && s.calls[call.Key.Key] == call {
+		e.Epoch = min(held.Epoch, call.epoch)
+		c.l1.Store(call.Key.Key, e.Entry, e.Size)
+	} else if c.IsCurrent(call) {
+		c.remove(call.Key, entry.Version{})
+	}
+	s.end(call)
+}
+
 // KeepStale stores a stale entry that a call has found in Redis, and reports false if L1 has a better one.
 func (c *Cache[K, V, S]) KeepStale(call *Call[K, V, S], e *entry.Draft[V]) bool {
 	s := c.lock(call.Key.Key)
