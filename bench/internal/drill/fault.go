@@ -14,6 +14,8 @@ const (
 // fault is something that goes wrong for a while. Any of its fields may be zero.
 type fault struct {
 	begin, end func(*run)
+	// endsLeases is set if loads under way when the fault begins cannot store in Redis.
+	endsLeases bool
 	// extra and absent are further reads of existing and of absent rows, as multiples of the rate.
 	extra, absent float64
 }
@@ -21,9 +23,9 @@ type fault struct {
 var (
 	absentFlood = fault{absent: floodFactor}
 	surge       = fault{extra: surgeFactor - 1}
-	redisFrozen = fault{begin: func(r *run) { r.redis.Freeze() }, end: func(r *run) { r.redis.Thaw() }}
-	redisKilled = fault{begin: func(r *run) { r.redis.Kill() }, end: func(r *run) { r.redis.Restart() }}
-	redisFlush  = fault{begin: func(r *run) {
+	redisFrozen = fault{endsLeases: true, begin: func(r *run) { r.redis.Freeze() }, end: func(r *run) { r.redis.Thaw() }}
+	redisKilled = fault{endsLeases: true, begin: func(r *run) { r.redis.Kill() }, end: func(r *run) { r.redis.Restart() }}
+	redisFlush  = fault{endsLeases: true, begin: func(r *run) {
 		if err := r.redis.Client().FlushAll(context.Background()).Err(); err != nil {
 			r.host.Fatalf("flushing Redis: %v", err)
 		}
@@ -35,8 +37,9 @@ var (
 	databaseDown = fault{begin: func(r *run) { r.db.down.Store(true) }, end: func(r *run) { r.db.down.Store(false) }}
 	oneBadRow    = fault{begin: func(r *run) { r.db.hasBadRow.Store(true) }, end: func(r *run) { r.db.hasBadRow.Store(false) }}
 	bothDown     = fault{
-		begin: func(r *run) { databaseDown.begin(r); redisKilled.begin(r) },
-		end:   func(r *run) { databaseDown.end(r); redisKilled.end(r) },
+		endsLeases: true,
+		begin:      func(r *run) { databaseDown.begin(r); redisKilled.begin(r) },
+		end:        func(r *run) { databaseDown.end(r); redisKilled.end(r) },
 	}
 )
 
@@ -72,6 +75,11 @@ func (p plan) timeInFault() (sum time.Duration) {
 func (r *run) inflict(ctx context.Context, e episode) {
 	if !r.sleepUntil(ctx, e.from) {
 		return
+	}
+	if e.endsLeases {
+		for _, m := range r.instances() {
+			m.faultAt.Store(time.Now().UnixNano())
+		}
 	}
 	if e.begin != nil {
 		e.begin(r)

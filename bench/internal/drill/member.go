@@ -32,14 +32,19 @@ type member struct {
 	Instance
 	db       *database
 	staleFor time.Duration
+	deadline time.Duration
 	written  []atomic.Int64 // by id, the newest version written here
-	readAt   []atomic.Int64 // by id, the ReadAt of the row last answered with
+	readAt   []atomic.Int64 // by id, the ReadAt of the newest row that it must hold
+	faultAt  atomic.Int64   // when Redis last failed, in Unix nanoseconds
 	querying atomic.Int64
 	loaded   atomic.Int64 // rows asked of the database
 }
 
 func newMember(s Settings, db *database) *member {
-	return &member{db: db, staleFor: s.StaleFor, written: make([]atomic.Int64, s.Keys), readAt: make([]atomic.Int64, s.Keys)}
+	return &member{
+		db: db, staleFor: s.StaleFor, deadline: s.Deadline,
+		written: make([]atomic.Int64, s.Keys), readAt: make([]atomic.Int64, s.Keys),
+	}
 }
 
 func (m *member) read(ctx context.Context, id int64) verdict {
@@ -60,8 +65,16 @@ func (m *member) read(ctx context.Context, id int64) verdict {
 	case row.Version < written:
 		return overwritten
 	}
-	m.readAt[id].Store(row.ReadAt)
+	if !m.mayHaveLostLease(row) {
+		m.readAt[id].Store(row.ReadAt)
+	}
 	return answered
+}
+
+// mayHaveLostLease reports whether a row's load can have been under way when Redis failed. Its version was
+// then never compared, so a cache may answer with it and not keep it. An earlier row must still be held.
+func (m *member) mayHaveLostLease(row Row) bool {
+	return time.Duration(row.ReadAt-m.faultAt.Load()).Abs() < m.deadline
 }
 
 func (m *member) readAbsent(ctx context.Context, id int64) verdict {

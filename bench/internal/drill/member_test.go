@@ -1,0 +1,39 @@
+package drill
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestOnlyANewRowLoadedAsRedisFailsNeedNotBeHeld(t *testing.T) {
+	const redisFails = 10 * time.Second
+	for name, tc := range map[string]struct {
+		loads []time.Duration
+		want  verdict
+	}{
+		"well before":       {[]time.Duration{redisFails - 2*time.Second}, abandoned},
+		"just before":       {[]time.Duration{redisFails - time.Millisecond}, failed},
+		"just after":        {[]time.Duration{redisFails + time.Millisecond}, failed},
+		"well after":        {[]time.Duration{redisFails + 2*time.Second}, abandoned},
+		"held from earlier": {[]time.Duration{0, redisFails}, abandoned},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, start := Settings{Keys: 1, StaleFor: time.Minute, Deadline: time.Second}, time.Now()
+				m := newMember(s, newDatabase(s))
+				m.faultAt.Store(start.Add(redisFails).UnixNano())
+				m.Get = func(_ context.Context, id int64) (Row, error) { return rowOf(id, 0), nil }
+				for _, at := range tc.loads {
+					time.Sleep(time.Until(start.Add(at)))
+					m.read(t.Context(), 0)
+				}
+				m.Get = func(context.Context, int64) (Row, error) { return Row{}, errDatabaseDown }
+				if got := m.read(t.Context(), 0); got != tc.want {
+					t.Errorf("verdict %d, want %d", got, tc.want)
+				}
+			})
+		})
+	}
+}
