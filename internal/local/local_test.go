@@ -224,3 +224,31 @@ func TestRewindRemovesWhatCameFromRedisSince(t *testing.T) {
 		})
 	}
 }
+
+func TestEntryStoredInPlaceIsSuspectAfterAGapBeforeOrDuringItsCall(t *testing.T) {
+	for _, gapFirst := range []bool{true, false} {
+		run(t, func(f fixture) {
+			f.Complete(f.lead(), f.entry("old"))
+			time.Sleep(2 * time.Minute)
+			if gapFirst {
+				f.Suspect(time.Time{})
+			}
+			c := f.lead()
+			if !gapFirst {
+				f.Suspect(time.Time{})
+			}
+			f.CompleteInPlace(c, f.entry("new"))
+			f.want("stale new")
+			if !f.IsSuspect(f.StaleEntry(key.Key)) {
+				t.Error("the new entry is trusted")
+			}
+		})
+	}
+}
+
+func TestNothingIsStoredInPlaceOfNothing(t *testing.T) {
+	run(t, func(f fixture) {
+		f.CompleteInPlace(f.lead(), f.entry("new"))
+		f.want("")
+	})
+}
