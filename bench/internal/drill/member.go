@@ -32,7 +32,6 @@ type member struct {
 	Instance
 	db       *database
 	staleFor time.Duration
-	deadline time.Duration
 	written  []atomic.Int64 // by id, the newest version written here
 	readAt   []atomic.Int64 // by id, the ReadAt of the newest row that it must hold
 	faultAt  atomic.Int64   // when Redis last failed, in Unix nanoseconds
@@ -41,10 +40,7 @@ type member struct {
 }
 
 func newMember(s Settings, db *database) *member {
-	return &member{
-		db: db, staleFor: s.StaleFor, deadline: s.Deadline,
-		written: make([]atomic.Int64, s.Keys), readAt: make([]atomic.Int64, s.Keys),
-	}
+	return &member{db: db, staleFor: s.StaleFor, written: make([]atomic.Int64, s.Keys), readAt: make([]atomic.Int64, s.Keys)}
 }
 
 func (m *member) read(ctx context.Context, id int64) verdict {
@@ -53,10 +49,11 @@ func (m *member) read(ctx context.Context, id int64) verdict {
 	}
 	written, readAt := m.written[id].Load(), m.readAt[id].Load()
 	row, err := m.Get(ctx, id)
+	held := time.Since(time.Unix(0, readAt)) < m.staleFor
 	switch {
 	case errors.Is(err, tiered.ErrNotFound):
 		return wrong
-	case err != nil && !writable(id) && time.Since(time.Unix(0, readAt)) < m.staleFor:
+	case err != nil && !writable(id) && held:
 		return abandoned
 	case err != nil:
 		return failed
@@ -65,16 +62,16 @@ func (m *member) read(ctx context.Context, id int64) verdict {
 	case row.Version < written:
 		return overwritten
 	}
-	if !m.mayHaveLostLease(row) {
+	if held || !m.mayHaveLostLease(row) {
 		m.readAt[id].Store(row.ReadAt)
 	}
 	return answered
 }
 
 // mayHaveLostLease reports whether a row's load can have been under way when Redis failed. Its version was
-// then never compared, so a cache may answer with it and not keep it. An earlier row must still be held.
+// then never compared, so a cache need keep it only in place of an earlier row.
 func (m *member) mayHaveLostLease(row Row) bool {
-	return time.Duration(row.ReadAt-m.faultAt.Load()).Abs() < m.deadline
+	return time.Duration(row.ReadAt-m.faultAt.Load()).Abs() < time.Second+time.Duration(m.db.latency.Load())
 }
 
 func (m *member) readAbsent(ctx context.Context, id int64) verdict {

@@ -8,20 +8,20 @@ import (
 )
 
 func TestOnlyANewRowLoadedAsRedisFailsNeedNotBeHeld(t *testing.T) {
-	const redisFails = 10 * time.Second
+	const redisFails = 59 * time.Second
 	for name, tc := range map[string]struct {
 		loads []time.Duration
 		want  verdict
 	}{
-		"well before":       {[]time.Duration{redisFails - 2*time.Second}, abandoned},
-		"just before":       {[]time.Duration{redisFails - time.Millisecond}, failed},
-		"just after":        {[]time.Duration{redisFails + time.Millisecond}, failed},
-		"well after":        {[]time.Duration{redisFails + 2*time.Second}, abandoned},
-		"held from earlier": {[]time.Duration{0, redisFails}, abandoned},
+		"well before": {[]time.Duration{redisFails - 2*time.Second}, abandoned},
+		"just before": {[]time.Duration{redisFails - time.Millisecond}, failed},
+		"just after":  {[]time.Duration{redisFails + time.Millisecond}, failed},
+		"well after":  {[]time.Duration{redisFails + 2*time.Second}, abandoned},
+		"reloaded":    {[]time.Duration{0, redisFails}, abandoned},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				s, start := Settings{Keys: 1, StaleFor: time.Minute, Deadline: time.Second}, time.Now()
+				s, start := Settings{Keys: 1, StaleFor: time.Minute}, time.Now()
 				m := newMember(s, newDatabase(s))
 				m.faultAt.Store(start.Add(redisFails).UnixNano())
 				m.Get = func(_ context.Context, id int64) (Row, error) { return rowOf(id, 0), nil }
@@ -29,6 +29,7 @@ func TestOnlyANewRowLoadedAsRedisFailsNeedNotBeHeld(t *testing.T) {
 					time.Sleep(time.Until(start.Add(at)))
 					m.read(t.Context(), 0)
 				}
+				time.Sleep(10 * time.Second) // a row loaded at the start has ended by now
 				m.Get = func(context.Context, int64) (Row, error) { return Row{}, errDatabaseDown }
 				if got := m.read(t.Context(), 0); got != tc.want {
 					t.Errorf("verdict %d, want %d", got, tc.want)
