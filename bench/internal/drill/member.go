@@ -13,6 +13,8 @@ import (
 // cache of its row, so it is the others that have to be answered in an outage.
 const writtenEvery = 10
 
+const mostWarmPasses = 5
+
 func writable(id int64) bool { return id%writtenEvery == writtenEvery-1 }
 
 // verdict is what became of a read.
@@ -108,12 +110,22 @@ func (m *member) warm(ctx context.Context, ids []int64) error {
 	return nil
 }
 
+// warmInBatch reads until no row is loaded anew. On a busy machine Redis may time out, and a versioned
+// row is then answered but not kept. Rows that are never kept still count as held, and so fail the drill.
 func (m *member) warmInBatch(ctx context.Context, ids []int64) error {
-	rows, err := m.GetMany(ctx, ids)
-	for id, row := range rows {
-		m.readAt[id].Store(row.ReadAt)
+	for range mostWarmPasses {
+		rows, err := m.GetMany(ctx, ids)
+		settled := true
+		for id, row := range rows {
+			if m.readAt[id].Swap(row.ReadAt) != row.ReadAt {
+				settled = false
+			}
+		}
+		if settled || err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // write must not overlap another write.

@@ -38,3 +38,33 @@ func TestOnlyANewRowLoadedAsRedisFailsNeedNotBeHeld(t *testing.T) {
 		})
 	}
 }
+
+func TestWarmingRepeatsABatchThatWasNotKept(t *testing.T) {
+	for name, tc := range map[string]struct{ keptFrom, passes int }{
+		"kept at once":  {1, 2},
+		"kept at third": {3, 4},
+		"never kept":    {mostWarmPasses + 1, mostWarmPasses},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := Settings{Keys: 2, StaleFor: time.Minute}
+				m, passes := newMember(s, newDatabase(s)), 0
+				rows := map[int64]Row{0: rowOf(0, 0)}
+				m.GetMany = func(context.Context, []int64) (map[int64]Row, error) {
+					time.Sleep(time.Millisecond)
+					if passes++; passes <= tc.keptFrom {
+						rows[1] = rowOf(1, 0)
+					}
+					return rows, nil
+				}
+				if err := m.warm(t.Context(), firstIDs(s.Keys)); err != nil || passes != tc.passes {
+					t.Errorf("%d passes and error %v, want %d and none", passes, err, tc.passes)
+				}
+				m.Get = func(context.Context, int64) (Row, error) { return Row{}, errDatabaseDown }
+				if got := m.read(t.Context(), 1); got != abandoned {
+					t.Errorf("verdict %d for a warmed row, want %d", got, abandoned)
+				}
+			})
+		})
+	}
+}
