@@ -67,7 +67,7 @@ func newService(t *testing.T, redisAddr string) *service {
 		if !strings.Contains(redisAddr, "://") {
 			redisAddr = "redis://" + redisAddr
 		}
-		cfg.Redis = l2.Config{URL: redisAddr, Timeout: 3 * time.Second}
+		cfg.Redis = l2.Config{Prefix: "tiercache", URL: redisAddr, Timeout: 3 * time.Second}
 	}
 	var err error
 	s.group, err = tiered.NewGroup(cfg)

@@ -2,16 +2,13 @@ package admin_test
 
 import (
 	"context"
-	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/tiercache/tiercache/admin"
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/faultproxy"
 	"github.com/tiercache/tiercache/internal/redistest"
-	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -27,14 +24,13 @@ func TestStatus(t *testing.T) {
 	s.get("/caches/words").has("name", "words", "loads.found", "1")
 }
 
-func TestStatusHasTheGroupsWarnings(t *testing.T) {
-	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Prefix: "shop"}, Logger: slog.New(slog.DiscardHandler)})
+func TestStatusHasTheWarningsOfAllCaches(t *testing.T) {
+	s := newService(t, "")
+	s.get("/status").has("warnings", "[]", "caches.0.warnings", "[]")
+	blobs, err := tiered.New(s.group, tiered.Config[int, int]{Name: "blobs", TTL: time.Hour, Cost: func(int) int64 { return 1 << 40 }})
 	must(t, err)
-	defer group.Close()
-	s := &service{t: t, group: group}
-	s.configure(admin.Config{Token: token})
-	s.get("/status").has("warnings.0.kind", "no-redis-url")
-	newService(t, "").get("/status").has("warnings", "[]", "caches.0.warnings", "[]")
+	must(t, blobs.Set(t.Context(), 1, 1))
+	s.get("/status").has("warnings.0.kind", "too-large", "caches.0.warnings.0.kind", "too-large")
 }
 
 func TestALevelIsHeldUntilItExpiresOrIsLifted(t *testing.T) {

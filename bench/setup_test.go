@@ -41,7 +41,11 @@ func check(b *testing.B, err error) {
 // open starts an instance; without a URL it is L1 alone.
 func open[K comparable, V any](b *testing.B, url string, cfg tiered.Config[K, V]) *tiered.Cache[K, V] {
 	b.Helper()
-	g, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{URL: url}, Logger: slog.New(slog.DiscardHandler)})
+	group := tiered.GroupConfig{Logger: slog.New(slog.DiscardHandler)}
+	if url != "" {
+		group.Redis = l2.Config{URL: url, Prefix: "tiercache"}
+	}
+	g, err := tiered.NewGroup(group)
 	check(b, err)
 	b.Cleanup(func() { _ = g.Close() })
 	c, err := tiered.New(g, cfg)

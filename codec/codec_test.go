@@ -184,7 +184,7 @@ func versionOf[V any](name string, c tiered.Codec[V], valueOf func(string) V) ve
 		unmarshal: func(data []byte) error { _, err := c.Unmarshal(data); return err },
 		start: func(t *testing.T, redisURL, loaded string) instance {
 			group, err := tiered.NewGroup(tiered.GroupConfig{
-				Redis: l2.Config{URL: redisURL, Timeout: 10 * time.Second}, Logger: slog.New(slog.DiscardHandler),
+				Redis: l2.Config{Prefix: "tiercache", URL: redisURL, Timeout: 10 * time.Second}, Logger: slog.New(slog.DiscardHandler),
 			})
 			if err != nil {
 				t.Fatal(err)

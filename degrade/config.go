@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/units"
 )
 
 const maxWindow = 10 * time.Minute
@@ -66,6 +68,9 @@ func (c Config) withDefaults() Config {
 }
 
 func (c Config) validate() error {
+	if err := units.CheckWait("MaxWait", c.MaxWait); err != nil {
+		return fmt.Errorf("degrade.Config: %w", err)
+	}
 	return cmp.Or(
 		within("Rate", c.Rate, 0, math.MaxInt32),
 		within("Burst", c.Burst, 0, math.MaxInt32),

@@ -13,7 +13,7 @@ import (
 
 const maxTimeout = 10 * time.Second
 
-// Config says how to reach Redis. With neither URL nor Client, a group uses L1 alone.
+// Config says how to reach Redis. With the zero Config, a group uses L1 alone.
 type Config struct {
 	// URL is one of
 	//
@@ -26,8 +26,8 @@ type Config struct {
 	// Client is used in place of URL, and stays open when the group closes.
 	// It must read from masters only.
 	Client redis.UniversalClient
-	// Prefix starts every Redis key. Instances with the same prefix form one
-	// fleet. It may not hold any of @ # { }. The default is "tiercache".
+	// Prefix starts every Redis key. It is required: instances with the same prefix form one
+	// fleet and share rows, so each service and environment needs its own. It may not hold any of @ # { }.
 	Prefix string
 	// Timeout is all that Redis may add to one read. The default is 100 ms, the most 10 s.
 	Timeout time.Duration
@@ -43,7 +43,6 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
-	c.Prefix = cmp.Or(c.Prefix, "tiercache")
 	c.Timeout = cmp.Or(c.Timeout, 100*time.Millisecond)
 	c.LogLength = cmp.Or(c.LogLength, 100_000)
 	if c.OutboxSize == 0 {
@@ -58,7 +57,9 @@ func (c Config) validate() error {
 	case c.URL != "" && c.Client != nil:
 		return errors.New("fields URL and Client are both set; choose one")
 	case c.URL == "" && c.Client == nil:
-		return errors.New("field URL or Client is required")
+		return errors.New("field URL or Client is required; for L1 alone, leave every field out")
+	case c.Prefix == "":
+		return errors.New("field Prefix is required; name the service, since all that have one prefix share their rows")
 	case strings.ContainsAny(c.Prefix, "@#{}"):
 		return fmt.Errorf("field Prefix is %q; it may not hold any of @ # { }", c.Prefix)
 	case c.Timeout < time.Millisecond || c.Timeout > maxTimeout:

@@ -1,6 +1,7 @@
 package l2
 
 import (
+	"cmp"
 	"log/slog"
 	"strings"
 	"testing"
@@ -25,6 +26,7 @@ func TestOpenNamesTheBadField(t *testing.T) {
 		"field OutboxBytes is -1":    {URL: url, OutboxBytes: -1},
 		"unexpected option: unknown": {URL: url + "?unknown=1"},
 	} {
+		cfg.Prefix = cmp.Or(cfg.Prefix, "shop")
 		if _, err := Open(cfg, slog.New(slog.DiscardHandler), nil, wire.NewBoard()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}

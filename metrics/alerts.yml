@@ -83,7 +83,6 @@ groups:
         expr: >
           increase(tiercache_warnings_total[1h]) > 0
           or (tiercache_warnings_total unless tiercache_warnings_total offset 1h)
-          or tiercache_group_warnings_total
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }}/{{ $labels.cache }}: {{ $labels.kind }}"

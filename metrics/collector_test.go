@@ -108,14 +108,22 @@ func await(t *testing.T, registry *prometheus.Registry, lines string) {
 }
 
 func onRedis(server *redistest.Server, name string) tiered.GroupConfig {
-	return tiered.GroupConfig{Name: name, Redis: l2.Config{URL: "redis://" + server.Addr(), Timeout: 3 * time.Second}}
+	return tiered.GroupConfig{Name: name, Redis: l2.Config{Prefix: "tiercache", URL: "redis://" + server.Addr(), Timeout: 3 * time.Second}}
+}
+
+// costOf makes a value of "huge" too large for L1.
+func costOf(value string) int64 { return int64(strings.Count(value, "huge")) << 40 }
+
+// warn gives a cache that has costOf a warning.
+func warn(t *testing.T, c *tiered.Cache[string, string]) {
+	must(t, c.Set(t.Context(), "other", "huge"))
 }
 
 // everyMetric is a registry with a group that has Redis and a filter.
 func everyMetric(t *testing.T) *prometheus.Registry {
 	registry := prometheus.NewPedanticRegistry()
-	addCache(t, watched(t, registry, onRedis(redistest.Start(t), "g")), tiered.Config[string, string]{Name: "c", Filter: filterOf("k"), Audit: 0.1, NotFoundTTL: 1})
-	watched(t, registry, tiered.GroupConfig{Name: "no-url", Redis: l2.Config{Prefix: "p"}})
+	g := watched(t, registry, onRedis(redistest.Start(t), "g"))
+	warn(t, addCache(t, g, tiered.Config[string, string]{Name: "c", Filter: filterOf("k"), Audit: 0.1, Cost: costOf}))
 	must(t, registry.Register(metrics.NewFeedCollector(&feed{Group: "g", Slot: "s"})))
 	return registry
 }
@@ -130,11 +138,12 @@ func TestNamesPassTheLinter(t *testing.T) {
 func TestWarningsAndTheAuditAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		registry := prometheus.NewPedanticRegistry()
-		g := watched(t, registry, tiered.GroupConfig{Name: "g", Redis: l2.Config{Prefix: "p"}})
-		read(t, addCache(t, g, tiered.Config[string, string]{Name: "c", NotFoundTTL: 1, Audit: 1}), "k", 4)
+		g := watched(t, registry, tiered.GroupConfig{Name: "g"})
+		c := addCache(t, g, tiered.Config[string, string]{Name: "c", Cost: costOf, Audit: 1})
+		read(t, c, "k", 4)
+		warn(t, c)
 		await(t, registry, `
-			group_warnings_total{group="g",kind="no-redis-url"} 1
-			warnings_total{cache="c",group="g",kind="short-duration"} 1
+			warnings_total{cache="c",group="g",kind="too-large"} 1
 			audited_answers_total{cache="c",group="g",verdict="right"} 3
 			audited_answers_total{cache="c",group="g",verdict="wrong"} 0`)
 	})

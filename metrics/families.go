@@ -50,8 +50,6 @@ func groupFamilies() []family[tiered.GroupStats] {
 			func(s *stats) counts { return counts{"self": s.Tags.Invalidated, "others": s.Tags.Heard} }),
 		counter("pending_tags_total", "The part of this instance's tags that went to the outbox.",
 			func(s *stats) uint64 { return s.Tags.Pending }),
-		counters("group_warnings_total", "kind", "Warnings about the group's settings.",
-			func(s *stats) counts { return countsOf(s.Warnings) }),
 	}
 }
 

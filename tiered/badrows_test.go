@@ -158,7 +158,7 @@ func TestOutageIsSeenAndSparedWhenFewKeysAreRead(t *testing.T) {
 					time.Sleep(time.Second)
 					equal(s.T, "failed reads after the outage", s.core.failedReads.Load()-failed, 0)
 				}
-			}, func(c *config) { c.TTL, c.StaleFor = time.Nanosecond, 0 })
+			}, func(c *config) { c.TTLOf, c.StaleFor = expiresAtOnce, 0 })
 		})
 	}
 }
@@ -213,7 +213,7 @@ func TestBadRowsPauseGrowsAndEndsWithAWrite(t *testing.T) {
 	for name, write := range writes {
 		t.Run(name, func(t *testing.T) {
 			withBadRows(t, degrade.Config{}, func(s *shop, bad *badRows) {
-				c := newCache(s.T, s.Group, config{Name: "rows", TTL: time.Nanosecond, Load: func(_ context.Context, key string) (string, error) {
+				c := newCache(s.T, s.Group, config{Name: "rows", TTL: time.Minute, TTLOf: expiresAtOnce, Load: func(_ context.Context, key string) (string, error) {
 					if key == "k" && !bad.mended.Load() {
 						bad.queries.Add(1)
 						return "", errBadRow
@@ -364,3 +364,5 @@ func TestPreloadFindsABadRowOnItsNextTry(t *testing.T) {
 		}
 	})
 }
+
+func expiresAtOnce(_, _ string) time.Duration { return time.Nanosecond }

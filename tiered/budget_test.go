@@ -19,7 +19,7 @@ func TestBusyInstanceBorrowsTheBudgetThroughRedisFaults(t *testing.T) {
 	guard := degrade.Config{Rate: 40, Burst: 8, MaxWait: -1}
 	fleet := make([]*cache, 4)
 	for i := range fleet {
-		redis := l2.Config{URL: server.URL(), Timeout: patient}
+		redis := l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: patient}
 		fleet[i] = newCache(t, newGroup(t, tiered.GroupConfig{Redis: redis, Degrade: guard}), db.config())
 	}
 	for _, c := range fleet {

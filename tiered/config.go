@@ -8,6 +8,8 @@ import (
 	"math"
 	"regexp"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/units"
 )
 
 const (
@@ -46,6 +48,7 @@ type Config[K comparable, V any] struct {
 	IsFailure func(error) bool
 
 	// TTL is how long a value is fresh, counted from the start of its load.
+	// With StaleFor it may be time.Nanosecond, which keeps values only to stand in.
 	TTL time.Duration
 	// TTLOf gives a value a TTL of its own, which is at most TTL. 0 means TTL.
 	TTLOf func(key K, value V) time.Duration
@@ -149,9 +152,19 @@ func (c Config[K, V]) validate() error {
 	case c.HotKeys < Off:
 		return fmt.Errorf("field HotKeys is %d; it must be positive, or tiered.Off", c.HotKeys)
 	case c.Filter != nil:
-		return c.Filter.withDefaults().validate()
+		return cmp.Or(c.Filter.withDefaults().validate(), c.checkUnits())
 	}
-	return nil
+	return c.checkUnits()
+}
+
+func (c Config[K, V]) checkUnits() (err error) {
+	if c.NotFoundTTL != c.TTL {
+		err = units.CheckLife("NotFoundTTL", c.NotFoundTTL)
+	}
+	if neverFresh := c.TTL == time.Nanosecond && c.StaleFor > 0; !neverFresh {
+		err = cmp.Or(units.CheckLife("TTL", c.TTL), err)
+	}
+	return cmp.Or(err, units.CheckLife("StaleFor", c.StaleFor), units.CheckWait("LoadTimeout", c.LoadTimeout), units.CheckWait("SoftTimeout", c.SoftTimeout))
 }
 
 func badName(name string) error {

@@ -75,7 +75,7 @@ func (s *catalogue) startRedis() l2.Config {
 		panic(err)
 	}
 	s.cleanups = append(s.cleanups, server.Close)
-	return l2.Config{URL: "redis://" + server.Addr(), Timeout: patient}
+	return l2.Config{URL: "redis://" + server.Addr(), Prefix: "shop", Timeout: patient}
 }
 
 func (s *catalogue) open(groupCfg tiered.GroupConfig, cfg tiered.Config[int, Product]) *tiered.Cache[int, Product] {

@@ -100,7 +100,7 @@ func ExampleNewGroup_suppliedClient() {
 	tlsConfig := &tls.Config{ServerName: "cache.internal"}
 	client := redis.NewClient(&redis.Options{Addr: "cache.internal:6379", TLSConfig: tlsConfig})
 	defer client.Close()
-	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Client: client}})
+	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Client: client, Prefix: "shop"}})
 	if err != nil {
 		log.Print(err)
 		return

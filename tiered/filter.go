@@ -11,6 +11,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/keyfilter"
+	"github.com/tiercache/tiercache/internal/units"
 )
 
 // Filter describes a Bloom filter of the keys that exist. Each instance builds
@@ -49,7 +50,7 @@ func (f Filter[K]) validate() error {
 	case f.RebuildEvery < 0:
 		return fmt.Errorf("field Filter.RebuildEvery is %v; it must be positive", f.RebuildEvery)
 	}
-	return nil
+	return units.CheckLife("Filter.RebuildEvery", f.RebuildEvery)
 }
 
 func (f Filter[K]) build(keys entry.Keys[K], g *Group, logger *slog.Logger) *keyfilter.Filter {

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,7 +28,7 @@ import (
 type GroupConfig struct {
 	// Name tells groups apart in metrics and logs. The default is "default".
 	Name string
-	// Redis is the second tier. With neither its URL nor its Client there is none.
+	// Redis is the second tier. Leave it zero for L1 alone.
 	Redis l2.Config
 	// Degrade is the database's budget, and when the level changes.
 	Degrade degrade.Config
@@ -60,7 +59,6 @@ type Group struct {
 	// The group's parts log through a queue, since they do so under locks and on behalf of waiting reads.
 	queuedLogger *slog.Logger
 	logQueue     logqueue.Queue
-	warnings     warnings
 
 	mu          sync.Mutex // guards unreachable, and orders what the guard is told of Redis
 	unreachable bool
@@ -78,7 +76,6 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	g.reporter.init()
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
 	g.queuedLogger = g.logQueue.Logger(g.logger)
-	g.warnings = warnings{subject: "Group " + cfg.Name, logger: g.queuedLogger, queue: &g.logQueue}
 	defer g.logQueue.Flush(logWait)
 	g.caches.Store(&map[string]member{})
 	g.switches, g.redis = switches.New(g.queuedLogger, g.obey), noRedis{fleet{g}, rand.Text()}
@@ -87,7 +84,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	if g.guard, err = degrade.NewGuard(cfg.Degrade, g.queuedLogger); err != nil {
 		return nil, err
 	}
-	if cfg.Redis.URL != "" || cfg.Redis.Client != nil {
+	if cfg.Redis != (l2.Config{}) {
 		store, err := l2.OpenAs(g.instance, cfg.Redis, g.queuedLogger, fleet{g}, g.switches.Board)
 		if err != nil {
 			g.guard.Close()
@@ -95,8 +92,6 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 		}
 		g.redis, g.roll = realRedis{store}, store
 		g.life.spawn(func() { g.guard.ShareBudget(g.life, store.ExchangeShare) })
-	} else if !reflect.ValueOf(cfg.Redis).IsZero() {
-		g.warnings.add(warnNoRedisURL, "", nil)
 	}
 	g.life.spawn(g.keepReporting)
 	return g, nil

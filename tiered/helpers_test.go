@@ -162,7 +162,7 @@ const patient = 3 * time.Second
 // instance is a cache in a group of its own that is following the log.
 func instance[K comparable, V any](t *testing.T, addr string, cfg tiered.Config[K, V]) *tiered.Cache[K, V] {
 	t.Helper()
-	return instanceWith(t, l2.Config{URL: "redis://" + addr, Timeout: patient}, cfg)
+	return instanceWith(t, l2.Config{Prefix: "tiercache", URL: "redis://" + addr, Timeout: patient}, cfg)
 }
 
 func instanceWith[K comparable, V any](t *testing.T, redis l2.Config, cfg tiered.Config[K, V]) *tiered.Cache[K, V] {

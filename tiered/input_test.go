@@ -21,27 +21,35 @@ func TestWrongSettingIsNamed(t *testing.T) {
 	g, db := newGroup(t, tiered.GroupConfig{}), newDatabase()
 	newCache(t, g, db.config(func(c *config) { c.Name = "taken" }))
 	for field, change := range map[string]func(*config){
-		`Name is ""`:      func(c *config) { c.Name = "" },
-		`Name is "a:b"`:   func(c *config) { c.Name = "a:b" },
-		`Name is "taken"`: func(c *config) { c.Name = "taken" },
-		"Audit is 2":      func(c *config) { c.Audit = 2 },
-		"Audit needs":     func(c *config) { c.Audit, c.Load = 0.1, nil },
-		"SoftTimeout is":  func(c *config) { c.SoftTimeout = -1 },
-		"SoftTimeout nee": func(c *config) { c.SoftTimeout = time.Second },
-		"field TTL":       func(c *config) { c.TTL = 0 },
-		"BatchSize":       func(c *config) { c.BatchSize = 1001 },
-		"LoadTimeout":     func(c *config) { c.LoadTimeout = -1 },
-		"Jitter is 1":     func(c *config) { c.Jitter = 1 },
-		"Jitter is NaN":   func(c *config) { c.Jitter = math.NaN() },
-		"NotFoundTTL":     func(c *config) { c.NotFoundTTL = -time.Second },
-		"StaleFor":        func(c *config) { c.StaleFor = -1 },
-		"Revalidate":      func(c *config) { c.Revalidate = true },
-		"MaxBytes is":     func(c *config) { c.MaxBytes = 64 },
-		"MaxEntries are":  func(c *config) { c.MaxEntries = 5 },
-		"HotKeys":         func(c *config) { c.HotKeys = -2 },
-		"Filter.Keys":     func(c *config) { c.Filter = &tiered.Filter[string]{} },
-		"Filter.Capacity": func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys, Capacity: -1} },
-		"Filter.FalsePos": func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys, FalsePositiveRate: 1} },
+		`Name is ""`:          func(c *config) { c.Name = "" },
+		`Name is "a:b"`:       func(c *config) { c.Name = "a:b" },
+		`Name is "taken"`:     func(c *config) { c.Name = "taken" },
+		"Audit is 2":          func(c *config) { c.Audit = 2 },
+		"Audit needs":         func(c *config) { c.Audit, c.Load = 0.1, nil },
+		"SoftTimeout is":      func(c *config) { c.SoftTimeout = -1 },
+		"SoftTimeout nee":     func(c *config) { c.SoftTimeout = time.Second },
+		"field TTL":           func(c *config) { c.TTL = 0 },
+		"BatchSize":           func(c *config) { c.BatchSize = 1001 },
+		"LoadTimeout":         func(c *config) { c.LoadTimeout = -1 },
+		"Jitter is 1":         func(c *config) { c.Jitter = 1 },
+		"Jitter is NaN":       func(c *config) { c.Jitter = math.NaN() },
+		"NotFoundTTL":         func(c *config) { c.NotFoundTTL = -time.Second },
+		"StaleFor":            func(c *config) { c.StaleFor = -1 },
+		"Revalidate":          func(c *config) { c.Revalidate = true },
+		"MaxBytes is":         func(c *config) { c.MaxBytes = 64 },
+		"MaxEntries are":      func(c *config) { c.MaxEntries = 5 },
+		"HotKeys":             func(c *config) { c.HotKeys = -2 },
+		"TTL is 3.6µs":        func(c *config) { c.TTL = 3600 },
+		"TTL is 1ns":          func(c *config) { c.TTL = 1 },
+		"TTL is 3.6ms":        func(c *config) { c.TTL = 3_600_000 },
+		"NotFoundTTL is 60ns": func(c *config) { c.NotFoundTTL = 60 },
+		"600 * time.Second":   func(c *config) { c.StaleFor = 600 },
+		"LoadTimeout is 5µs":  func(c *config) { c.LoadTimeout = 5000 },
+		"SoftTimeout is 20ns": func(c *config) { c.StaleFor, c.SoftTimeout = time.Hour, 20 },
+		"Filter.RebuildEvery": func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys, RebuildEvery: 3600} },
+		"Filter.Keys":         func(c *config) { c.Filter = &tiered.Filter[string]{} },
+		"Filter.Capacity":     func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys, Capacity: -1} },
+		"Filter.FalsePos":     func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys, FalsePositiveRate: 1} },
 	} {
 		_, err := tiered.New(g, db.config(change))
 		wantMention(t, err, field)
@@ -50,14 +58,21 @@ func TestWrongSettingIsNamed(t *testing.T) {
 	wantMention(t, err, "key type float64")
 
 	for field, cfg := range map[string]tiered.GroupConfig{
-		"Name":    {Name: "a b"},
-		"Rate":    {Degrade: degrade.Config{Rate: -1}},
-		"URL":     {Redis: l2.Config{URL: "127.0.0.1:1"}},
-		"Timeout": {Redis: l2.Config{URL: "redis://127.0.0.1:1", Timeout: 100}},
+		"Name":                      {Name: "a b"},
+		"MaxWait":                   {Degrade: degrade.Config{MaxWait: 500}},
+		"Prefix is required":        {Redis: l2.Config{URL: "redis://127.0.0.1:1"}},
+		"URL or Client is required": {Redis: l2.Config{Prefix: "shop"}},
+		"URL or Client":             {Redis: l2.Config{Timeout: time.Second}},
+		"Rate":                      {Degrade: degrade.Config{Rate: -1}},
+		"URL":                       {Redis: l2.Config{Prefix: "tiercache", URL: "127.0.0.1:1"}},
+		"Timeout":                   {Redis: l2.Config{Prefix: "tiercache", URL: "redis://127.0.0.1:1", Timeout: 100}},
 	} {
 		_, err := tiered.NewGroup(cfg)
 		wantMention(t, err, "field "+field)
 	}
+	_, err = tiered.NewInvalidator(l2.Config{URL: "redis://127.0.0.1:1"})
+	wantMention(t, err, "field Prefix is required")
+	wantMention(t, g.SetBypassRedis(t.Context(), tiered.Switch{For: 600}), "field For is 600ns")
 }
 
 func TestAnyBytesAreAKey(t *testing.T) {

@@ -81,7 +81,7 @@ func TestFleetWithoutRedisIsThisInstanceWithItsRecentReads(t *testing.T) {
 func TestInstanceHasOneName(t *testing.T) {
 	server := redistest.Start(t)
 	var log strings.Builder
-	g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{URL: server.URL(), Timeout: patient}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: patient}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	must(t, newCache(t, g, newDatabase().config()).Delete(t.Context(), "k"))
 	must(t, g.SetRate(t.Context(), 5, tiered.Switch{}))
 	equal(t, "its status", g.Stats().Instance, g.Instance())

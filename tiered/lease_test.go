@@ -62,7 +62,7 @@ func TestFleetLoadsAColdKeyOnce(t *testing.T) {
 func TestLeaseIsRenewedDuringALongLoad(t *testing.T) {
 	t.Parallel()
 	server, db := redistest.Start(t), newDatabase("k", "v")
-	a := instanceWith(t, l2.Config{URL: server.URL(), Timeout: 600 * time.Millisecond}, db.config(slowLoads))
+	a := instanceWith(t, l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: 600 * time.Millisecond}, db.config(slowLoads))
 	b := instance(t, server.Addr(), db.config(slowLoads))
 	held := db.holdNext()
 	inBackground(t.Context(), a, "k")
@@ -81,7 +81,7 @@ func TestWriteOnAnotherInstanceVoidsTheLease(t *testing.T) {
 				cfg := db.config(db.batched, slowLoads)
 				// The loading instance cannot read the log, so only Redis can tell it.
 				must(t, server.Client().Do(t.Context(), "acl", "setuser", "deaf", "on", ">p", "~*", "+@all", "-xread").Err())
-				a := newCache(t, newGroup(t, tiered.GroupConfig{Redis: l2.Config{URL: "redis://deaf:p@" + server.Addr(), Timeout: patient}}), cfg)
+				a := newCache(t, newGroup(t, tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: "redis://deaf:p@" + server.Addr(), Timeout: patient}}), cfg)
 				b := instance(t, server.Addr(), cfg)
 				held := db.holdNext()
 				var loading sync.WaitGroup
@@ -110,7 +110,7 @@ func TestHolderThatGetsNoValueGivesTheLeaseUp(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := redistest.Start(t)
-			g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{URL: server.URL(), Timeout: patient}, Degrade: degrade.Config{Rate: 0.001}})
+			g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: patient}, Degrade: degrade.Config{Rate: 0.001}})
 			c := newCache(t, g, floats{Name: "rows", TTL: time.Hour, LoadTimeout: time.Minute, Load: load})
 			if name == "is refused" {
 				expect(t, c, "other", 1, tiered.TierSource)
@@ -191,7 +191,7 @@ func TestReplyThatArrivesAfterAWriteStaysOutOfL1(t *testing.T) {
 			expect(t, instance(t, server.Addr(), db.config()), "k", "v1", tiered.TierSource)
 			late := &lateReply{hold: hold{make(chan struct{}), make(chan struct{})}}
 			server.Client().AddHook(late)
-			c := instanceWith(t, l2.Config{Client: server.Client(), Timeout: patient}, db.config())
+			c := instanceWith(t, l2.Config{Prefix: "tiercache", Client: server.Client(), Timeout: patient}, db.config())
 			reader := inBackground(t.Context(), c, "k")
 			<-late.reached
 			db.put("k", "v2")
@@ -244,7 +244,7 @@ func TestReaderThatJoinsAPreloadPaysOneTimeBudget(t *testing.T) {
 	server, db := redistest.Start(t), newDatabase("k", "v")
 	late := &lateReply{hold: hold{make(chan struct{}), make(chan struct{})}}
 	server.Client().AddHook(late)
-	c := instanceWith(t, l2.Config{Client: server.Client(), Timeout: time.Second}, db.config())
+	c := instanceWith(t, l2.Config{Prefix: "tiercache", Client: server.Client(), Timeout: time.Second}, db.config())
 	var preload sync.WaitGroup
 	defer preload.Wait()
 	defer late.release()
@@ -396,7 +396,7 @@ func TestPreloadCancelledBetweenItsClaimsKeepsTheLeasesThatItHas(t *testing.T) {
 	t.Cleanup(func() { client.Close() })
 	left := make(chan struct{})
 	client.AddHook(afterScriptOn{redisKeyOfK, func() { cancel(); <-left }})
-	c := instanceWith(t, l2.Config{Client: client, Timeout: 10 * time.Second}, cfg) // a lease then lasts 30 s
+	c := instanceWith(t, l2.Config{Prefix: "tiercache", Client: client, Timeout: 10 * time.Second}, cfg) // a lease then lasts 30 s
 	c.Handle().Preload(ctx, []string{"absent", "k"}, false)
 	close(left)
 	if ctx.Err() == nil {

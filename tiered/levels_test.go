@@ -521,7 +521,7 @@ func TestFourInstancesWithoutRedisShareTheRate(t *testing.T) {
 			}
 			fleet := make([]*cache, 4)
 			for i := range fleet {
-				redis := l2.Config{URL: "redis://" + server.Addr(), Timeout: patient}
+				redis := l2.Config{Prefix: "tiercache", URL: "redis://" + server.Addr(), Timeout: patient}
 				fleet[i] = newCache(t, newGroup(t, tiered.GroupConfig{Redis: redis, Degrade: guard}), db.config())
 			}
 			for _, c := range fleet {

@@ -109,7 +109,7 @@ func staleInRedis(t *testing.T, db *database, change func(*config)) (*cache, *ho
 	must(t, instance(t, addr, db.config(change, func(c *config) { c.TTL = time.Nanosecond })).Set(t.Context(), "wanted", "v1"))
 	redis := &hold{make(chan struct{}), make(chan struct{})}
 	wait := sync.OnceFunc(func() { close(redis.reached); <-redis.released })
-	return instanceWith(t, l2.Config{Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
+	return instanceWith(t, l2.Config{Prefix: "tiercache", Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
 		if strings.Contains(commands, "rows") && strings.Contains(commands, "wanted") {
 			wait()
 		}

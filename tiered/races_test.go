@@ -79,7 +79,7 @@ func TestJoinersGetRedisValueWhenTheFirstCallerLeaves(t *testing.T) {
 	expect(t, instance(t, addr, db.config()), "wanted", "v", tiered.TierSource)
 	asked, answer := make(chan struct{}), make(chan struct{})
 	hold := sync.OnceFunc(func() { close(asked); <-answer })
-	c := instanceWith(t, l2.Config{Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
+	c := instanceWith(t, l2.Config{Prefix: "tiercache", Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
 		if strings.Contains(commands, "wanted") {
 			hold()
 		}
@@ -106,7 +106,7 @@ func TestJoinersGetRedisValueWhenTheFirstCallerLeaves(t *testing.T) {
 func TestVersionedLoadWhoseFillHasNoAnswerIsNotKept(t *testing.T) {
 	addr, db := redistest.Start(t).Addr(), newDatabase("k", "41414141")
 	var lost atomic.Bool
-	c := instanceWith(t, l2.Config{Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
+	c := instanceWith(t, l2.Config{Prefix: "tiercache", Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
 		if strings.Contains(commands, `"41414141"`) && !lost.Swap(true) {
 			return os.ErrDeadlineExceeded
 		}
@@ -139,7 +139,7 @@ func TestReloadAcceptsNoLoadThatBeganBeforeIt(t *testing.T) {
 func TestOneRedisErrorDoesNotKeepAWarmUpOutOfRedis(t *testing.T) {
 	addr, db := redistest.Start(t).Addr(), newDatabase("first", "1", "second", "2")
 	var failed atomic.Bool
-	c := instanceWith(t, l2.Config{Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
+	c := instanceWith(t, l2.Config{Prefix: "tiercache", Timeout: patient, Client: hookedClient(t, addr, func(commands string) error {
 		if strings.Contains(commands, "first") && !strings.Contains(commands, "eval") {
 			failed.Store(true)
 			return replyError("ERR the lookup fails, and no later step")

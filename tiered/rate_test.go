@@ -84,7 +84,7 @@ func TestRateSwitchLimitsAFleetThatHadNoRate(t *testing.T) {
 
 func TestRateSwitchFormat(t *testing.T) {
 	server := redistest.Start(t)
-	g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{URL: server.URL(), Timeout: patient}, Degrade: degrade.Config{Rate: 7}})
+	g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: patient}, Degrade: degrade.Config{Rate: 7}})
 	must(t, g.SetRate(t.Context(), 2.5, tiered.Switch{Reason: "vacuum", For: time.Hour}))
 	stored := server.Client().HGet(t.Context(), rateStateKey, rateField).Val()
 	if !regexp.MustCompile(`^\d{16}rate1 \{"rate":2.5,"reason":"vacuum","since":"[^"]+Z","until":"[^"]+Z"\}$`).MatchString(stored) {

@@ -145,7 +145,7 @@ func TestWriteWithAnEndedContextReachesEveryone(t *testing.T) {
 
 func TestCloseFlushesTheOutboxAndLeavesTheClientOpen(t *testing.T) {
 	server, db := redistest.Start(t), newDatabase("k", "v1")
-	checkCloseDuringTraffic(t, instanceWith(t, l2.Config{Client: server.Client(), Timeout: patient}, db.config()))
+	checkCloseDuringTraffic(t, instanceWith(t, l2.Config{Prefix: "tiercache", Client: server.Client(), Timeout: patient}, db.config()))
 	must(t, server.Client().Ping(t.Context()).Err())
 
 	proxy := proxyTo(t, server)

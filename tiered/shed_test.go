@@ -20,7 +20,7 @@ func TestFleetCountsAShedKeyAsDemandOnce(t *testing.T) {
 	guard := degrade.Config{Rate: 80, MaxWait: -1, Window: 2 * time.Second, Calm: time.Second}
 	fleet := make([]*cache, instances)
 	for i := range fleet {
-		redis := l2.Config{URL: "redis://" + server.Addr(), Timeout: patient}
+		redis := l2.Config{Prefix: "tiercache", URL: "redis://" + server.Addr(), Timeout: patient}
 		fleet[i] = newCache(t, newGroup(t, tiered.GroupConfig{Redis: redis, Degrade: guard}), config{
 			Name: "extras", TTL: time.Second, MaxBytes: 1 << 20, Optional: true,
 			Load: func(_ context.Context, key string) (string, error) { return key, nil },

@@ -20,7 +20,7 @@ type GroupStats struct {
 	Switches []SwitchStatus `json:"switches"`
 	Caches   []CacheStats   `json:"caches"`
 	Tags     TagStats       `json:"tags"`
-	// Warnings are the group's own. Each cache has its own too.
+	// Warnings are those of all the caches.
 	Warnings []Warning `json:"warnings"`
 	// PendingLifts names the switches that were lifted here, and may be on elsewhere until Redis hears of it.
 	PendingLifts []SwitchStatus `json:"pending_lifts,omitempty"`
@@ -203,9 +203,10 @@ type Histogram struct {
 // Stats returns a snapshot of the group and its caches.
 func (g *Group) Stats() GroupStats {
 	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redis.stats(g.switches.Bypass.Load()), Switches: []SwitchStatus{}, Caches: []CacheStats{}}
-	stats.Instance, stats.Warnings, stats.Tags = g.instance, g.warnings.list(), g.tagStats()
+	stats.Instance, stats.Warnings, stats.Tags = g.instance, []Warning{}, g.tagStats()
 	for _, c := range g.members() {
-		stats.Caches = append(stats.Caches, c.Stats())
+		cache := c.Stats()
+		stats.Caches, stats.Warnings = append(stats.Caches, cache), append(stats.Warnings, cache.Warnings...)
 	}
 	for _, sw := range g.switches.On() {
 		stats.Switches = append(stats.Switches, SwitchStatus(sw))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/switches"
+	"github.com/tiercache/tiercache/internal/units"
 )
 
 // MaxReasonBytes is the longest that a switch's reason may be.
@@ -99,6 +100,9 @@ func (g *Group) set(ctx context.Context, name string, value switches.Value, sw S
 	}
 	if sw.For < 0 {
 		return errors.New("tiered.Switch: field For must not be negative")
+	}
+	if err := units.CheckWait("For", sw.For); err != nil {
+		return fmt.Errorf("tiered.Switch: %w", err)
 	}
 	encoded, err := switches.Encode(value, sw.Reason, sw.For)
 	if err != nil {

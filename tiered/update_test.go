@@ -36,7 +36,7 @@ func TestUpdatesOfOneKeyTakeTurns(t *testing.T) {
 
 func TestLockIsRenewedWhileTheFunctionRuns(t *testing.T) {
 	t.Parallel()
-	redis, db := l2.Config{URL: redistest.Start(t).URL(), Timeout: 500 * time.Millisecond}, newDatabase()
+	redis, db := l2.Config{Prefix: "tiercache", URL: redistest.Start(t).URL(), Timeout: 500 * time.Millisecond}, newDatabase()
 	a, b := instanceWith(t, redis, db.config()), instanceWith(t, redis, db.config())
 	_, err := a.Update(t.Context(), "k", func(context.Context) (string, error) {
 		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second) // the lock's life is 3 s
@@ -58,7 +58,7 @@ func TestLosingTheLockCancelsTheFunction(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server, db := redistest.Start(t), newDatabase("k", "committed")
-			c := instanceWith(t, l2.Config{URL: server.URL(), Timeout: 500 * time.Millisecond}, db.config())
+			c := instanceWith(t, l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: 500 * time.Millisecond}, db.config())
 			must(t, c.Set(t.Context(), "k", "old"))
 			_, err := c.Update(t.Context(), "k", func(ctx context.Context) (string, error) {
 				lose(t, server)

@@ -24,11 +24,11 @@ const (
 	entryOverhead = 256
 )
 
-// Warning says that a cache or a group does less than its settings suggest. docs/warnings.md lists the kinds.
+// Warning says that a cache does less than its settings suggest. docs/warnings.md lists the kinds.
 type Warning struct {
 	// Kind is a fixed name, such as "lossy-key".
 	Kind string `json:"kind"`
-	// Message names the cache or group, what is wrong, and the remedy.
+	// Message names the cache, what is wrong, and the remedy.
 	Message string `json:"message"`
 	// Count is how often it has happened, and LastAt the last time.
 	Count  uint64    `json:"count"`
@@ -38,10 +38,6 @@ type Warning struct {
 type warningKind struct{ name, problem, remedy string }
 
 var (
-	warnNoRedisURL = &warningKind{"no-redis-url", "has Redis settings but no URL or Client, so it runs on L1 alone and hears of no other instance's writes",
-		"Set Redis.URL, or leave Redis empty."}
-	warnShortDuration = &warningKind{"short-duration", "has a duration so short that a unit seems to be missing",
-		"A bare number means nanoseconds: write 3600 * time.Second."}
 	warnDroppedFields = &warningKind{"dropped-fields", "has values with fields that its codec leaves out, which every read gets as zero",
 		"Export them, or set a Codec that keeps them."}
 	warnExpiredOnArrival = &warningKind{"expired-on-arrival", "has loaded a value that had expired when its load ended, so the next read loads it again",
@@ -66,7 +62,7 @@ var (
 		"Find what writes this row without telling the cache."}
 )
 
-// warnings are those of one cache or group, with a cache's last load error.
+// warnings are those of one cache, with its last load error.
 type warnings struct {
 	subject  string
 	logger   *slog.Logger

@@ -63,29 +63,6 @@ func TestSoundCacheHasNoWarnings(t *testing.T) {
 	equal(t, "warnings", len(c.Stats().Warnings)+len(c.Group().Stats().Warnings), 0)
 }
 
-func TestRedisSettingsWithoutAURLAreWarnedOf(t *testing.T) {
-	for _, redis := range []l2.Config{{Prefix: "shop"}, {Timeout: time.Second}} {
-		log := new(lines)
-		g := newGroup(t, tiered.GroupConfig{Name: "shop", Redis: redis, Logger: log.logger()})
-		warning(t, g.Stats().Warnings, "no-redis-url", "Group shop", "Set Redis.URL")
-		must(t, g.Close())
-		equal(t, "log lines", log.count("no-redis-url"), 1)
-	}
-}
-
-func TestDurationWithoutAUnitIsWarnedOf(t *testing.T) {
-	for words, change := range map[string]func(*config){
-		"TTL is 3.6µs":        func(c *config) { c.TTL = 3600 },
-		"TTL is 3.6ms":        func(c *config) { c.TTL = 3_600_000 },
-		"NotFoundTTL is 60ns": func(c *config) { c.NotFoundTTL = 60 },
-		"StaleFor is 600ns":   func(c *config) { c.StaleFor = 600 },
-		"LoadTimeout is 5ns":  func(c *config) { c.LoadTimeout = 5 },
-		"SoftTimeout is 20ns": func(c *config) { c.StaleFor, c.SoftTimeout = time.Hour, 20 },
-	} {
-		warning(t, alone(t, newDatabase().config(change)).Stats().Warnings, "short-duration", "Cache rows", words, "time.Second")
-	}
-}
-
 func TestLoadsThatAreNotKeptAreWarnedOfOnceAMinute(t *testing.T) {
 	slow := func(context.Context, string) (string, error) { time.Sleep(100 * time.Millisecond); return "v", nil }
 	for name, c := range map[string]struct {
@@ -119,7 +96,7 @@ func TestBlockedLoggerHoldsUpNoRead(t *testing.T) {
 	server, db, log := redistest.Start(t), newDatabase("k", "v"), &lines{open: make(chan struct{})}
 	open := sync.OnceFunc(func() { close(log.open) })
 	defer open()
-	g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{URL: server.URL(), Timeout: patient}, Logger: log.logger()})
+	g := newGroup(t, tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: patient}, Logger: log.logger()})
 	c := newCache(t, g, db.config())
 	awaitRedis(t, g, true)
 	must(t, g.SetLevel(t.Context(), degrade.Warning, tiered.Switch{Reason: "a drill"}))

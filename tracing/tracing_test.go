@@ -101,7 +101,7 @@ func (tr *traced) want(request trace.SpanID, want string) {
 }
 
 func TestStepsThroughRedisAreChildrenOfTheRequest(t *testing.T) {
-	tr, cfg := newTraced(t), tiered.GroupConfig{Redis: l2.Config{URL: redistest.Start(t).URL(), Timeout: 3 * time.Second}}
+	tr, cfg := newTraced(t), tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: redistest.Start(t).URL(), Timeout: 3 * time.Second}}
 	a, b := tr.instance(cfg), tr.instance(cfg)
 	tr.load = func(ctx context.Context, _ string) (string, error) {
 		_, query := tr.provider.Tracer("test").Start(ctx, "query")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/units"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -63,7 +64,7 @@ func (c Config) validate() error {
 	case c.RewarmKeys < tiered.Off:
 		return fmt.Errorf("field RewarmKeys is %d and must be positive or tiered.Off", c.RewarmKeys)
 	}
-	return nil
+	return cmp.Or(units.CheckLife("Every", c.Every), units.CheckWait("ReadyAfter", c.ReadyAfter), units.CheckWait("Backoff", c.Backoff))
 }
 
 // Request describes a run that is started by hand.

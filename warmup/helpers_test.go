@@ -103,7 +103,7 @@ func guarded(guard degrade.Config) tiered.GroupConfig { return tiered.GroupConfi
 
 // on has a time budget that a busy machine does not use up.
 func on(server *redistest.Server) tiered.GroupConfig {
-	return tiered.GroupConfig{Redis: l2.Config{URL: server.URL(), Timeout: 5 * time.Second}}
+	return tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: 5 * time.Second}}
 }
 
 func holding(entries int64) func(*config) { return func(c *config) { c.MaxEntries = entries } }

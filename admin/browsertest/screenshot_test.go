@@ -35,7 +35,7 @@ func skuOf(n uint64) string { return fmt.Sprintf("sku-%d", 1000+n) }
 func newShop(t *testing.T, redisURL string, failingPercent *atomic.Int64) (caches []*tiered.Cache[string, string]) {
 	group, err := tiered.NewGroup(tiered.GroupConfig{
 		Name: "shop", Logger: slog.New(slog.DiscardHandler), Degrade: degrade.Config{Rate: 300, MaxConcurrent: 32},
-		Redis: l2.Config{URL: redisURL, Timeout: 3 * time.Second},
+		Redis: l2.Config{Prefix: "tiercache", URL: redisURL, Timeout: 3 * time.Second},
 	})
 	must(t, err)
 	t.Cleanup(func() { _ = group.Close() })

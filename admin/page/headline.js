@@ -63,8 +63,8 @@ function redisConcern({ redis }) {
 }
 
 // A warning stays in the status for good, so only a recent one colours the page.
-function warningConcern({ warnings, caches, now }) {
-  const all = [...warnings, ...caches.flatMap((cache) => cache.warnings)];
+function warningConcern({ caches, now }) {
+  const all = caches.flatMap((cache) => cache.warnings);
   const recent = all.some((warning) => isRecent(warning.last_at, now));
   const title = plural(all.length, recent ? "warning" : "earlier warning");
   return all.length > 0 && { tone: recent ? "warning" : "normal", title, detail: "See the notes under Caches." };

@@ -9,7 +9,7 @@ let polls = 0;
 // During a deploy, a load balancer may send this page's requests to an earlier release, whose status has fewer fields.
 function withDefaults(status) {
   return {
-    pending_lifts: [], warnings: [], ...status,
+    pending_lifts: [], ...status,
     caches: status.caches.map((cache) => ({ warnings: [], ...cache })),
   };
 }

@@ -37,9 +37,8 @@ function redisNotes({ replays, replayed, losses, shards = [] }) {
   ];
 }
 
-function showNotes({ caches, warnings, redis, now }) {
+function showNotes({ caches, redis, now }) {
   const subjects = [
-    ["The group", warnings.map((warning) => warningNote(warning, now))],
     ...caches.map((cache) => [cache.name, cacheNotes(cache, now)]),
     ["Redis", redis ? redisNotes(redis) : []],
   ];

@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 func TestCommand(t *testing.T) {
 	server := redistest.Start(t)
 	t.Setenv(urlVariable, server.URL())
-	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{URL: server.URL(), Timeout: 3 * time.Second}, Logger: slog.New(slog.DiscardHandler)})
+	group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: 3 * time.Second}, Logger: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	defer group.Close()
 	var version atomic.Int64

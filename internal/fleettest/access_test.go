@@ -189,7 +189,7 @@ func TestMalformedURLIsRefusedWithoutItsPassword(t *testing.T) {
 		"redis+sentinel://user:SECRET@ADDR", "redis+sentinel://ADDR?master_name=m&password=a&SECRET",
 		"redis+sentinel://ADDR?master_name=m&db=0?password=SECRET", "redis+sentinel://ADDR?master_name=m&password=SECRET&replica_only=true",
 	} {
-		cfg := tiered.GroupConfig{Redis: l2.Config{URL: strings.NewReplacer("SECRET", password, "ADDR", addr).Replace(form)}}
+		cfg := tiered.GroupConfig{Redis: l2.Config{Prefix: prefix, URL: strings.NewReplacer("SECRET", password, "ADDR", addr).Replace(form)}}
 		group, err := tiered.NewGroup(cfg)
 		if err == nil {
 			_ = group.Close()
@@ -218,7 +218,7 @@ func TestClientsThatCouldServeOldValuesAreRefused(t *testing.T) {
 		"replicas": redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{addr}, RouteRandomly: true}),
 		"Ring":     redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"one": addr}}),
 	} {
-		if _, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Client: client}}); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Prefix: prefix, Client: client}}); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want an error about %s", err, cause)
 		}
 		must(t, client.Close())

@@ -144,7 +144,7 @@ func TestClientSideCachingIsRefusedInEveryKindOfClient(t *testing.T) {
 		redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{addr}, ClientSideCacheConfig: caching}),
 		multi(caching),
 	} {
-		group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Client: client}})
+		group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Prefix: prefix, Client: client}})
 		if err == nil {
 			_ = group.Close()
 		}

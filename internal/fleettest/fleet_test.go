@@ -28,6 +28,7 @@ const (
 	// defaultBudget is for tests of the time budget. The others get one that a busy machine can keep.
 	defaultBudget, roomyBudget = 100 * time.Millisecond, time.Second
 
+	prefix     = "tiercache"
 	logKey     = "tiercache:#{tiercache}:log"
 	stateKey   = "tiercache:#{tiercache}:state"
 	membersKey = "tiercache:#{tiercache}:members"
@@ -92,6 +93,9 @@ func startGroup(t testing.TB, db *database, cfg tiered.GroupConfig, options ...o
 	t.Helper()
 	in := &instance{t: t, db: db, log: new(logBuffer)}
 	cfg.Redis.Timeout, cfg.Logger = cmp.Or(cfg.Redis.Timeout, roomyBudget), slog.New(slog.NewTextHandler(in.log, nil))
+	if cfg.Redis.Prefix = cmp.Or(cfg.Redis.Prefix, prefix); cfg.Redis.URL == "" && cfg.Redis.Client == nil {
+		cfg.Redis = l2.Config{}
+	}
 	group, err := tiered.NewGroup(cfg)
 	must(t, err)
 	t.Cleanup(func() { _ = group.Close() })

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/units"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -19,7 +20,7 @@ const (
 	maxRetryDelay = 30 * time.Second
 )
 
-// Config describes a queue. Every field is optional.
+// Config describes a queue. In a group with Redis, every field is optional.
 type Config[K comparable, V any] struct {
 	// Apply makes one write in the database. It may get a write more than once,
 	// and must return when ctx ends. It returns or wraps tiered.ErrOutdated if the
@@ -48,7 +49,7 @@ type Config[K comparable, V any] struct {
 	URL    string
 	Client redis.UniversalClient
 
-	// Prefix starts every Redis key. The default is the group's, or "tiercache" if
+	// Prefix starts every Redis key. The default is the group's. It is required if
 	// the group has no Redis.
 	Prefix string
 
@@ -116,8 +117,11 @@ func (c *Config[K, V]) validate() error {
 		return errors.New("fields URL and Client are both set; choose one")
 	case c.URL == "" && c.Client == nil:
 		return errors.New("the cache's group has no Redis; set field URL or Client")
+	case c.Prefix == "":
+		return errors.New("field Prefix is required, since the cache's group has none; all that have one prefix apply each other's writes")
 	}
-	return nil
+	return cmp.Or(units.CheckWait("ApplyTimeout", c.ApplyTimeout), units.CheckWait("RetryDelay", c.RetryDelay),
+		units.CheckWait("PollInterval", c.PollInterval), units.CheckWait("Timeout", c.Timeout))
 }
 
 func (c *Config[K, V]) fillDefaults(cache *tiered.Cache[K, V]) {
@@ -125,7 +129,7 @@ func (c *Config[K, V]) fillDefaults(cache *tiered.Cache[K, V]) {
 	if c.URL == "" && c.Client == nil {
 		c.Client = shared.Client
 	}
-	c.Prefix = cmp.Or(c.Prefix, shared.Prefix, "tiercache")
+	c.Prefix = cmp.Or(c.Prefix, shared.Prefix)
 	c.ApplyTimeout = cmp.Or(c.ApplyTimeout, 30*time.Second)
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 10)
 	c.RetryDelay = cmp.Or(c.RetryDelay, 100*time.Millisecond)

@@ -32,7 +32,9 @@ func TestWrongSettingIsNamed(t *testing.T) {
 		"field Timeout":        {Timeout: -1},
 		"field Prefix":         {Prefix: "{}"},
 		"field EvictionPolicy": {EvictionPolicy: "allkeys-lru"},
-		"field URL:":           {URL: "redis://user:hunter2/@127.0.0.1"},
+		"field URL:":           {URL: "redis://user:hunter2/@127.0.0.1", Prefix: "shop"},
+		"Prefix is required":   {URL: "redis://127.0.0.1:1"},
+		"ApplyTimeout is 30ns": {URL: "redis://127.0.0.1:1", Prefix: "shop", ApplyTimeout: 30},
 		"URL and Client":       {URL: "redis://127.0.0.1", Client: new(redis.Client)},
 		"has no Redis":         {},
 	} {

@@ -68,7 +68,7 @@ func TestOperatorVouchesForAPolicyThatRedisDoesNotReport(t *testing.T) {
 			f := fleetOn(t, "")
 			client := f.client(redis.Options{Addr: redistest.Start(t, args...).Addr()})
 			client.AddHook(policyHider{})
-			if _, err := writequeue.New(f.newCache(), testConfig{Client: client}); err == nil || !strings.Contains(err.Error(), "field EvictionPolicy") {
+			if _, err := writequeue.New(f.newCache(), testConfig{Client: client, Prefix: "shop"}); err == nil || !strings.Contains(err.Error(), "field EvictionPolicy") {
 				t.Errorf("got %v, want an error that names the setting", err)
 			}
 			a := f.start(testConfig{Client: client, EvictionPolicy: "volatile-lru", Apply: f.apply})

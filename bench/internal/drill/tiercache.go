@@ -22,7 +22,7 @@ func Tiercache() Contender {
 
 func openTiercache(env Env) (Instance, error) {
 	group, err := tiered.NewGroup(tiered.GroupConfig{
-		Redis:   l2.Config{URL: env.RedisURL, Timeout: env.RedisTimeout},
+		Redis:   l2.Config{Prefix: "tiercache", URL: env.RedisURL, Timeout: env.RedisTimeout},
 		Degrade: degrade.Config{Rate: float64(env.Budget), Burst: env.Burst, MaxConcurrent: env.Concurrency, Instances: env.Fleet},
 		Logger:  slog.New(slog.DiscardHandler),
 	})

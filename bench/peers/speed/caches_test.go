@@ -52,7 +52,7 @@ func openL1Alone[K key](b *testing.B, db *source[K], room int) local[K] {
 func openWithEverything[K key](keys []K) func(*testing.B, *source[K], int) local[K] {
 	return func(b *testing.B, db *source[K], room int) local[K] {
 		var zero K
-		cache := newTiercache(b, l2.Config{URL: redistest.Start(b).URL()}, tiered.Config[K, product]{
+		cache := newTiercache(b, l2.Config{Prefix: "tiercache", URL: redistest.Start(b).URL()}, tiered.Config[K, product]{
 			Load:       db.Load,
 			MaxEntries: int64(room),
 			StaleFor:   ttl,

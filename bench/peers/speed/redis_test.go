@@ -100,7 +100,7 @@ func entriesRead(b *testing.B, server *redistest.Server) (hits int) {
 
 func openTwoTiers(b *testing.B, server *redistest.Server, db *source[string]) getter {
 	// A pause of the machine must not turn reads into loads.
-	cache := newTiercache(b, l2.Config{URL: server.URL(), Timeout: 3 * time.Second},
+	cache := newTiercache(b, l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: 3 * time.Second},
 		tiered.Config[string, product]{Load: db.Load, MaxEntries: localEntries})
 	return func(key string) (product, error) { return cache.Get(ctx, key) }
 }
