@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -22,6 +23,7 @@ import (
 var defaults = []string{
 	"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "max_replication_slots=40", "max_wal_senders=40",
 	"fsync=off", "full_page_writes=off", "autovacuum=off", "shared_buffers=32MB", "dynamic_shared_memory_type=mmap",
+	"max_slot_wal_keep_size=1GB",
 }
 
 // Server is one PostgreSQL cluster, with a port and data that outlast its process.
@@ -36,8 +38,8 @@ type Server struct {
 	databasesCreated atomic.Int64
 }
 
-// Start makes a cluster with wal_level=logical and returns when it accepts
-// connections. Each setting is "name=value". Cleanup removes it.
+// Start makes a cluster that is set up for a feed, and returns when it accepts connections.
+// Each setting is "name=value", and ALTER SYSTEM overrides it. Cleanup removes the cluster.
 func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
 	s := &Server{t: t, bin: findBin(t), password: rand.Text(), settings: slices.Concat(defaults, settings)}
@@ -83,16 +85,29 @@ func (s *Server) command(program string, args ...string) *exec.Cmd {
 }
 
 func (s *Server) launch() error {
-	_, port, _ := net.SplitHostPort(s.addr)
-	args := []string{"-p", port}
-	for _, setting := range s.settings {
-		args = append(args, "-c", setting)
+	if err := s.writeSettings(); err != nil {
+		return err
 	}
-	p, err := launch(s.command("postgres", args...), filepath.Join(s.dir, "server.log"))
+	_, port, _ := net.SplitHostPort(s.addr)
+	p, err := launch(s.command("postgres", "-p", port), filepath.Join(s.dir, "server.log"))
 	if err == nil {
 		s.process = p
 	}
 	return err
+}
+
+// writeSettings adds to the server's file, because settings on the command line could not be changed while it runs.
+func (s *Server) writeSettings() error {
+	path := filepath.Join(s.dir, "data", "postgresql.conf")
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	for _, setting := range s.settings {
+		name, value, _ := strings.Cut(setting, "=")
+		text = fmt.Appendf(text, "%s = '%s'\n", name, value)
+	}
+	return os.WriteFile(path, text, 0o600)
 }
 
 // Addr returns the server's host:port.
