@@ -12,12 +12,14 @@ import (
 
 func TestCatalogueOnPostgres(t *testing.T) {
 	t.Parallel()
-	db := pgtest.Start(t, "wal_level=replica").NewDatabase(t)
+	db := pgtest.Start(t, "wal_level=replica", "max_slot_wal_keep_size=-1").NewDatabase(t)
 	testCatalogue(t, options{dsn: db.URL, redisURL: redistest.Start(t).URL()})
 
 	_, err := startService(t.Context(), options{dsn: db.URL, feed: true, adminToken: testToken}, quiet)
-	if !errors.Is(err, pgfeed.ErrSetup) || !strings.Contains(err.Error(), "wal_level = logical") {
-		t.Errorf("with -feed, got error %v", err)
+	for _, advice := range []string{"SET wal_level = logical", "SET max_slot_wal_keep_size = "} {
+		if !errors.Is(err, pgfeed.ErrSetup) || !strings.Contains(err.Error(), advice) {
+			t.Errorf("with -feed, got error %v, want %q", err, advice)
+		}
 	}
 }
 

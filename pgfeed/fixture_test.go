@@ -363,3 +363,22 @@ func parts(t *testing.T, tests map[string]func(newFleet func(schema string) *fle
 		})
 	}
 }
+
+// set changes one of the server's settings, and waits until new connections have it.
+func (f *fleet) set(name, value string) {
+	f.t.Helper()
+	f.db.Exec(fmt.Sprintf(`ALTER SYSTEM SET %s = '%s'`, name, value))
+	f.db.Exec(`SELECT pg_reload_conf()`)
+	f.awaitTrue(fmt.Sprintf(`current_setting('%s') = '%s'`, name, value))
+}
+
+func (f *fleet) isTrue(condition string) (holds bool) {
+	f.t.Helper()
+	f.db.Scan(`SELECT `+condition, &holds)
+	return holds
+}
+
+func (f *fleet) awaitTrue(condition string) {
+	f.t.Helper()
+	eventually(f.t, func() error { return differs(condition, f.isTrue(condition), true) })
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pglogrepl"
 	"github.com/redis/go-redis/v9"
 )
 
@@ -16,6 +17,8 @@ import (
 type handover struct {
 	Reader uint32                   `json:"reader"` // its process in PostgreSQL
 	Tables map[string]followedTable `json:"tables"`
+	// Position is how far the reader has invalidated. With synchronous standbys, an open transaction keeps the slot behind it.
+	Position pglogrepl.LSN `json:"position,omitempty"`
 }
 
 // followedTable says that the caches are right for the table as it was then defined, up to the slot's position.

@@ -49,10 +49,29 @@ func TestLagIsTheAgeOfWhatIsUnconfirmed(t *testing.T) {
 }
 
 func TestTheHandoverKeepsItsFormat(t *testing.T) {
-	const golden = `{"reader":7,"tables":{"users":{"caches":["users","teams"],"members":1,"columns":2,"files":3}}}`
-	text, err := json.Marshal(handover{7, map[string]followedTable{"users": {[]string{"users", "teams"}, fingerprint{1, 2, 3}}}})
+	const golden = `{"reader":7,"tables":{"users":{"caches":["users","teams"],"members":1,"columns":2,"files":3}},"position":4}`
+	text, err := json.Marshal(handover{7, map[string]followedTable{"users": {[]string{"users", "teams"}, fingerprint{1, 2, 3}}}, 4})
 	if err != nil || string(text) != golden {
 		t.Errorf("got %s and error %v", text, err)
+	}
+}
+
+func TestStandbyNamesAreMatchedAsTheServerDoes(t *testing.T) {
+	for names, want := range map[string]bool{
+		`*`: true, `"*"`: true, `2(a,*)`: true, `FIRST 1 (a, PGFEED)`: true, `"a""", "PgFeed"`: true,
+		``: false, `pgfeed2`: false, `"a*"`: false, `"a, pgfeed"`: false, `"""pgfeed"""`: false,
+	} {
+		if matchesFeed(names) != want {
+			t.Errorf("matchesFeed(%s) is not %v", names, want)
+		}
+	}
+}
+
+func TestTheAdvisedWALLimitSparesOtherSlots(t *testing.T) {
+	for held, want := range map[int64]int64{0: 10, 4 << 30: 10, 6 << 30: 20, 101 << 30: 210} {
+		if got := advisedWALLimitGB(held); got != want {
+			t.Errorf("with %d bytes held, got %d GB, want %d", held, got, want)
+		}
 	}
 }
 

@@ -21,7 +21,7 @@ type lagSample struct {
 	position pglogrepl.LSN
 }
 
-// sample notes where the server and the slot were.
+// sample notes where the server and the feed were.
 func (m *lagMeter) sample(at time.Time, server, confirmed pglogrepl.LSN) {
 	// A failover or a restore can take the server's position back.
 	for last := len(m.waiting) - 1; last >= 0 && (m.waiting[last].position >= server || last+1 == maxLagSamples); last-- {

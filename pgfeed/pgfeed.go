@@ -56,6 +56,8 @@ type Feed struct {
 // wraps [ErrSetup], with a line for each fault. A server that cannot be reached in 5 s
 // is no error: the feed keeps trying.
 //
+// The server must have a max_slot_wal_keep_size. The feed creates no slot without one.
+//
 // Whenever the feed has to create its slot, the first time too, it clears the rules' caches.
 // A group without Redis gets a temporary slot of its own, for as long as it stays connected.
 func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) {
@@ -99,7 +101,7 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 func (f *Feed) Stats() feedstats.Snapshot { return f.status.snapshot() }
 
 // Close stops the feed on this instance and waits for that. The slot stays, and
-// holds back the WAL until an instance reads it again or you drop it.
+// holds back the WAL, up to max_slot_wal_keep_size, until an instance reads it again or you drop it.
 func (f *Feed) Close() {
 	f.stop()
 	f.done.Wait()

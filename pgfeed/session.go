@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
+const applicationName = "pgfeed"
+
 // PostgreSQL's error codes.
 const (
 	codeUnsupported = "0A000"
@@ -44,7 +46,7 @@ func parseURL(url string) (*pgx.ConnConfig, error) {
 	}
 	params := conn.RuntimeParams
 	maps.DeleteFunc(params, func(name, _ string) bool { return name == "replication" || strings.HasPrefix(name, "pool_") }) // pgxpool's
-	params["application_name"], params["client_encoding"], params["DateStyle"] = "pgfeed", "UTF8", "ISO"
+	params["application_name"], params["client_encoding"], params["DateStyle"] = applicationName, "UTF8", "ISO"
 	// The server frees the slot of an instance that has been silent for this long.
 	params["wal_sender_timeout"] = cmp.Or(params["wal_sender_timeout"], "20s")
 	return conn, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 )
 
@@ -17,7 +18,9 @@ func (f *Feed) checkSetup(ctx context.Context) error {
 	}
 	defer s.close()
 	var faults []error
-	for _, check := range []func(context.Context) error{s.checkServer, s.checkSlot, s.checkTables, s.checkPublication, s.checkRole} {
+	for _, check := range []func(context.Context) error{
+		s.checkServer, s.checkWALLimit, s.checkStandbyNames, s.checkSlot, s.checkTables, s.checkPublication, s.checkRole,
+	} {
 		err := check(ctx)
 		if err != nil && !errors.Is(err, ErrSetup) {
 			return cmp.Or(errors.Join(faults...), err) // an earlier fault may be the cause
@@ -29,8 +32,7 @@ func (f *Feed) checkSetup(ctx context.Context) error {
 
 const serverQuery = `
 SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_setting('wal_level'),
-	current_setting('max_wal_senders')::int, current_setting('synchronous_standby_names'),
-	current_setting('max_replication_slots')::int,
+	current_setting('max_wal_senders')::int, current_setting('max_replication_slots')::int,
 	(SELECT count(*) FROM pg_replication_slots WHERE slot_name NOT IN ($1::name, $2::name)),
 	EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1::name)`
 
@@ -38,10 +40,10 @@ func (s *session) checkServer(ctx context.Context) error {
 	var (
 		version, maxSenders, maxSlots, otherSlots int
 		standby, hasSlot                          bool
-		walLevel, synchronous                     string
+		walLevel                                  string
 	)
 	err := s.scan(ctx, serverQuery, []any{s.slot, s.temporarySlot()},
-		&version, &standby, &walLevel, &maxSenders, &synchronous, &maxSlots, &otherSlots, &hasSlot)
+		&version, &standby, &walLevel, &maxSenders, &maxSlots, &otherSlots, &hasSlot)
 	switch {
 	case err != nil:
 		return err
@@ -55,18 +57,50 @@ func (s *session) checkServer(ctx context.Context) error {
 		faults = append(faults, setupError("wal_level is %s. Run: ALTER SYSTEM SET wal_level = logical; and restart the server", walLevel))
 	}
 	if maxSenders == 0 {
-		faults = append(faults, setupError("max_wal_senders is 0. Run: ALTER SYSTEM SET max_wal_senders = 10; and restart the server"))
+		faults = append(faults, setupError("max_wal_senders is 0. A standby stops if it has fewer than its primary, so begin with any standbys. "+
+			"Run: ALTER SYSTEM SET max_wal_senders = 10; and restart the server"))
 	}
 	if !hasSlot && otherSlots+2 > maxSlots {
 		faults = append(faults, setupError("creating the slot takes two free ones for a moment. "+
 			"Run: ALTER SYSTEM SET max_replication_slots = %d; and restart the server", otherSlots+2))
 	}
-	if strings.Contains(synchronous, "*") {
-		// A commit would wait for the feed, which waits for the commit to become visible.
-		faults = append(faults, setupError("synchronous_standby_names is %q, which would make the feed a synchronous standby. "+
-			"Run: ALTER SYSTEM SET synchronous_standby_names = 'the names of your standbys'; SELECT pg_reload_conf();", synchronous))
-	}
 	return errors.Join(faults...)
+}
+
+const walLimitQuery = `
+SELECT current_setting('max_slot_wal_keep_size') = '-1', EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1::name),
+	(SELECT coalesce(max(pg_current_wal_lsn() - restart_lsn), 0)::bigint FROM pg_replication_slots WHERE slot_name <> $1::name)`
+
+// checkWALLimit makes no exception for a temporary slot, which keeps the log too while its reader is held up.
+func (s *session) checkWALLimit(ctx context.Context) error {
+	var (
+		unlimited, hasSlot bool
+		heldByOthers       int64
+	)
+	if err := s.scan(ctx, walLimitQuery, []any{s.slot}, &unlimited, &hasSlot, &heldByOthers); err != nil || !unlimited {
+		return err
+	}
+	fault := "max_slot_wal_keep_size is unlimited, so a slot that nobody reads keeps the log until the disk is full."
+	if hasSlot && !s.private {
+		fault += fmt.Sprintf(" Slot %s exists already, and is filling the disk whenever no instance reads it: "+
+			"set the limit now or, if you give up the feed, call pg_drop_replication_slot('%[1]s').", s.slot)
+	}
+	return setupError("%s The limit holds for every slot of the server, so choose one that the disk has room for and no standby falls behind by. "+
+		"Run: ALTER SYSTEM SET max_slot_wal_keep_size = '%dGB'; SELECT pg_reload_conf();", fault, advisedWALLimitGB(heldByOthers))
+}
+
+// advisedWALLimitGB is over twice what another slot holds, because the server gives up a slot that is past the limit.
+// It moves in steps of ten, so that the fault is not logged anew at each check.
+func advisedWALLimitGB(held int64) int64 { return (2*held/(10<<30) + 1) * 10 }
+
+// checkStandbyNames gives no statement, because only the operator knows which standbys commits have to wait for.
+func (s *session) checkStandbyNames(ctx context.Context) error {
+	var names string
+	if err := s.scan(ctx, `SELECT current_setting('synchronous_standby_names')`, nil, &names); err != nil || !matchesFeed(names) {
+		return err
+	}
+	return setupError("synchronous_standby_names is %q, which would make the feed a synchronous standby. "+
+		"The feed therefore confirms nothing, and its slot keeps the log. List your standbys there by name, without * or %s", names, applicationName)
 }
 
 func (s *session) checkSlot(ctx context.Context) error {

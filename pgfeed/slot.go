@@ -40,7 +40,11 @@ func (s *session) readSlot(ctx context.Context) (slot slotState, err error) {
 	if slot.exists && !usable {
 		return slot, setupError("slot %s belongs to another database or plugin. Choose another Slot", s.slot)
 	}
-	s.status.sampled(at, slot)
+	invalidated := slot.confirmed
+	if slot.readerPID != 0 && slot.readerPID == s.handover.Reader {
+		invalidated = max(invalidated, s.handover.Position)
+	}
+	s.status.sampled(at, slot, invalidated)
 	return slot, nil
 }
 
@@ -55,12 +59,15 @@ func (s *session) takeSlotIfFree(ctx context.Context) error {
 		return nil
 	case slot.lost: // it fell further behind than max_slot_wal_keep_size
 		return s.dropSlot(ctx)
-	case !s.private && !s.group.Stats().Redis.Up:
-		s.status.setFault(errNoRedis)
+	}
+	// A slot that exists is read even without a limit, or it would fill the disk.
+	unlimited := s.checkWALLimit(ctx)
+	if !s.private && !s.group.Stats().Redis.Up {
+		s.status.setFault(errors.Join(errNoRedis, unlimited))
 		return nil
 	}
-	if err := cmp.Or(s.checkServer(ctx), s.checkPublication(ctx)); err != nil {
-		return err
+	if err := cmp.Or(s.checkServer(ctx), s.checkPublication(ctx)); err != nil || unlimited != nil && !slot.exists {
+		return errors.Join(err, unlimited)
 	}
 	conn, err := s.connectForReplication(ctx)
 	if err != nil {

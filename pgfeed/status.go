@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pglogrepl"
 	"golang.org/x/time/rate"
 
 	"github.com/tiercache/tiercache/pgfeed/feedstats"
@@ -78,10 +79,10 @@ func (s *status) setFault(err error) {
 	}
 }
 
-func (s *status) sampled(at time.Time, slot slotState) {
+func (s *status) sampled(at time.Time, slot slotState, invalidated pglogrepl.LSN) {
 	s.change(func(stats *feedstats.Snapshot) {
 		stats.HeldWAL = slot.heldWAL
-		s.lag.sample(at, slot.serverPosition, slot.confirmed)
+		s.lag.sample(at, slot.serverPosition, invalidated)
 	})
 }
 

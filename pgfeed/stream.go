@@ -35,11 +35,12 @@ type stream struct {
 	replication *pgconn.PgConn
 	decoder     *decoder
 	definitions []definition // at the last inspection
-	// reached is the position that the batch covers, and confirmed the one that Redis has.
-	reached, confirmed pglogrepl.LSN
+	// reached is the position that the batch covers, invalidated the one that Redis has, and confirmed the slot's.
+	reached, invalidated, confirmed pglogrepl.LSN
+	barrier                         barrier // the next position to confirm
 
-	checks                      int
-	checkAt, flushAt, lastHeard time.Time // flushAt is zero if nothing waits
+	checks                                 int
+	checkAt, flushAt, confirmAt, lastHeard time.Time // flushAt is zero if nothing waits
 }
 
 func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
@@ -68,21 +69,25 @@ func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
 }
 
 func (s *stream) step(ctx context.Context) error {
-	now, waiting := time.Now(), !s.flushAt.IsZero()
+	now, waiting, unconfirmed := time.Now(), !s.flushAt.IsZero(), s.invalidated > s.confirmed
 	switch {
 	case waiting && (now.After(s.flushAt) || s.decoder.batch.size >= batchSize):
 		return s.flush(ctx)
 	case now.After(s.checkAt):
 		return s.check(ctx)
+	case unconfirmed && now.After(s.confirmAt):
+		return s.confirm(ctx)
 	}
 	deadline := s.checkAt
 	if waiting {
 		deadline = s.flushAt
+	} else if unconfirmed && s.confirmAt.Before(deadline) {
+		deadline = s.confirmAt
 	}
 	if err := s.receive(ctx, deadline); err != nil {
 		return err
 	}
-	if !waiting && (s.decoder.batch.size > 0 || s.reached > s.confirmed) {
+	if !waiting && (s.decoder.batch.size > 0 || s.reached > s.invalidated) {
 		s.flushAt = time.Now().Add(linger)
 	}
 	return nil
@@ -143,7 +148,7 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 	return nil
 }
 
-// flush is the one place where the slot moves.
+// flush sends the batch to Redis.
 func (s *stream) flush(ctx context.Context) error {
 	if err := s.awaitVisible(ctx, s.decoder.takeTransactions()); err != nil {
 		return err
@@ -151,15 +156,9 @@ func (s *stream) flush(ctx context.Context) error {
 	if err := s.decoder.batch.send(ctx); err != nil {
 		return err
 	}
-	s.confirmed, s.flushAt = s.reached, time.Time{}
-	return s.report(ctx, false)
-}
-
-func (s *stream) report(ctx context.Context, wantReply bool) error {
-	if err := s.replication.Conn().SetWriteDeadline(time.Now().Add(queryTimeout)); err != nil {
-		return err
-	}
-	return pglogrepl.SendStandbyStatusUpdate(ctx, s.replication, pglogrepl.StandbyStatusUpdate{WALWritePosition: s.confirmed, ReplyRequested: wantReply})
+	s.invalidated, s.flushAt = s.reached, time.Time{}
+	s.handover.Position = s.invalidated
+	return s.report(false)
 }
 
 // check runs once a CheckInterval.
@@ -178,7 +177,7 @@ func (s *stream) check(ctx context.Context) error {
 		}
 	}
 	s.checks, s.checkAt = s.checks+1, time.Now().Add(s.cfg.CheckInterval)
-	return s.report(ctx, true)
+	return s.report(true)
 }
 
 // lastError looks through what the server sent before it let the slot go, for its reason.
@@ -201,13 +200,15 @@ func (s *stream) inspect(ctx context.Context) error {
 	if err := s.flush(ctx); err != nil {
 		return err
 	}
+	now.Position = s.invalidated
 	s.handover, s.definitions = now, definitions
 	s.decoder.redefine(definitions)
 	written := s.writeHandover(ctx)
 	if err := cmp.Or(s.checkPublication(ctx), s.forgetDropped(ctx, s.decoder)); err != nil {
 		return err
 	}
-	s.status.setFault(errors.Join(faultsOf(definitions), written))
+	// None of these stops the stream: the caches still need it, and a slot that is not read keeps the log.
+	s.status.setFault(errors.Join(s.checkWALLimit(ctx), s.checkStandbyNames(ctx), faultsOf(definitions), written))
 	return nil
 }
 

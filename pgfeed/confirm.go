@@ -1,0 +1,101 @@
+package pgfeed
+
+import (
+	"context"
+	"encoding/binary"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// The slot moves when the feed reports a flush position. If synchronous_standby_names matches the
+// feed, the server takes the same report for a standby's, and ends the wait of every commit up to
+// there. The setting can change while a report is on its way, so looking at it first is not enough.
+// The feed therefore confirms only positions before which no commit waits, and at all other times
+// it reports no flush position, without which the server does not count a client as a standby.
+
+// confirmsPerCheck is how often in a CheckInterval the slot can move.
+const confirmsPerCheck = 4
+
+// barrier is a position before which no commit waits once all transactions below nextXID have ended.
+type barrier struct {
+	position pglogrepl.LSN
+	nextXID  int64
+}
+
+// A snapshot's xmax follows the last transaction that has ended. The function age counts from
+// there to the last that has begun, without using up an ID as pg_current_xact_id would.
+const barrierQuery = `
+SELECT current_setting('synchronous_standby_names'), pg_snapshot_xmin(s)::text::bigint,
+	pg_snapshot_xmax(s)::text::bigint + age(pg_snapshot_xmax(s)::xid)
+FROM pg_current_snapshot() s`
+
+// confirm is the one place where the slot moves.
+func (s *stream) confirm(ctx context.Context) error {
+	var (
+		standbys  string
+		oldestXID int64
+	)
+	now := barrier{position: s.invalidated}
+	if err := s.scan(ctx, barrierQuery, nil, &standbys, &oldestXID, &now.nextXID); err != nil {
+		return err
+	}
+	s.confirmAt = time.Now().Add(s.cfg.CheckInterval / confirmsPerCheck)
+	switch {
+	case matchesFeed(standbys):
+		// Until a flush position is withdrawn, the server can prefer the feed to a real standby, and ignore that one's reply.
+		return nil
+	case standbys == "" || oldestXID >= now.nextXID:
+		s.confirmed = now.position
+	case oldestXID >= s.barrier.nextXID:
+		s.confirmed = max(s.confirmed, s.barrier.position)
+	default:
+		return nil
+	}
+	s.barrier = now
+	return s.send(statusUpdate(s.confirmed, s.confirmed, false), statusUpdate(s.invalidated, 0, false))
+}
+
+// report tells the server that the feed is alive, and how far it has come. A server that shuts down waits for that.
+func (s *stream) report(wantReply bool) error {
+	return s.send(statusUpdate(s.invalidated, 0, wantReply))
+}
+
+// send writes the messages together.
+func (s *stream) send(messages ...*pgproto3.CopyData) error {
+	if err := s.replication.Conn().SetWriteDeadline(time.Now().Add(queryTimeout)); err != nil {
+		return err
+	}
+	for _, message := range messages {
+		s.replication.Frontend().Send(message)
+	}
+	return s.replication.Frontend().Flush()
+}
+
+// statusUpdate encodes a standby status update. pglogrepl's own replaces a flush position of 0 with the write position.
+func statusUpdate(written, flushed pglogrepl.LSN, wantReply bool) *pgproto3.CopyData {
+	clock := time.Since(time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)).Microseconds()
+	applied := flushed
+	data := []byte{pglogrepl.StandbyStatusUpdateByteID}
+	for _, field := range []uint64{uint64(written), uint64(flushed), uint64(applied), uint64(clock)} {
+		data = binary.BigEndian.AppendUint64(data, field)
+	}
+	if wantReply {
+		return &pgproto3.CopyData{Data: append(data, 1)}
+	}
+	return &pgproto3.CopyData{Data: append(data, 0)}
+}
+
+var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()"]+`)
+
+// matchesFeed reports whether a value of synchronous_standby_names covers the feed's connection.
+func matchesFeed(standbys string) bool {
+	return slices.ContainsFunc(standbyName.FindAllString(standbys, -1), func(name string) bool {
+		name = strings.TrimSuffix(strings.TrimPrefix(name, `"`), `"`)
+		return name == "*" || strings.EqualFold(name, applicationName)
+	})
+}
