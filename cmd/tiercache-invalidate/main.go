@@ -26,11 +26,11 @@ import (
 const (
 	urlVariable = "TIERCACHE_REDIS_URL"
 	usage       = `Usage:
-  tiercache-invalidate [flags] -cache NAME KEY...
-  tiercache-invalidate [flags] -cache NAME -file PATH
-  tiercache-invalidate [flags] -cache NAME -clear
-  tiercache-invalidate [flags] -tags TAG...
-  tiercache-invalidate [flags] -tags -file PATH
+  tiercache-invalidate [flags] -prefix PREFIX -cache NAME KEY...
+  tiercache-invalidate [flags] -prefix PREFIX -cache NAME -file PATH
+  tiercache-invalidate [flags] -prefix PREFIX -cache NAME -clear
+  tiercache-invalidate [flags] -prefix PREFIX -tags TAG...
+  tiercache-invalidate [flags] -prefix PREFIX -tags -file PATH
 
 Put -- before keys or tags that start with a hyphen. Flags:
 `
@@ -64,7 +64,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	flags.SetOutput(stderr)
 	flags.Usage = func() { fmt.Fprint(stderr, usage); flags.PrintDefaults() }
 	flags.StringVar(&o.redis.URL, "redis", "", "the fleet's Redis `URL`; the default is $"+urlVariable+", which keeps a password out of sight")
-	flags.StringVar(&o.redis.Prefix, "prefix", "tiercache", "the fleet's prefix")
+	flags.StringVar(&o.redis.Prefix, "prefix", "", "the fleet's `prefix`, as in its l2.Config; required")
 	flags.DurationVar(&o.redis.Timeout, "timeout", time.Second, "how long Redis may be silent")
 	flags.StringVar(&o.cache, "cache", "", "the cache's `name`")
 	flags.StringVar(&o.file, "file", "", "read one key or tag a line from this `path`, or from standard input if it is -")
@@ -97,6 +97,8 @@ func (o *options) validate(literal bool) error {
 		return fmt.Errorf("%.100q follows a %s: put flags first, or -- before the %[2]ss", o.words[late], o.noun())
 	case o.redis.URL == "":
 		return errors.New("give -redis, or set " + urlVariable)
+	case o.redis.Prefix == "":
+		return errors.New("give -prefix, the Prefix in the fleet's l2.Config")
 	case o.tags && (o.cache != "" || o.clear):
 		return errors.New("tags belong to no one cache, so -tags goes with neither -cache nor -clear")
 	case o.tags && (len(o.words) > 0) == (o.file != ""):

@@ -81,7 +81,7 @@ func TestCommand(t *testing.T) {
 			must(t, err)
 			version.Add(1)
 			var out strings.Builder
-			if code := run(t.Context(), strings.Fields(c.args), strings.NewReader(c.stdin), &out, &out); code != c.code || !strings.Contains(out.String(), c.says) {
+			if code := run(t.Context(), strings.Fields("-prefix tiercache "+c.args), strings.NewReader(c.stdin), &out, &out); code != c.code || !strings.Contains(out.String(), c.says) {
 				t.Fatalf("exit code %d, want %d and %q:\n%s", code, c.code, c.says, &out)
 			}
 			// A newcomer's token covers the whole log.
@@ -105,7 +105,18 @@ func TestCommand(t *testing.T) {
 
 	server.Kill()
 	var out strings.Builder
-	if code := run(t.Context(), []string{"-cache", "users", "1"}, nil, &out, &out); code != 1 || !strings.Contains(out.String(), "refused") {
+	if code := run(t.Context(), []string{"-prefix", "tiercache", "-cache", "users", "1"}, nil, &out, &out); code != 1 || !strings.Contains(out.String(), "refused") {
 		t.Errorf("without Redis, exit code %d:\n%s", code, &out)
+	}
+}
+
+// A guessed prefix could be another service's, whose cache of that name would take the invalidation.
+func TestPrefixIsRequired(t *testing.T) {
+	server := redistest.Start(t)
+	for _, args := range []string{"-cache users 1", "-cache users -clear", "-tags red", "-prefix= -cache users 1"} {
+		var out strings.Builder
+		if code := run(t.Context(), strings.Fields("-redis "+server.URL()+" "+args), nil, &out, &out); code != 2 || !strings.Contains(out.String(), "give -prefix") {
+			t.Errorf("%s: exit code %d:\n%s", args, code, &out)
+		}
 	}
 }
