@@ -12,11 +12,11 @@ type State string
 // The states of a run.
 const (
 	Running State = "running"
-	// Done means that every key was found, absent, invalid or a repeat.
+	// Done means that every key was found, absent, invalid, unrelated or a repeat.
 	Done State = "done"
 	// Full means that the run stopped, with keys left, once it had warmed as many as L1 can hold.
 	Full State = "full"
-	// Failed means that the source failed or had only invalid keys, or that some keys failed in spite of retries.
+	// Failed means that the source failed, that none of its keys was found, or that some keys failed in spite of retries.
 	Failed    State = "failed"
 	Cancelled State = "cancelled"
 )
@@ -33,10 +33,12 @@ type Progress struct {
 	Source string `json:"source"`
 	Reload bool   `json:"reload"`
 
-	// Total is how many keys the source has, or 0 while that is unknown.
+	// Total is how many keys the source has, or 0 while that is unknown, as it is for a file over 8 MiB until its end.
 	Total int `json:"total"`
-	// Done is how many have been dealt with: the sum of the next seven.
+	// Done is how many have been dealt with: the sum of Found, Absent, Failed, Invalid, Unrelated and Skipped.
 	Done int `json:"done"`
+	// Found have a row: the sum of the next three.
+	Found int `json:"found"`
 	// Loaded came from the database, and FromRedis from Redis.
 	Loaded    int `json:"loaded"`
 	FromRedis int `json:"from_redis"`
@@ -47,6 +49,8 @@ type Progress struct {
 	Failed int `json:"failed"`
 	// Invalid are no keys of this cache.
 	Invalid int `json:"invalid"`
+	// Unrelated are the Redis keys in a listing that are not this cache's entries.
+	Unrelated int `json:"unrelated"`
 	// Skipped are repeats, and once a run has stopped early, the keys known to be left.
 	Skipped int `json:"skipped"`
 	// Resident is how many of the run's keys were fresh in L1 when it ended.
@@ -85,9 +89,9 @@ type Status struct {
 	NextAt time.Time `json:"next_at,omitzero"`
 }
 
-func (p *Progress) found() int { return p.Loaded + p.FromRedis + p.Cached }
-
-func (p *Progress) sum() int { return p.found() + p.Absent + p.Failed + p.Invalid + p.Skipped }
+func (p *Progress) sum() int {
+	return p.Found + p.Absent + p.Failed + p.Invalid + p.Unrelated + p.Skipped
+}
 
 func (p *Progress) clone() Progress {
 	c := *p

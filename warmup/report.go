@@ -38,8 +38,8 @@ func (r *Runner) logResult(p Progress) {
 	level := slog.LevelInfo
 	attrs := []slog.Attr{
 		slog.String("state", string(p.State)), slog.String("trigger", p.Trigger),
-		slog.Int("loaded", p.Loaded), slog.Int("from_redis", p.FromRedis), slog.Int("absent", p.Absent),
-		slog.Int("failed", p.Failed), slog.Int("invalid", p.Invalid), slog.Int("skipped", p.Skipped),
+		slog.Int("found", p.Found), slog.Int("loaded", p.Loaded), slog.Int("from_redis", p.FromRedis), slog.Int("absent", p.Absent),
+		slog.Int("failed", p.Failed), slog.Int("invalid", p.Invalid), slog.Int("unrelated", p.Unrelated), slog.Int("skipped", p.Skipped),
 		slog.Int("resident", p.Resident), slog.Duration("took", p.EndedAt.Sub(p.StartedAt)),
 	}
 	if p.Error != "" {

@@ -38,6 +38,7 @@ type run struct {
 	progress Progress
 	err      error
 	firstErr error // of a key
+	example  key   // is shown if no key is found
 	// keys are those found or under way, so L1's capacity bounds them.
 	keys         map[string]struct{}
 	taken        int // from the source
@@ -90,9 +91,16 @@ func (r *run) dispatch(feed *feed) error {
 		}
 	}()
 	for size := r.nextSize(); ; {
+		if r.inDoubt() && r.chunks == 0 {
+			if len(gathered) == 0 {
+				return errWrongFile
+			}
+			r.send(gathered)
+			gathered = nil
+		}
 		// With no room and nothing under way, one more key tells a full L1 from a perfect fit.
 		var keys <-chan key
-		if r.chunks == 0 || len(gathered) < size {
+		if !r.inDoubt() && (r.chunks == 0 || len(gathered) < size) {
 			keys = feed.keys
 		}
 		select {
@@ -143,8 +151,8 @@ func (r *run) nextSize() int {
 	batch := cache.BatchSize()
 	size := batch * min(max(chunkKeys/batch, 1), chunkQueries)
 	// Each round may be ten times what the estimate rests on.
-	trusted := max(firstChunk, 10*(p.found()+p.Absent+p.Failed)) - r.underWay
-	room := r.capacity - p.found() - r.underWay
+	trusted := max(firstChunk, 10*(p.Found+p.Absent+p.Failed)) - r.underWay
+	room := r.capacity - p.Found - r.underWay
 	if allowed := min(trusted, room); allowed >= size || r.chunks == 0 {
 		return min(size, allowed)
 	}
@@ -154,6 +162,11 @@ func (r *run) nextSize() int {
 // take counts a key from the source, and reports whether it needs warming.
 func (r *run) take(k key) bool {
 	r.taken++
+	r.keepExample(k)
+	if k.unrelated() {
+		r.progress.Unrelated++
+		return false
+	}
 	if k.err != nil {
 		r.progress.Invalid++
 		r.note(k, k.err)
@@ -202,6 +215,7 @@ func (r *run) collect(c chunk) {
 			delete(r.keys, c.keys[i].text)
 		}
 	}
+	p.Found = p.Loaded + p.FromRedis + p.Cached
 	if r.failedInARow++; p.Failed-failedBefore < len(c.keys) {
 		r.failedInARow = 0
 	}
@@ -240,12 +254,14 @@ func (r *run) conclude(stopped error) {
 		p.Resident = 0 // L1 is about to be emptied, if it is not yet
 	case r.ctx.Err() != nil:
 		p.State, r.err = Cancelled, context.Cause(r.ctx)
-	case stopped != nil && !errors.Is(stopped, errFull):
+	case stopped != nil && !errors.Is(stopped, errFull) && !errors.Is(stopped, errWrongFile):
 		p.State, r.err = Failed, stopped
 	case p.Failed > 0:
 		p.State, r.err = Failed, fmt.Errorf("warmup: %d keys failed, the first with: %w", p.Failed, r.firstErr)
-	case p.Invalid > 0 && p.Invalid == p.Done:
-		p.State, r.err = Failed, fmt.Errorf("warmup: the source has no valid key; %s", p.Problems[0].describe())
+	case errors.Is(stopped, errWrongFile):
+		p.State, r.err = Failed, fmt.Errorf("%w; %s", stopped, r.example.whyNotFound())
+	case r.foundNothing():
+		p.State, r.err = Failed, fmt.Errorf("warmup: found nothing in the source; %s", r.example.whyNotFound())
 	case crashed != nil:
 		p.State, r.err = Failed, fmt.Errorf("warmup: parsing a key %w", crashed)
 	case stopped != nil:

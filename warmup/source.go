@@ -14,7 +14,9 @@ type Source struct {
 	kind string
 	// remote sources are worth another try when they fail.
 	remote bool
-	read   func(ctx context.Context, cache tiered.Handle, to sink) error
+	// lines is set for a key file, and learned for keys that the cache itself has collected.
+	lines, learned bool
+	read           func(ctx context.Context, cache tiered.Handle, to sink) error
 }
 
 func (s Source) isZero() bool { return s.read == nil }
@@ -71,7 +73,7 @@ const maxLocalHot = 50_000
 // Hot is the learned hot set: the keys that the fleet's instances have last
 // shared through Redis, or failing that, those that this one has read most.
 func Hot() Source {
-	return Source{kind: "hot", remote: true, read: func(ctx context.Context, cache tiered.Handle, to sink) error {
+	return Source{kind: "hot", learned: true, remote: true, read: func(ctx context.Context, cache tiered.Handle, to sink) error {
 		hot, err := cache.FleetHotKeys(ctx)
 		if len(hot) == 0 && !errors.Is(err, tiered.ErrClosed) {
 			hot = cache.HotKeys(maxLocalHot)
@@ -85,7 +87,7 @@ func Hot() Source {
 }
 
 func localHot(limit int) Source {
-	return Source{kind: "hot", read: func(_ context.Context, cache tiered.Handle, to sink) error {
+	return Source{kind: "hot", learned: true, read: func(_ context.Context, cache tiered.Handle, to sink) error {
 		sendHot(cache.HotKeys(limit), to)
 		return nil
 	}}

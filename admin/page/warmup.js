@@ -11,13 +11,14 @@ function describeWarmup(p) {
   const reached = keysReached(p);
   const outcomes = [
     [p.loaded, "loaded"], [p.from_redis, "from Redis"], [p.cached, "already cached"], [p.absent, "with no row"],
-    [p.failed, "failed"], [p.invalid, "invalid"], [p.skipped, reached === p.done ? "repeated" : "left out"],
+    [p.failed, "failed"], [p.invalid, "invalid"], [p.unrelated, "not of this cache"],
+    [p.skipped, reached === p.done ? "repeated" : "left out"],
   ].filter(([n]) => n).map(([n, what]) => `${whole(n)} ${what}`);
   return [
     `${state}${p.ended_at ? ` at ${clock(p.ended_at)}, after` : ":"}`,
     `${p.total ? `${whole(reached)} of ${plural(p.total, "key")}` : plural(reached, "key")}.`,
     outcomes.length && `${outcomes.join(", ")}.`,
-    p.ended_at && `${whole(p.resident)} in L1.`,
+    p.ended_at && `${whole(p.loaded + p.from_redis + p.cached)} found, ${whole(p.resident)} in L1.`,
     `It was started ${trigger}.`,
   ].filter(Boolean).join(" ");
 }

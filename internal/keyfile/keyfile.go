@@ -1,4 +1,4 @@
-// Package keyfile reads text with one key a line.
+// Package keyfile reads text with one key a line, which may be a listing of Redis keys.
 package keyfile
 
 import (
@@ -17,6 +17,9 @@ import (
 
 // maxLineBytes is far above the longest key: what exceeds it is no key file.
 const maxLineBytes = 128 << 10
+
+// TrialLines is how many lines that are not blank may go by without a key before the file counts as the wrong one.
+const TrialLines = 1000
 
 var errNotText = errors.New("the line is not UTF-8 text; save the file as UTF-8")
 

@@ -1,0 +1,41 @@
+package warmup
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/tiercache/tiercache/internal/keyfile"
+)
+
+// Any text is a valid string key, so only the lack of rows shows that a source is the wrong one.
+
+var errWrongFile = fmt.Errorf("warmup: found nothing in the source's first %d lines", keyfile.TrialLines)
+
+// inDoubt reports whether the run has to find one of the keys that it has taken before it reads on.
+func (r *run) inDoubt() bool {
+	return r.source.lines && r.progress.Found == 0 && r.taken >= keyfile.TrialLines
+}
+
+// foundNothing reports whether the run fails for that. An empty source does not,
+// nor do learned keys whose rows have gone: there is no mistake to correct.
+func (r *run) foundNothing() bool {
+	p := &r.progress
+	return r.taken > 0 && p.Found == 0 && (!r.source.learned || p.Invalid == p.Done)
+}
+
+// keepExample remembers the key to show if none is found: the first, but an unrelated one only for want of another.
+func (r *run) keepExample(k key) {
+	if r.example.line == 0 || r.example.unrelated() && !k.unrelated() {
+		r.example = k
+	}
+}
+
+func (k key) unrelated() bool { return errors.Is(k.err, keyfile.ErrUnrelated) }
+
+// whyNotFound is for a run in which no key was found and none failed.
+func (k key) whyNotFound() string {
+	if k.err != nil {
+		return fmt.Sprintf("line %d: %v", k.line, k.err)
+	}
+	return fmt.Sprintf("line %d: %.100q has no row", k.line, k.text)
+}
