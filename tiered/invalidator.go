@@ -54,9 +54,13 @@ func NewInvalidator(cfg l2.Config) (*Invalidator, error) {
 	return inv, nil
 }
 
-// Delete invalidates keys of a cache in Redis and on every instance. Give them as [Cache.FormatKey] writes them.
-// If it can tell that a text is no key's, it invalidates the others and returns [ErrInvalidKey].
-// It returns [ErrUnknownCache] unless an instance has declared the cache, as [New] does.
+// Delete invalidates keys of a cache in Redis and on every instance. If it can tell that a text is no
+// key's, it invalidates the others and returns [ErrInvalidKey]. It returns [ErrUnknownCache] unless an
+// instance has declared the cache, as [New] does.
+//
+// Give keys in their normal spelling, as [Cache.FormatKey] writes them: an Invalidator has neither the key's
+// type nor [Config.Normalize]. Another spelling is only repaired afterwards, by the running instances when
+// they read it in the log. So a nil error does not cover it, and if no instance is running its entry stays.
 func (inv *Invalidator) Delete(ctx context.Context, cache string, keys ...string) error {
 	return inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) error {
 		var bad error
@@ -78,6 +82,18 @@ func (inv *Invalidator) Delete(ctx context.Context, cache string, keys ...string
 // CheckKey returns the error that [Invalidator.Delete] would have for a key before it sends anything.
 func (inv *Invalidator) CheckKey(ctx context.Context, cache, key string) error {
 	return inv.withCache(ctx, cache, func(_ context.Context, c declaredCache) error { return entry.CheckText(c.keyShape, key) })
+}
+
+// Count returns for how many of the keys Redis has a value, fresh or not. Called before [Invalidator.Delete],
+// it shows whether the keys are real ones. Delete the others too: an instance may hold or be loading them.
+func (inv *Invalidator) Count(ctx context.Context, cache string, keys ...string) (n int, err error) {
+	err = inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) (err error) {
+		if n, err = c.space.Count(ctx, keys); err != nil {
+			return unavailable(err)
+		}
+		return nil
+	})
+	return n, err
 }
 
 // Clear invalidates a whole cache, as [Cache.Clear] does.

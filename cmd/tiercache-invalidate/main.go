@@ -18,6 +18,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/tiercache/tiercache/internal/keyfile"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -32,7 +33,20 @@ const (
   tiercache-invalidate [flags] -prefix PREFIX -tags TAG...
   tiercache-invalidate [flags] -prefix PREFIX -tags -file PATH
 
-Put -- before keys or tags that start with a hyphen. Flags:
+Give keys in their normal spelling, as the cache's FormatKey writes them: this
+command lacks the cache's Normalize. Another spelling is only repaired afterwards,
+by the running instances. So exit status 0 does not cover it, and if no instance
+is running its entry stays.
+
+A Redis key, PREFIX:@NAME:KEY, means its KEY, so the output of redis-cli --scan
+will do. The fleet's other Redis keys are passed over. Put -- before keys or tags
+that start with a hyphen.
+
+The exit status is 0 once Redis has confirmed everything, even if none of the keys
+was cached; the output says how many were. It is 2 for a wrong use, and else 1.
+The command stops if none of the first 1000 lines is valid.
+
+Flags:
 `
 )
 
@@ -144,34 +158,28 @@ func (o *options) invalidate(ctx context.Context, stdin io.Reader, stdout, stder
 		return nil
 	}
 
-	s := &sender{
-		problems: stderr,
-		check:    func(key string) error { return inv.CheckKey(ctx, o.cache, key) },
-		send:     func(keys []string) error { return inv.Delete(ctx, o.cache, keys...) },
-	}
-	place := "of " + o.cache
+	s := &sender{problems: stderr, tally: tally{noun: o.noun()}}
 	if o.tags {
-		place = "in all caches"
 		s.check = func(tag string) error { _, err := tags.Hashes([]string{tag}); return err }
 		s.send = func(batch []string) error { return inv.Invalidate(ctx, batch...) }
+	} else {
+		s.cache = keyfile.Cache{Prefix: o.redis.Prefix, Name: o.cache}
+		s.check = func(key string) error { return inv.CheckKey(ctx, o.cache, key) }
+		s.count = func(keys []string) (int, error) { return inv.Count(ctx, o.cache, keys...) }
+		s.send = func(keys []string) error { return inv.Delete(ctx, o.cache, keys...) }
 	}
 	if o.file != "" {
 		err = s.sendFile(ctx, o.file, stdin)
 	} else {
 		err = s.sendArguments(ctx, o.words)
 	}
-	if s.sent > 0 {
-		fmt.Fprintf(stdout, "Invalidated %s %s.\n", count(s.sent, o.noun()), place)
+	if s.sent > 0 && o.tags {
+		s.printTags(stdout)
+	} else if s.sent > 0 {
+		s.printKeys(stdout, o.cache)
 	}
-	if err == nil && s.skipped > 0 {
-		err = fmt.Errorf("skipped %s", count(s.skipped, "invalid "+o.noun()))
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return s.failure()
 }

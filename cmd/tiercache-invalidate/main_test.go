@@ -64,6 +64,7 @@ func TestCommand(t *testing.T) {
 		{"file of tags", "-tags -file " + saved("\xef\xbb\xbfteam 0\r\n\r\n user:-1\r\n"), "", 0, "2 tags", "[-1 2]"},
 		{"quoted tag", "-tags -file -", "user:1\n\"user:2\"", 1, `line 2: "\"user:2\"" is in quotes`, "[1]"},
 		{"table", "-tags -file " + savedAs("tags.CSV", "user:1,Ada\nuser:2;\nuser:3"), "", 1, "line 2: \"user:2;\" has several columns", "[3]"},
+		{"table of Redis keys", "-cache users -file " + savedAs("keys.csv", "tiercache:@users:1,Ada"), "", 1, "has several columns", "[]"},
 		{"comma in a tag", "-tags -file " + saved("a,b"), "", 0, "1 tag", "[]"},
 		{"long tag", "-tags -file -", "user:1\n" + strings.Repeat("x", 1025), 1, "line 2: tiered: invalid tag", "[1]"},
 		{"tags of another prefix", "-prefix shop -tags user:1", "", 1, "check the prefix", "[]"},

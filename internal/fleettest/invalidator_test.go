@@ -59,6 +59,30 @@ func TestInvalidatorReachesTheFleetAndIsNotCounted(t *testing.T) {
 	wantError(t, j.overwrite(1), tiered.ErrClosed)
 }
 
+func TestInvalidatorCountsOnlyValues(t *testing.T) {
+	t.Parallel()
+	server, db := redistest.Start(t), newDatabase()
+	a := join(t, db, l2.Config{URL: server.URL()}, versioned)
+	must(t, a.Set(ctx, 1, db.commit(1, true)))
+	must(t, a.Set(ctx, 2, db.commit(2, true)))
+	must(t, a.Delete(ctx, 2)) // leaves a tombstone
+	db.commit(3, false)
+	_, err := a.Get(ctx, 3)
+	wantError(t, err, tiered.ErrNotFound)
+	must(t, server.Client().LPush(ctx, entryKey(4), "foreign").Err())
+	if n := server.Client().Exists(ctx, entryKey(2), entryKey(3)).Val(); n != 2 {
+		t.Fatalf("Redis has %d of the tombstone and the not-found", n)
+	}
+
+	j := startJob(t, db, server)
+	if n, err := j.Count(ctx, "rows", "1", "2", "3", "4", "5"); n != 1 || err != nil {
+		t.Errorf("counted %d (%v), want 1", n, err)
+	}
+	j.vanish()
+	_, err = j.Count(ctx, "rows", "1")
+	wantError(t, err, tiered.ErrUnavailable)
+}
+
 func TestInvalidatorInvalidatesTags(t *testing.T) {
 	server, a, b := taggedPair(t, l2.Config{})
 	j := startJob(t, a.db, server)
