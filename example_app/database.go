@@ -32,8 +32,16 @@ var schema = []string{
 const feedSlot = "catalog"
 
 // publish has PostgreSQL send the table's changes with the old price, which is no part of the primary key.
+// That can make updates fail if the table has been given children, generated columns or another publication.
+// Such a table is left alone, and the feed's error says what is safe to do. The timeout keeps the table's
+// queries from queueing behind ALTER TABLE while that waits for its lock.
 const publish = `DO $$ BEGIN
-	IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '` + feedSlot + `') THEN
+	IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '` + feedSlot + `') AND EXISTS (
+		SELECT FROM pg_class c WHERE oid = 'catalog_products'::regclass AND relkind = 'r' AND NOT relhassubclass AND NOT relispartition
+			AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '')
+			AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = c.oid)
+	) THEN
+		SET LOCAL lock_timeout = '1s';
 		ALTER TABLE catalog_products REPLICA IDENTITY FULL;
 		CREATE PUBLICATION ` + feedSlot + ` FOR TABLE catalog_products;
 	END IF;

@@ -71,3 +71,24 @@ func TestPlainSQLReachesEveryInstance(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFeedsSetUpKeepsTheTableWritable(t *testing.T) {
+	t.Parallel()
+	postgres := pgtest.Start(t)
+	for _, change := range []string{
+		`CREATE PUBLICATION analytics FOR TABLE catalog_products (id, name)`,
+		`CREATE TABLE discontinued () INHERITS (catalog_products); INSERT INTO discontinued VALUES (20001, 'Lamp', 1)`,
+		`ALTER TABLE catalog_products ADD price BIGINT GENERATED ALWAYS AS (price_cents / 100) STORED`,
+	} {
+		db := postgres.NewDatabase(t)
+		db.Exec(strings.Join(schema, ";") + ";" + change)
+		s, err := startService(t.Context(), options{dsn: db.URL, feed: true, adminToken: testToken}, quiet)
+		if err == nil {
+			s.close()
+		}
+		if !errors.Is(err, pgfeed.ErrSetup) {
+			t.Errorf("after %s, got error %v", change, err)
+		}
+		db.Exec(`UPDATE catalog_products SET name = 'Rug' WHERE id IN (1, 20001)`)
+	}
+}

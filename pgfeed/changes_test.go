@@ -284,7 +284,7 @@ func unpublishedTable(newFleet func(string) *fleet) {
 	f := newFleet(usersTable + threeUsers + published)
 	in := f.startActive()
 	f.db.Exec(`ALTER PUBLICATION pub DROP TABLE users`)
-	in.awaitFault(`Run: ALTER PUBLICATION "pub" ADD TABLE users;`)
+	in.awaitFault(`Run: ALTER PUBLICATION "pub" ADD TABLE ONLY public.users;`)
 	in.warm(1)
 	f.db.Exec(`UPDATE users SET name = 'unheard'`)
 	f.db.Exec(`ALTER PUBLICATION pub ADD TABLE users`)
@@ -301,7 +301,7 @@ func narrowedIdentity(newFleet func(string) *fleet) {
 	f.tables = usersAndTeams
 	in := f.startActive()
 	f.db.Exec(`ALTER TABLE users REPLICA IDENTITY DEFAULT`)
-	in.awaitFault("Run: ALTER TABLE users REPLICA IDENTITY FULL;")
+	in.awaitFault("Run: BEGIN; SET LOCAL statement_timeout = '1s'; ALTER TABLE public.users REPLICA IDENTITY FULL; COMMIT;")
 	in.warmIn(in.teams, 1)
 	in.warm(3)
 	f.db.Exec(`UPDATE users SET team = 2 WHERE id = 1`)

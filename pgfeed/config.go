@@ -23,7 +23,8 @@ type Config struct {
 	// Slot names the replication slot, which the feed creates. Each fleet needs its own,
 	// because a slot gives each change to one reader. It has up to 50 of a-z, 0-9 and '_'.
 	Slot string
-	// Publication names the publication of the tables, which you create. The default is Slot.
+	// Publication names the publication of the tables, which must be the feed's own. Start's error says
+	// how to create it. The default is Slot.
 	Publication string
 	// Tables are those to follow.
 	Tables []Table

@@ -14,8 +14,10 @@ import (
 // definition is what the catalog says of one of Config.Tables.
 type definition struct {
 	members []member
-	// fault says what to run if the feed can miss the table's changes.
+	// fault says why the feed can miss the table's changes.
 	fault error
+	// misconfigured is set if no change to the table's options or to the publication would end the fault.
+	misconfigured bool
 }
 
 // member is the table itself, one of its partitions or one of its children.
@@ -38,7 +40,16 @@ type member struct {
 	FullIdentity             bool
 	// From PostgreSQL 18 on, these make it refuse to update a published table with a full identity.
 	HasVirtual, HasUnsentStored bool
+	Generated                   []string // of the columns
+
+	// Qualified is the name for statements, which may be run with another search_path.
+	Qualified             string
+	Listed, HasColumnList bool     // the publication names this very table
+	HasKey                bool     // a primary key that can be a replica identity
+	Ancestors             []uint32 // of a partition, from itself up to the root
 }
+
+func (m member) isUnlogged() bool { return m.Kind == "r" && !m.Logged }
 
 // The query does without pg_publication_tables, which from PostgreSQL 16 on waits for a lock on
 // any published table. What came with 15 is reached in ways that 13 accepts too: published schemas
@@ -66,7 +77,11 @@ SELECT c.oid, n.nspname::text, c.relname::text, c.oid::regclass::text, c.relkind
 			AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))),
 	c.relreplident = 'f', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v'),
 	EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND to_jsonb(p)->>'pubgencols' = 'n'
-		AND to_jsonb(r)->>'prattrs' IS NULL)
+		AND to_jsonb(r)->>'prattrs' IS NULL),
+	ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''),
+	format('%I.%I', n.nspname, c.relname), r.oid IS NOT NULL, to_jsonb(r)->>'prattrs' IS NOT NULL,
+	EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indisvalid AND indimmediate),
+	ARRAY(SELECT pg_partition_ancestors(c.oid)::oid)
 FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_publication p ON p.pubname = $2::name
 LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = c.oid
@@ -84,90 +99,86 @@ func (s *session) readDefinitions(ctx context.Context) ([]definition, error) {
 		switch code := codeOf(err); {
 		case code == codeNoPrivilege:
 			schema, _, _ := strings.Cut(table.Name, ".")
-			definitions[i].fault = setupError("table %s: %v. Run: GRANT USAGE ON SCHEMA %s TO %s;", table.Name, err, schema, quote(s.conn.User))
+			definitions[i] = misconfigured(nil, setupError("table %s: %v. Run: GRANT USAGE ON SCHEMA %s TO %s;", table.Name, err, schema, quote(s.conn.User)))
 		case strings.HasPrefix(code, "42") || code == codeUnsupported:
-			definitions[i].fault = setupError("table %s: %v", table.Name, err)
+			definitions[i] = misconfigured(nil, setupError("table %s: %v", table.Name, err))
 		case err != nil:
 			return nil, err
 		default:
-			definitions[i] = definition{members, checkTable(table, members, quote(s.cfg.Publication))}
+			definitions[i] = newDefinition(table, members)
 		}
 	}
 	return definitions, nil
 }
 
-// checkTable puts the publication last: PostgreSQL refuses to update a published table that has no replica identity.
-func checkTable(table Table, members []member, publication string) error {
+func misconfigured(members []member, fault error) definition {
+	return definition{members: members, fault: fault, misconfigured: true}
+}
+
+func newDefinition(table Table, members []member) definition {
 	if len(members) == 0 {
-		return setupError("there is no table %s in this database; give its schema too if that is not on the role's search_path", table.Name)
+		return misconfigured(nil, setupError("there is no table %s in this database; give its schema too if that is not on the role's search_path", table.Name))
 	}
 	var faults []error
 	for _, m := range members {
 		if err := m.checkShape(table.Columns); err != nil {
-			return err
+			return misconfigured(members, err)
 		}
-		faults = append(faults, m.checkIdentity(table.Columns, publication))
+		faults = append(faults, m.checkIdentity(table.Columns))
 	}
 	for _, m := range members {
-		if err := m.checkPublication(table.Columns, publication); err != nil {
-			return errors.Join(append(faults, err)...)
+		if err := m.checkPublication(table.Columns); err != nil {
+			faults = append(faults, err)
+			break
 		}
 	}
-	return errors.Join(faults...)
+	return definition{members: members, fault: errors.Join(faults...)}
 }
 
 func (m member) checkShape(columns []string) error {
-	switch {
-	case m.Kind != "r" && m.Kind != "p":
+	if m.Kind != "r" && m.Kind != "p" {
 		return setupError("%s is not a table, so its changes cannot be followed. Name the tables behind it", m.Text)
-	case m.Kind == "r" && !m.Logged:
-		return setupError("table %s is unlogged, so its changes cannot be followed. Run: ALTER TABLE %[1]s SET LOGGED;", m.Text)
 	}
 	if column, ok := missing(columns, m.Columns); ok {
 		return setupError("table %s has no column %q", m.Text, column)
 	}
+	for _, column := range columns {
+		if m.Kind == "r" && slices.Contains(m.Generated, column) {
+			return setupError("column %q of %s is generated, so it is not sent. Read the columns that it is made from", column, m.Text)
+		}
+	}
 	return nil
 }
 
-func (m member) checkIdentity(columns []string, publication string) error {
-	var fault string
+func (m member) checkIdentity(columns []string) error {
 	switch column, unsent := missing(columns, m.Identity); {
 	case m.Kind == "p": // its partitions have the rows
-		return nil
 	case unsent:
-		fault = fmt.Sprintf("the old value of column %q is not sent when a row of %s changes", column, m.Text)
+		return setupError("the old value of column %q is not sent when a row of %s changes", column, m.Text)
 	case len(m.Identity) == 0:
-		fault = fmt.Sprintf("table %s has no replica identity", m.Text)
+		return setupError("table %s has no replica identity", m.Text)
 	case m.FullIdentity && (m.HasVirtual || m.HasUnsentStored):
-		fault = fmt.Sprintf("the replica identity of %s has a generated column that is not published", m.Text)
-	default:
-		return nil
+		return setupError("the replica identity of %s has a generated column that is not published", m.Text)
 	}
-	switch {
-	case m.HasVirtual:
-		return setupError("%s. With a virtual column it cannot be FULL: make a unique index of the Columns and the key, "+
-			"and name it in ALTER TABLE %s REPLICA IDENTITY USING INDEX", fault, m.Text)
-	case m.HasUnsentStored:
-		return setupError("%s. Run: ALTER PUBLICATION %s SET (publish_generated_columns = stored); ALTER TABLE %s REPLICA IDENTITY FULL;", fault, publication, m.Text)
-	}
-	return setupError("%s. Run: ALTER TABLE %s REPLICA IDENTITY FULL;", fault, m.Text)
+	return nil
 }
 
-func (m member) checkPublication(columns []string, publication string) error {
+func (m member) checkPublication(columns []string) error {
 	switch column, unsent := missing(columns, m.Sent); {
+	case m.isUnlogged():
+		return setupError("table %s is unlogged, so its changes cannot be followed", m.Text)
 	case !m.HasPublication: // which is said once for all tables
 	case !m.AllKinds:
-		return setupError("the publication leaves out some kinds of change. Run: ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate');", publication)
+		return setupError("the publication leaves out some kinds of change")
 	case m.ViaRoot:
-		return setupError("the publication hides a TRUNCATE of a partition. Run: ALTER PUBLICATION %s SET (publish_via_partition_root = false);", publication)
+		return setupError("the publication hides a TRUNCATE of a partition")
 	case m.Kind == "p":
 	case !m.Published:
-		return setupError("table %s is not published. Run: ALTER PUBLICATION %s ADD TABLE %[1]s;", m.Text, publication)
+		return setupError("table %s is not published", m.Text)
 	case m.Filtered:
-		return setupError("only some rows of %s are published. Run: ALTER PUBLICATION %s DROP TABLE %[1]s; ALTER PUBLICATION %[2]s ADD TABLE %[1]s;", m.Text, publication)
+		return setupError("only some rows of %s are published", m.Text)
 	case unsent:
-		return setupError("column %q of %s is not sent. If it is generated, read the columns that it is made from. "+
-			"Otherwise run: ALTER PUBLICATION %s DROP TABLE %[2]s; ALTER PUBLICATION %[3]s ADD TABLE %[2]s;", column, m.Text, publication)
+		return setupError("column %q of %s is not sent", column, m.Text)
 	}
 	return nil
 }
@@ -180,14 +191,6 @@ func missing(columns, others []string) (column string, ok bool) {
 		}
 	}
 	return "", false
-}
-
-func faultsOf(definitions []definition) error {
-	var faults []error
-	for _, d := range definitions {
-		faults = append(faults, d.fault)
-	}
-	return errors.Join(faults...)
 }
 
 // fingerprint sums up a definition in three hashes.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // checkSetup is Start's check. It finds all that it can at once, in an order in which it is safe to mend.
@@ -19,7 +18,7 @@ func (f *Feed) checkSetup(ctx context.Context) error {
 	defer s.close()
 	var faults []error
 	for _, check := range []func(context.Context) error{
-		s.checkServer, s.checkWALLimit, s.checkStandbyNames, s.checkSlot, s.checkTables, s.checkPublication, s.checkRole,
+		s.checkServer, s.checkWALLimit, s.checkStandbyNames, s.checkSlot, s.checkTables, s.checkRole,
 	} {
 		err := check(ctx)
 		if err != nil && !errors.Is(err, ErrSetup) {
@@ -110,27 +109,20 @@ func (s *session) checkSlot(ctx context.Context) error {
 
 func (s *session) checkTables(ctx context.Context) error {
 	definitions, err := s.readDefinitions(ctx)
-	return cmp.Or(err, faultsOf(definitions))
-}
-
-func (s *session) checkPublication(ctx context.Context) error {
-	const query = `SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::name), current_setting('server_version_num')::int`
-	var (
-		exists  bool
-		version int
-	)
-	if err := s.scan(ctx, query, []any{s.cfg.Publication}, &exists, &version); err != nil || exists {
+	if err != nil {
 		return err
 	}
-	var names []string
-	for _, table := range s.cfg.Tables {
-		names = append(names, table.Name)
+	return s.diagnose(ctx, definitions)
+}
+
+// checkPublication fails only if there is none, which is the one fault of the tables that keeps the slot from being read.
+func (s *session) checkPublication(ctx context.Context) error {
+	const query = `SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::name)`
+	var exists bool
+	if err := s.scan(ctx, query, []any{s.cfg.Publication}, &exists); err != nil || exists {
+		return err
 	}
-	tables := strings.Join(names, ", ")
-	if version >= 18_00_00 { // see member.HasUnsentStored
-		tables += " WITH (publish_generated_columns = stored)"
-	}
-	return setupError("there is no publication %s. Run: CREATE PUBLICATION %[1]s FOR TABLE %s;", quote(s.cfg.Publication), tables)
+	return s.checkTables(ctx)
 }
 
 func (s *session) checkRole(ctx context.Context) error {

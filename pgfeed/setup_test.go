@@ -78,13 +78,13 @@ func TestAWrongSetupSaysWhatToRun(t *testing.T) {
 		return u.String()
 	}
 	for cause, edit := range map[string]func(*pgfeed.Config){
-		"there is no table user":         func(c *pgfeed.Config) { c.Tables[0].Name = "user" },
-		"table a.b.c.d":                  func(c *pgfeed.Config) { c.Tables[0].Name = "a.b.c.d" },
-		"names is not a table":           func(c *pgfeed.Config) { c.Tables[0].Name = "names" },
-		`has no column "ID"`:             func(c *pgfeed.Config) { c.Tables[0].Columns[0] = "ID" },
-		"If it is generated":             func(c *pgfeed.Config) { c.Tables[0].Columns[0] = "twice" },
-		"another database or plugin":     func(c *pgfeed.Config) { c.Slot = "physical" },
-		"password authentication failed": func(c *pgfeed.Config) { c.URL = as("wrong") },
+		"there is no table user":          func(c *pgfeed.Config) { c.Tables[0].Name = "user" },
+		"table a.b.c.d":                   func(c *pgfeed.Config) { c.Tables[0].Name = "a.b.c.d" },
+		"names is not a table":            func(c *pgfeed.Config) { c.Tables[0].Name = "names" },
+		`has no column "ID"`:              func(c *pgfeed.Config) { c.Tables[0].Columns[0] = "ID" },
+		"is generated, so it is not sent": func(c *pgfeed.Config) { c.Tables[0].Columns[0] = "twice" },
+		"another database or plugin":      func(c *pgfeed.Config) { c.Slot = "physical" },
+		"password authentication failed":  func(c *pgfeed.Config) { c.URL = as("wrong") },
 	} {
 		cfg := in.config()
 		edit(&cfg)

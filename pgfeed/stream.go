@@ -208,7 +208,7 @@ func (s *stream) inspect(ctx context.Context) error {
 		return err
 	}
 	// None of these stops the stream: the caches still need it, and a slot that is not read keeps the log.
-	s.status.setFault(errors.Join(s.checkWALLimit(ctx), s.checkStandbyNames(ctx), faultsOf(definitions), written))
+	s.status.setFault(errors.Join(s.checkWALLimit(ctx), s.checkStandbyNames(ctx), s.diagnose(ctx, definitions), written))
 	return nil
 }
 
