@@ -160,3 +160,19 @@ func TestALongTransactionIsNoLag(t *testing.T) {
 	commit()
 	f.awaitSlot(f.confirmedUpToNow())
 }
+
+func TestTheSlotMovesThoughSomeTransactionIsAlwaysOpen(t *testing.T) {
+	t.Parallel()
+	f := newSynchronousFleet(t, "standby")
+	f.startActive()
+	commit := f.begin(`INSERT INTO payments VALUES (1)`)
+	defer func() { commit() }()
+	f.db.Exec(`UPDATE users SET name = 'A' WHERE id = 1`)
+	pastTheUpdate := f.confirmedUpToNow()
+	eventually(t, func() error {
+		next := f.begin(`INSERT INTO payments VALUES (1)`)
+		commit()
+		commit = next
+		return differs("the slot is past the update", f.slotHas(pastTheUpdate), true)
+	})
+}
