@@ -52,18 +52,22 @@ func (b *breaker) spares(a attempt) bool { return a.informative && !a.badRow && 
 // secondProbeDue reports whether the probes go to a key that has failed far more often
 // than this one. That may be a bad row, which must not keep the breaker open.
 func (b *breaker) secondProbeDue(a attempt) bool {
-	return !b.closed() && !a.badRow && 2*a.failures+1 < b.prober.suspicion() && time.Since(b.secondProbeAt) >= b.delay
+	return !b.closed() && !a.badRow && !a.blameless && 2*a.failures+1 < b.prober.suspicion() && time.Since(b.secondProbeAt) >= b.delay
 }
 
 // admits reports whether pass would let the load through now.
 func (b *breaker) admits(a attempt) bool {
-	return b.closed() || b.loads.IsOpen() && b.loads.RemainingDelay() == 0 || b.spares(a) || b.secondProbeDue(a)
+	return b.closed() || b.probeDue() || b.spares(a) || b.secondProbeDue(a)
 }
+
+func (b *breaker) probeDue() bool { return b.loads.IsOpen() && b.loads.RemainingDelay() == 0 }
 
 // pass lets a load through or not. The result of a probe must be recorded.
 func (b *breaker) pass(a attempt) (ok, probe bool) {
 	switch {
 	case b.closed():
+	case a.blameless:
+		return b.admits(a), false
 	case b.loads.TryAcquirePermit():
 		b.probedAt, b.prober = time.Now(), a.KeyHistory
 		return true, true

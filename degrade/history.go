@@ -14,7 +14,12 @@ type KeyHistory struct {
 	first, last uint64 // the failures' numbers in the group's timeline
 	firstTick   uint64 // the source's tick that counted the first
 	badRow      bool
+	blameless   bool
 }
+
+// Blameless is the history of a load whose failure will say nothing of the database, and is to be recorded as
+// [Inconclusive]. It never takes the breaker's probe, and being stopped by the breaker does not count as a failure.
+func Blameless() KeyHistory { return KeyHistory{blameless: true} }
 
 // BadRow reports whether the key failed, then another load succeeded, and then the key failed again.
 func (h KeyHistory) BadRow() bool { return h.badRow }

@@ -90,7 +90,7 @@ func (s *Source) AdmitFor(past KeyHistory, nested bool) error {
 // refuse counts a load that the breaker stops as failed: it is all that shows of
 // the database meanwhile. While a probe is out and not overdue, the database may be well.
 func (s *Source) refuse(a attempt) error {
-	if !a.badRow && !s.breaker.awaitsProbe() {
+	if !a.badRow && !a.blameless && !s.breaker.awaitsProbe() {
 		s.current.failed++
 		if !s.breaker.widespread() {
 			s.current.repeated++
