@@ -76,6 +76,7 @@ func (s *Store) CheckTags(ctx context.Context, budget *wire.Budget, entries []wi
 		case sp.awaitsTag(e.Tags), e.Generation < sp.generation():
 		case following && s.heardTags.vouchesFor(e):
 			hold[i] = true
+		case tags.IsAll(e.Tags): // Redis's record is by tag, and cannot say that none was invalidated
 		default:
 			doubtful = append(doubtful, i)
 		}
@@ -106,6 +107,11 @@ func (s *Store) CheckTags(ctx context.Context, budget *wire.Budget, entries []wi
 func (sp *Space) awaitsTag(hashes []tags.Hash) bool {
 	if sp.store.outbox.size.Load() == 0 {
 		return sp.store.recovering()
+	}
+	if o := &sp.store.outbox; tags.IsAll(hashes) {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		return len(sp.unsent.keys) > 0 || sp.unsent.clear != 0 || sp.store.recovering()
 	}
 	return slices.ContainsFunc(hashes, func(tag tags.Hash) bool { return sp.awaitsWrite(wire.TagKey(tag)) })
 }

@@ -16,6 +16,7 @@ type heardTags struct {
 	complete bool
 	since    uint64
 	newest   []uint64 // by bucket; nil until a tag is invalidated
+	last     uint64   // the highest in newest
 
 	applied uint64 // L1 has been told of all invalidations up to this generation
 	own     uint64 // and of this instance's up to this one
@@ -30,7 +31,7 @@ type heardTags struct {
 func (h *heardTags) vouchesFor(e wire.Tagged) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.complete && e.Generation >= h.since &&
+	return h.complete && e.Generation >= h.since && (!tags.IsAll(e.Tags) || e.Generation >= h.last) &&
 		(h.newest == nil || !slices.ContainsFunc(e.Tags, func(tag tags.Hash) bool { return h.newest[tagBucket(tag)] > e.Generation }))
 }
 
@@ -72,7 +73,7 @@ func (s *Store) hearTag(entry logEntry) {
 	if h.newest == nil {
 		h.newest = make([]uint64, tagBuckets)
 	}
-	h.newest[tagBucket(tag)] = max(h.newest[tagBucket(tag)], entry.generation)
+	h.newest[tagBucket(tag)], h.last = max(h.newest[tagBucket(tag)], entry.generation), max(h.last, entry.generation)
 	s.listener.Invalidated(wire.TagSpace, key)
 }
 

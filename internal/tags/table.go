@@ -89,7 +89,7 @@ func (t *Table) Holds(s *Set) bool { return s.checked.Load() == t.now.Load() || 
 
 func (t *Table) check(s *Set) bool {
 	now, checked := t.now.Load(), s.checked.Load()
-	if t.floor.Load() > checked {
+	if t.floor.Load() > checked || IsAll(s.hashes) && now > checked {
 		return false
 	}
 	for _, tag := range s.hashes {
@@ -145,7 +145,7 @@ type Summary [3]byte
 // Summary is for a set that has tags.
 func (s *Set) Summary() Summary {
 	both := uint32(groupOfAll)
-	if len(s.hashes) <= 2 {
+	if !IsAll(s.hashes) && len(s.hashes) <= 2 {
 		both = groupOf(s.hashes[0]) | groupOf(s.hashes[len(s.hashes)-1])<<groupBits
 	}
 	return Summary{byte(both), byte(both >> 8), byte(both >> 16)}

@@ -24,7 +24,7 @@ func ParseTagKey(key string) (tag tags.Hash, ok bool) {
 
 // Tagged is an entry from Redis that has tags.
 type Tagged struct {
-	Tags []tags.Hash
+	Tags []tags.Hash // or tags.All
 	// Generation is the newest that its writer knew of before the value was read from its source.
 	Generation uint64
 }
