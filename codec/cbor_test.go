@@ -3,18 +3,17 @@ package codec_test
 import (
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"math"
 	"math/big"
 	"net/netip"
 	"net/url"
 	"reflect"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -85,25 +84,12 @@ func TestCBORAcceptsLargeValues(t *testing.T) {
 	wantKept(t, deep)
 }
 
-func TestCBORRefusesWhatItCannotKeep(t *testing.T) {
+func TestCBORRefusesACycle(t *testing.T) {
 	cyclic, object := &chain{}, map[string]any{}
 	cyclic.Next, object["self"] = cyclic, []any{object}
-	old := time.Date(1880, 1, 1, 0, 0, 0, 0, time.FixedZone("LMT", 3208))
-	for _, c := range []struct {
-		value any
-		want  string
-	}{
-		{cyclic, "cyclic"},
-		{object, "cyclic"},
-		{struct{ At [1]time.Time }{[1]time.Time{old}}, "offset has seconds"},
-		{map[time.Time]int{old: 1}, "offset has seconds"},
-		{&time.Time{}, "would come back nil"},
-		{new([]int), "would come back nil"},
-		{[]jsonOnly{{3}}, "jsonOnly would lose its unexported fields"},
-		{make(chan int), "unsupported type"},
-	} {
-		_, err := codec.CBOR[any]().Marshal(c.value)
-		wantError(t, err, c.want)
+	for _, value := range []any{cyclic, object} {
+		_, err := codec.CBOR[any]().Marshal(value)
+		wantError(t, err, "cyclic")
 	}
 
 	unseen := &chain{}
@@ -113,7 +99,20 @@ func TestCBORRefusesWhatItCannotKeep(t *testing.T) {
 	}
 }
 
-func TestFieldsThatCBORDropsAreNamed(t *testing.T) {
+// wantEncoding checks what a cache says of a value: nothing if want is empty, or else an error that mentions it.
+func wantEncoding[V any](t *testing.T, value V, want string) {
+	t.Helper()
+	for _, c := range []tiered.Codec[V]{codec.CBOR[V](), codec.Zstd(codec.CBOR[V]())} {
+		_, err := entry.NewEncoding[V](c, tiered.Codec[V](tiered.JSON[V]{}), "").Encode(value)
+		if want != "" {
+			wantError(t, err, want)
+		} else if err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestWhatCBORWouldAlterStaysOutOfRedis(t *testing.T) {
 	type (
 		link struct {
 			url.URL // its MarshalBinary writes the whole struct
@@ -128,28 +127,27 @@ func TestFieldsThatCBORDropsAreNamed(t *testing.T) {
 			Draft   string `cbor:"-"`
 			Token   string `json:"-" cbor:"token"`
 			Created time.Time
-			Views   *big.Int
-			Text    map[string]textOnly
+			Deleted *time.Time
+			Counts  *[]int
+			Own     []jsonOnly
 			cents   int
 		}
 	)
-	group, err := tiered.NewGroup(tiered.GroupConfig{Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		t.Fatal(err)
+	old := time.Date(1880, 1, 1, 0, 0, 0, 0, time.FixedZone("LMT", 3208))
+	for want, value := range map[string]page{
+		"":                   {Token: "t", Links: []link{{}}, Created: time.Now().In(time.FixedZone("IST", 19800))},
+		"page.left.ID":       {left: left{1}},
+		"page.right.ID":      {right: right{1}},
+		"page.Links[].Title": {Links: []link{{Title: "t"}}},
+		"page.Draft":         {Draft: "d"},
+		"page.Created":       {Created: old},
+		"page.Deleted":       {Deleted: &time.Time{}},
+		"page.Counts":        {Counts: new([]int)},
+		"page.Own[].n":       {Own: []jsonOnly{{3}}},
+		"page.cents":         {cents: 1},
+	} {
+		wantEncoding(t, value, want)
 	}
-	defer group.Close()
-	for name, c := range map[string]tiered.Codec[page]{"plain": codec.CBOR[page](), "wrapped": codec.Zstd(codec.CBOR[page]())} {
-		cache, err := tiered.New(group, tiered.Config[int, page]{Name: name, TTL: time.Hour, Codec: c})
-		if err != nil {
-			t.Fatal(err)
-		}
-		const want = "(page.left.ID, page.right.ID, page.Links.Title, page.Draft, page.cents)"
-		if got := cache.Stats().Warnings; len(got) != 1 || !strings.Contains(got[0].Message, want) {
-			t.Errorf("%s: got warnings %+v, want one of %s", name, got, want)
-		}
-	}
-	decoded := roundTrip(t, codec.CBOR[page](), page{left: left{1}, Links: []link{{Title: "t"}}, Draft: "d", Token: "t", cents: 1})
-	if want := (page{Links: []link{{}}, Token: "t"}); !reflect.DeepEqual(decoded, want) {
-		t.Errorf("got %+v, so the warning names other fields than those that are lost", decoded)
-	}
+	wantEncoding(t, map[time.Time]int{old: 1}, "value[]")
+	wantEncoding(t, make(chan int), "unsupported type")
 }

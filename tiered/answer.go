@@ -63,6 +63,10 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 		w.renew = s.stale != nil && s.tier == TierL2
 		return true
 	}
+	if s.final {
+		r.fail(w, s.err)
+		return true
+	}
 	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == degrade.Spare || e == nil) {
 		return false // the call gave up sooner than this caller would have
 	}
@@ -73,7 +77,7 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 // standIn is where every failed read ends: with a stale value, the fallback or the error.
 // done is the call that has failed, or nil if the caller has left first.
 func (r *reader[K, V]) standIn(ctx context.Context, w *waiter[K, V], done *call[K, V], cause error) {
-	if errors.Is(cause, ErrClosed) || errors.Is(ctx.Err(), context.Canceled) && done == nil {
+	if errors.Is(cause, ErrClosed) || errors.Is(ctx.Err(), context.Canceled) && done == nil || isNoStore(ctx) {
 		r.fail(w, cause)
 	} else if e, tier := staleEntry(r.local, w.key.Key, done); e != nil && !r.disabled.Load() {
 		r.answerHeld(w, e, tier, cause)
@@ -91,7 +95,7 @@ func (r *reader[K, V]) fallBack(ctx context.Context, w *waiter[K, V], cause erro
 	switch {
 	case err == nil:
 		r.counters.answers[TierFallback].Add(1)
-		w.result = Result[V]{Value: value, Tier: TierFallback, Cause: cause}
+		w.result = Result[V]{Value: r.ownCopy(value), Tier: TierFallback, Cause: cause}
 	case errors.Is(err, cause):
 		r.fail(w, err)
 	case errors.Is(err, ErrNotFound):
@@ -127,13 +131,17 @@ func (r *reader[K, V]) fail(w *waiter[K, V], err error) {
 }
 
 func (r *reader[K, V]) valueOf(e *entry.Entry[V]) (V, error) {
-	switch {
-	case !e.Value.Found:
+	if !e.Value.Found {
 		return e.Value.Row, ErrNotFound
-	case r.clone != nil:
-		return r.clone(e.Value.Row), nil
 	}
-	return e.Value.Row, nil
+	return r.ownCopy(e.Value.Row), nil
+}
+
+func (r *reader[K, V]) ownCopy(value V) V {
+	if r.copy == nil {
+		return value
+	}
+	return r.copy(value)
 }
 
 func (r *reader[K, V]) resultOf(e *entry.Entry[V], tier Tier) Result[V] {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"reflect"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -79,88 +78,6 @@ func TestKeyThatItsTextLeavesShortIsLoadedAsGiven(t *testing.T) {
 	warning(t, b.Stats().Warnings, "lossy-key", "Cache hosts", "Equal")
 	_, err = a.FormatKey(ours)
 	wantErr(t, err, tiered.ErrInvalidKey)
-}
-
-type document = map[string]any
-
-func TestValueThatJSONAltersIsAnsweredAsLoadedAndNotShared(t *testing.T) {
-	addr := redistest.Start(t).Addr()
-	rows := map[string]document{
-		"digits": {"id": int64(9007199254740993)},
-		"nested": {"list": []any{document{"id": uint64(1<<63 + 1)}}},
-		"bytes":  {"name": "caf\xe9"},
-	}
-	cfg := tiered.Config[string, document]{Name: "docs", TTL: time.Hour,
-		Load: func(_ context.Context, key string) (document, error) { return rows[key], nil }}
-	a, b, single := instance(t, addr, cfg), instance(t, addr, cfg), alone(t, cfg)
-	for key, row := range rows {
-		check := func(c *tiered.Cache[string, document], tier tiered.Tier) {
-			t.Helper()
-			if r := lookup(t, c, key); r.Tier != tier || !reflect.DeepEqual(r.Value, row) {
-				t.Fatalf("%s: got %+v, want %v from %v", key, r, row, tier)
-			}
-		}
-		for _, c := range []*tiered.Cache[string, document]{a, b, single} {
-			check(c, tiered.TierSource)
-			check(c, tiered.TierL1)
-		}
-		hear(t, b.Group(), func() error { return a.Set(t.Context(), key, row) })
-		check(b, tiered.TierSource)
-	}
-	warning(t, a.Stats().Warnings, "altered-value", "Cache docs", "Codec")
-
-	rows["plain"] = document{"id": 7.0}
-	lookup(t, a, "plain")
-	equal(t, "tier of a sound value among them", lookup(t, b, "plain").Tier, tiered.TierL2)
-}
-
-type account struct {
-	Name    string
-	Secret  string `json:"-"`
-	Address *struct{ zip string }
-}
-
-// login and secret write themselves for an API, and cannot read that back.
-type (
-	login struct {
-		Name, Hash string
-		tries      int //nolint:unused // only its loss is looked for
-	}
-	secret string
-)
-
-func (l login) MarshalJSON() ([]byte, error) {
-	return fmt.Appendf(nil, `{"Name":%q,"Kind":"user"}`, l.Name), nil
-}
-
-func (secret) MarshalText() ([]byte, error) { return []byte("***"), nil }
-
-func TestTypeThatMarshalsOneWayIsAnsweredAsLoaded(t *testing.T) {
-	logins := alone(t, tiered.Config[string, login]{Name: "logins", TTL: time.Hour,
-		Load: func(_ context.Context, hash string) (login, error) { return login{Name: "ann", Hash: hash}, nil }})
-	expect(t, logins, "", login{Name: "ann"}, tiered.TierSource)
-	equal(t, "warnings after a value that comes back whole", len(logins.Stats().Warnings), 1)
-	warning(t, logins.Stats().Warnings, "dropped-fields", "login.tries")
-	expect(t, logins, "h", login{Name: "ann", Hash: "h"}, tiered.TierSource)
-	warning(t, logins.Stats().Warnings, "altered-value", "login.Hash")
-}
-
-func TestRedactedTextIsAnsweredAsLoaded(t *testing.T) {
-	secrets := alone(t, tiered.Config[int, secret]{Name: "secrets", TTL: time.Hour,
-		Load: func(context.Context, int) (secret, error) { return "s", nil }})
-	expect(t, secrets, 1, "s", tiered.TierSource)
-	warning(t, secrets.Stats().Warnings, "altered-value")
-}
-
-func TestFieldsThatJSONDropsAreNamed(t *testing.T) {
-	cfg := tiered.Config[int, account]{Name: "accounts", TTL: time.Hour,
-		Load: func(context.Context, int) (account, error) { return account{Name: "n", Secret: "s"}, nil }}
-	c := alone(t, cfg)
-	warning(t, c.Stats().Warnings, "dropped-fields", "account.Secret", "account.Address.zip")
-	expect(t, c, 1, account{Name: "n"}, tiered.TierSource)
-
-	cfg.Cost = func(account) int64 { return 1 } // and so never encoded
-	equal(t, "warnings", len(alone(t, cfg).Stats().Warnings), 0)
 }
 
 func TestBatchWithAnUnaskedKeyHidesNoRow(t *testing.T) {

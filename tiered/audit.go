@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/local"
 	"github.com/tiercache/tiercache/internal/wait"
@@ -106,6 +107,9 @@ func (a *auditor[K, V]) load(key entry.Key[K]) *entry.Entry[V] {
 	waiters := []waiter[K, V]{{key: key}}
 	a.loader.loadAlone(a.life, waiters, request[K, V]{priority: degrade.Spare})
 	if s := &waiters[0].call.State; s.err == nil && s.stale == nil && !s.unconfirmed {
+		if item := &s.draft.Value; item.Found && crash.Contain(func() error { item.Row = a.loader.maker.Keep(item.Row); return nil }) != nil {
+			return nil
+		}
 		return &s.draft.Entry
 	}
 	return nil

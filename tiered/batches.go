@@ -78,7 +78,11 @@ func (l *loader[K, V]) loadAlone(ctx context.Context, waiters []waiter[K, V], re
 }
 
 func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
-	if err := l.database.guard.Admit(b.loan != nil); err != nil {
+	var past degrade.KeyHistory
+	if b.noStore {
+		past = degrade.Blameless()
+	}
+	if err := l.database.guard.AdmitFor(past, b.loan != nil); err != nil {
 		l.refuse(b, b.calls, b.priority, err)
 		return
 	}

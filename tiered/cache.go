@@ -6,8 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/valuetype"
-
 	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/keyfilter"
@@ -52,7 +50,7 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 		return nil, fmt.Errorf("tiered: cache %.120q needs a group", cfg.Name)
 	}
 	cfg = cfg.withDefaults()
-	keys, err := entry.KeysOf[K]()
+	keys, err := entry.KeysOf(cfg.Normalize)
 	if err == nil {
 		err = cfg.validate()
 	}
@@ -60,7 +58,7 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 		return nil, fmt.Errorf("tiered.Config: %w", err)
 	}
 	c := &Cache[K, V]{cfg: cfg, group: group, keys: keys, maker: newMaker(cfg, keys), tracer: tracer{group.tracer.Tracer, group.name, cfg.Name}}
-	c.warnings = warnings{subject: "Cache " + cfg.Name, logger: group.queuedLogger.With("cache", cfg.Name), queue: &group.logQueue, counters: &c.counters}
+	c.warnings = warnings{cache: cfg.Name, logger: group.queuedLogger.With("cache", cfg.Name), queue: &group.logQueue, counters: &c.counters}
 	if err := group.add(cfg.Name, c.assemble); err != nil {
 		return nil, err
 	}
@@ -68,7 +66,6 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 		group.redis.Declare(wire.TagSpace, wire.TagShape())
 	}
 	group.redis.Declare(cfg.Name, keys.Shape())
-	warnOfSettings(&cfg, &c.maker.Values, &c.warnings)
 	// Only now does the cache hear of writes, so only now may the filter read its keys.
 	if c.filter != nil {
 		group.life.spawn(func() { c.filter.KeepBuilt(group.life) })
@@ -81,9 +78,11 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 
 func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.Maker[K, V] {
 	m := &entry.Maker[K, V]{
-		Values: entry.Values[V]{Type: valuetype.For[V](), Codec: cfg.Codec, JSON: isJSON(cfg.Codec), Cost: cfg.Cost, Clone: cfg.Clone},
-		Keys:   keys, TTL: cfg.TTL, NotFoundTTL: cfg.NotFoundTTL, StaleFor: cfg.StaleFor, Jitter: max(cfg.Jitter, 0),
-		Schema: schemaHash(cfg.Schema, cfg.Codec), TTLOf: cfg.TTLOf, Expiry: cfg.Expiry, Version: cfg.Version, Tags: cfg.Tags,
+		Values: entry.Values[V]{
+			Encoding: entry.NewEncoding[V](cfg.Codec, Codec[V](JSON[V]{}), cfg.Schema), Immutable: cfg.Immutable, Clone: cfg.Clone, Cost: cfg.Cost,
+		},
+		Keys: keys, TTL: cfg.TTL, NotFoundTTL: cfg.NotFoundTTL, StaleFor: cfg.StaleFor, Jitter: max(cfg.Jitter, 0),
+		TTLOf: cfg.TTLOf, Expiry: cfg.Expiry, Version: cfg.Version, Tags: cfg.Tags,
 	}
 	if cfg.Version != nil {
 		m.TombstoneTTL = min(max(cfg.TTL, minTombstoneTTL), maxTombstoneTTL)
@@ -121,7 +120,7 @@ func (c *Cache[K, V]) assemble() (_ member, err error) {
 		local: c.local, remote: c.remote, redis: g.redis, maker: c.maker, life: g.life, counters: &c.counters, warnings: &c.warnings,
 		tracer: &c.tracer, revalidating: revalidating, hasSoftTimeout: cfg.SoftTimeout > 0,
 		database: &database[K, V]{
-			name: cfg.Name, load: cfg.Load, loadMany: cfg.LoadMany, isFailure: cfg.IsFailure, batchSize: cfg.BatchSize, timeout: cfg.LoadTimeout,
+			name: cfg.Name, normalize: cfg.Normalize, load: cfg.Load, loadMany: cfg.LoadMany, isFailure: cfg.IsFailure, batchSize: cfg.BatchSize, timeout: cfg.LoadTimeout,
 			guard: guard, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		},
 		failing: new(backoff.Table[string]), failingAlone: new(backoff.Table[string]),
@@ -133,7 +132,8 @@ func (c *Cache[K, V]) assemble() (_ member, err error) {
 	}
 	c.loader.database.watchdog = newWatchdog(g.life, c.loader.abandon)
 	c.reader = reader[K, V]{
-		l1: c.local.View, tagged: cfg.Tags != nil, validKey: cfg.ValidKey, clone: cfg.Clone, name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local,
+		l1: c.local.View, tagged: cfg.Tags != nil, normalize: cfg.Normalize, validKey: cfg.ValidKey, copy: c.maker.Copier(),
+		name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local,
 		loader: &c.loader, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback,
 	}
@@ -163,7 +163,7 @@ func (c *Cache[K, V]) Group() *Group { return c.group }
 // Codec returns the cache's codec, for packages that store its values elsewhere.
 func (c *Cache[K, V]) Codec() Codec[V] { return c.cfg.Codec }
 
-// FormatKey returns the text under which Redis, the admin API and key files know a key.
+// FormatKey returns the text under which Redis, the admin API and key files know a key, after Normalize.
 // It returns [ErrInvalidKey] too if [Cache.ParseKey] would make another key of that text.
 func (c *Cache[K, V]) FormatKey(key K) (text string, err error) { return c.keys.Format(key) }
 

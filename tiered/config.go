@@ -45,6 +45,7 @@ type Config[K comparable, V any] struct {
 	// load goes on. It needs StaleFor. By default a read waits until the load has failed.
 	SoftTimeout time.Duration
 	// IsFailure says which loader errors count against the database. By default all but not-found do.
+	// Any other is the database's answer: callers get it in place of a stale value or the fallback, and the stale value goes.
 	IsFailure func(error) bool
 
 	// TTL is how long a value is fresh, counted from the start of its load.
@@ -70,25 +71,31 @@ type Config[K comparable, V any] struct {
 	// MaxEntries bounds L1 by count instead.
 	MaxEntries int64
 	// Cost gives a value's size in bytes. The default is an estimate of the heap that it holds.
-	// With Cost and without Redis, values are stored as they are and never encoded.
 	Cost func(V) int64
-	// Codec encodes values. The default is [JSON].
+	// Codec encodes values for Redis. The default is [JSON].
 	Codec Codec[V]
-	// Clone copies a value for each caller. Without it, values are shared and must not be changed.
+	// Immutable promises that nobody changes a value once it is cached, so all callers share one.
+	// By default the cache keeps a copy, and gives each caller its own of whatever can be changed.
+	Immutable bool
+	// Clone makes those copies. It is needed for a type whose methods change what its unexported pointers lead to.
 	Clone func(V) V
-	// Schema must change when V changes its meaning or shape. Entries of another schema are misses. See [SchemaOf].
+	// Schema must change when V's fields or Marshal methods change their meaning. Entries of another
+	// schema are misses. V's shape is part of the schema without it.
 	Schema string
 	// Version gives a row's version or timestamp, which must only grow. An older
 	// one never replaces a newer, for as long as Redis keeps the entry or its tombstone.
 	Version func(V) int64
 	// Tags names what a value depends on, such as its tenant or the rows of a list, for [Group.Invalidate].
-	// It must depend on the key and the value alone, and is not called for not-found. See [MaxTags] and [MaxTagBytes].
+	// It must depend on the key and the value alone. Not-found counts as having every tag. See [MaxTags] and [MaxTagBytes].
 	Tags func(key K, value V) []string
 
 	// Optional marks a cache that is not core business: the first to lose the database.
 	Optional bool
 	// Fallback answers when nothing else can. Its value is never stored, and it is not called for not-found.
 	Fallback func(ctx context.Context, key K, cause error) (V, error)
+	// Normalize gives the spellings of one key, such as a UUID's in either case, one entry. Every call that takes a key
+	// applies it first, and the other functions here get the result. It must return a normal key unchanged.
+	Normalize func(K) K
 	// ValidKey turns away keys that cannot exist with [ErrNotFound], before any tier.
 	ValidKey func(K) bool
 	// Filter turns away most keys that do not exist, before Redis and the database.
@@ -149,6 +156,8 @@ func (c Config[K, V]) validate() error {
 		return errors.New("fields MaxBytes and MaxEntries are both set; choose one")
 	case c.MaxEntries == 0 && c.MaxBytes < minBytes:
 		return fmt.Errorf("field MaxBytes is %d; it must be at least %d", c.MaxBytes, minBytes)
+	case c.Immutable && c.Clone != nil:
+		return errors.New("fields Immutable and Clone are both set; choose one")
 	case c.HotKeys < Off:
 		return fmt.Errorf("field HotKeys is %d; it must be positive, or tiered.Off", c.HotKeys)
 	case c.Filter != nil:

@@ -19,6 +19,7 @@ type database[K comparable, V any] struct {
 	name      string
 	load      func(context.Context, K) (V, error)
 	loadMany  func(context.Context, []K) (map[K]V, error)
+	normalize func(K) K
 	isFailure func(error) bool
 	batchSize int
 	timeout   time.Duration
@@ -136,7 +137,11 @@ func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome d
 
 // callLoader leaves absent rows out, whichever loader it calls.
 func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls []*call[K, V], found *rows[K, V]) (outcome degrade.Outcome, err error) {
-	outcome = degrade.Failed //nolint:wastedassign // returned if the loader panics
+	failed := degrade.Failed
+	if b.noStore { // the caller's transaction may be at fault, not the database
+		failed = degrade.Inconclusive
+	}
+	outcome = failed //nolint:wastedassign // returned if the loader panics
 	defer crash.Catch(&err)
 	switch {
 	case b.loadOne != nil:
@@ -158,7 +163,7 @@ func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls 
 	case d.isFailure != nil && ctx.Err() == nil && !d.isFailure(err):
 		return degrade.Succeeded, err
 	}
-	return degrade.Failed, err
+	return failed, err
 }
 
 func (d *database[K, V]) callLoadMany(ctx context.Context, calls []*call[K, V], found *rows[K, V]) (err error) {
@@ -169,6 +174,9 @@ func (d *database[K, V]) callLoadMany(ctx context.Context, calls []*call[K, V], 
 	// The error does not say which row is absent, and must not be taken for any key's answer.
 	if found.many, err = d.loadMany(ctx, keys); len(calls) > 1 && errors.Is(err, ErrNotFound) {
 		return fmt.Errorf("%w, but it returned: %s", errAbsentInBatch, err.Error())
+	}
+	if d.normalize != nil {
+		found.many = underNormalKeys(found.many, d.normalize)
 	}
 	asked := make(map[K]struct{}, len(calls)) // calls that are not shared may repeat a key
 	absent := ""
@@ -183,4 +191,16 @@ func (d *database[K, V]) callLoadMany(ctx context.Context, calls []*call[K, V], 
 		d.warnings.add(warnUnaskedKey, absent, nil)
 	}
 	return err
+}
+
+// underNormalKeys takes rows under keys as the database spells them.
+func underNormalKeys[K comparable, V any](rows map[K]V, normalize func(K) K) map[K]V {
+	normal := make(map[K]V, len(rows))
+	for key, row := range rows {
+		if exact, ok := rows[normalize(key)]; ok {
+			row = exact
+		}
+		normal[normalize(key)] = row
+	}
+	return normal
 }

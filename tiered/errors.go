@@ -25,8 +25,8 @@ var (
 	ErrClosed = errors.New("tiered: closed")
 	// ErrInvalidKey means that a key is longer than [MaxKeyBytes] or has no text form.
 	ErrInvalidKey = entry.ErrInvalidKey
-	// ErrInvalidValue means that the codec failed on a value, or made it longer
-	// than [MaxValueBytes]. The key was invalidated.
+	// ErrInvalidValue means that the codec failed on a value, or that it is past
+	// [MaxValueBytes] or [MaxValueDepth]. The key was invalidated.
 	ErrInvalidValue = errors.New("tiered: invalid value")
 	// ErrLockLost means that [Cache.Update] could not keep its lock, so another
 	// update may have run at the same time. The key was invalidated.

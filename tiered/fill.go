@@ -46,14 +46,18 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 	s.tier, s.stale = TierSource, rows.standIn
 	var version entry.Version
 	var err error
-	if value, found := rows.get(c.Key.Key); !found {
-		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, began), rows.unasked
-		d.Value.SetVersion(newest)
-	} else if f.value, err = l.maker.Found(d, c.Key, value, began); err == nil || errors.Is(err, entry.ErrAltered) {
-		version = d.Value.Version()
-	} else {
+	switch value, found := rows.get(c.Key.Key); {
+	case !found:
+		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, newest, began), rows.unasked
+	case b.alone:
+		l.maker.Unstored(d, value, began)
+	default:
+		if f.value, err = l.maker.Found(d, c.Key, value, began); err == nil || entry.StaysLocal(err) {
+			version = d.Value.Version()
+			break
+		}
 		// The value is right, only not storable: its readers get it, and a warning says why they wait.
-		*d = entry.Draft[V]{Entry: entry.Entry[V]{Value: entry.Item[V]{Row: value, Found: true, Loaded: began.Local}}}
+		l.maker.Unstored(d, value, began)
 		f.keep = keepNothing
 	}
 	if b.alone {
@@ -69,10 +73,26 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		f.value, f.keep = nil, max(f.keep, keepStale)
 	case c.Invalidated(), !l.local.Holds(&d.Entry):
 		f.value = nil
-	case f.value == nil && len(s.seen) > 0:
-		f.value = l.maker.Erasure(version) // or the older entry in Redis would go on standing in
+	case f.value == nil && (len(s.seen) > 0 || l.maker.Shared && version != noVersion):
+		// An older entry in Redis must not go on standing in, and only Redis knows whether the version is outdated.
+		f.value = l.maker.Erasure(version)
 	}
 	return f
+}
+
+// fillWithError completes calls with an error that is the database's answer, and so outdates their entries.
+func (l *loader[K, V]) fillWithError(b *loadBatch[K, V], calls []*call[K, V], err error) {
+	fillings := make([]filling, len(calls))
+	for i, c := range calls {
+		if len(c.State.seen) > 0 {
+			fillings[i].value = l.maker.Erasure(noVersion)
+		}
+	}
+	l.endLeases(b, calls, fillings)
+	for _, c := range calls {
+		c.State.err, c.State.final = err, true
+		l.local.CompleteEmpty(c)
+	}
 }
 
 // endLeases gives Redis the fillings' values and notes what became of them. Without fillings it only gives the leases up.

@@ -63,7 +63,8 @@ func (f Filter[K]) build(keys entry.Keys[K], g *Group, logger *slog.Logger) *key
 				if err = cmp.Or(err, ctx.Err()); err != nil {
 					return err
 				}
-				if key, hasText, _ := keys.Of(key); hasText { // the filter is not asked about a key without a text
+				key, err := keys.Normal(key)
+				if key, hasText, _ := keys.Of(key); hasText && err == nil { // the filter is not asked about any other key
 					add(key.Text)
 				}
 			}

@@ -1,10 +1,7 @@
 package tiered_test
 
 import (
-	"bytes"
 	"context"
-	"log/slog"
-	"maps"
 	"math"
 	"net/netip"
 	"strings"
@@ -38,6 +35,7 @@ func TestWrongSettingIsNamed(t *testing.T) {
 		"Revalidate":          func(c *config) { c.Revalidate = true },
 		"MaxBytes is":         func(c *config) { c.MaxBytes = 64 },
 		"MaxEntries are":      func(c *config) { c.MaxEntries = 5 },
+		"Immutable and Clone": func(c *config) { c.Immutable, c.Clone = true, strings.Clone },
 		"HotKeys":             func(c *config) { c.HotKeys = -2 },
 		"TTL is 3.6µs":        func(c *config) { c.TTL = 3600 },
 		"TTL is 1ns":          func(c *config) { c.TTL = 1 },
@@ -127,50 +125,4 @@ func TestInvalidationReachesEveryKeyType(t *testing.T) {
 	checkKeyType(t, addr, uint64(math.MaxUint64), "18446744073709551615")
 	checkKeyType(t, addr, netip.MustParseAddr("2001:db8::1"), "2001:db8::1")
 	checkKeyType(t, addr, folded{"MiXed"}, "mixed")
-}
-
-func TestEveryTierGivesWhatTheCodecRoundTrips(t *testing.T) {
-	type row struct {
-		Name   string
-		hidden int
-	}
-	c := alone(t, tiered.Config[int, row]{Name: "rows", TTL: time.Hour, Load: func(context.Context, int) (row, error) { return row{"n", 7}, nil }})
-	expect(t, c, 1, row{Name: "n"}, tiered.TierSource)
-	expect(t, c, 1, row{Name: "n"}, tiered.TierL1)
-}
-
-func TestValueThatCannotBeStoredIsReported(t *testing.T) {
-	var log bytes.Buffer
-	g := newGroup(t, tiered.GroupConfig{Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	c := newCache(t, g, tiered.Config[int, float64]{Name: "n", TTL: time.Hour, Load: func(context.Context, int) (float64, error) { return math.Inf(1), nil }})
-	must(t, c.Set(t.Context(), 1, 1))
-	err := c.Set(t.Context(), 1, math.NaN())
-	wantErr(t, err, tiered.ErrInvalidValue)
-	wantMention(t, err, "NaN")
-	for range 3 {
-		expect(t, c, 1, math.Inf(1), tiered.TierSource)
-	}
-	equal(t, "count", c.Stats().Unstorable, 4)
-	must(t, g.Close())
-	equal(t, "log lines", strings.Count(log.String(), "cannot be cached"), 1)
-
-	texts := alone(t, newDatabase().config())
-	wantMention(t, texts.Set(t.Context(), "k", strings.Repeat("v", tiered.MaxValueBytes)), "limit is 16777216")
-}
-
-func TestCallersCannotChangeEachOthersValues(t *testing.T) {
-	type tags = map[string]int
-	for _, cost := range []func(tags) int64{nil, func(tags) int64 { return 100 }} {
-		c := alone(t, tiered.Config[int, tags]{Name: "tags", TTL: time.Hour, Clone: maps.Clone[tags], Cost: cost,
-			Load: func(context.Context, int) (tags, error) { return tags{"n": 1}, nil }})
-		written := tags{"n": 1}
-		must(t, c.Set(t.Context(), 1, written))
-		written["n"]++
-		for _, key := range []int{1, 1, 2, 2, 2} {
-			got, err := c.Get(t.Context(), key)
-			must(t, err)
-			equal(t, "n", got["n"], 1)
-			got["n"]++
-		}
-	}
 }

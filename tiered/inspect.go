@@ -61,10 +61,10 @@ func (c *Cache[K, V]) describe(e *entry.Entry[V]) *CopyStatus {
 }
 
 func (c *Cache[K, V]) resident(text string) bool {
-	key, err := c.ParseKey(text)
+	key, err := c.keys.OfText(text)
 	if err != nil {
 		return false
 	}
-	e := c.local.FreshEntry(key)
+	e := c.local.FreshEntry(key.Key)
 	return e != nil && e.Value.Found
 }

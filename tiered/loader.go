@@ -52,6 +52,7 @@ type request[K comparable, V any] struct {
 	lookedUp   bool                             // Redis has just been found to lack the keys
 	hurried    bool                             // the caller cannot wait for Redis either
 	alone      bool                             // load on the caller's goroutine, and store nothing
+	noStore    bool                             // alone, and no tier is read and no failure counted
 }
 
 // loadBatch is calls that go through the steps together.
@@ -119,7 +120,10 @@ func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 }
 
 // load completes the calls with one query, or with several if that has a bad row in it.
-func (l *loader[K, V]) load(b *loadBatch[K, V]) {
+func (l *loader[K, V]) load(b *loadBatch[K, V]) { l.loadSome(b, b.calls, l.database.timeout) }
+
+// loadSome begins no further query once the given time is up.
+func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within time.Duration) {
 	var refusal error
 	failing, priority := l.failing, l.priorityOf(b)
 	if b.alone {
@@ -132,13 +136,23 @@ func (l *loader[K, V]) load(b *loadBatch[K, V]) {
 		}
 		began := l.local.Moment()
 		rows, result := l.database.query(b, calls, permit, began.Wall)
-		if result.Err == nil {
+		switch {
+		case result.Err == nil:
 			l.fill(b, calls, rows, began)
+		case result.Outcome != degrade.Succeeded: // the others are errors that IsFailure has excused
+		case len(calls) == 1 || time.Since(began.Wall) >= within:
+			l.fillWithError(b, calls, result.Err)
+			result.Err = nil
+		default: // the error does not say whose answer it is
+			for half := range slices.Chunk(calls, (len(calls)+1)/2) {
+				l.loadSome(b, half, within-time.Since(began.Wall))
+			}
+			result.Err = nil
 		}
 		return result
 	}
-	limits := backoff.Limits{Within: l.database.timeout, Retried: b.priority == degrade.Spare}
-	backoff.Load(failing, b.calls, textOf, limits, query, func(calls []*call[K, V], err error) {
+	limits := backoff.Limits{Within: within, Retried: b.priority == degrade.Spare}
+	backoff.Load(failing, calls, textOf, limits, query, func(calls []*call[K, V], err error) {
 		if refusal != nil && errors.Is(err, refusal) {
 			l.refuse(b, calls, priority, err)
 		} else {
@@ -157,7 +171,7 @@ func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
 func (l *loader[K, V]) priorityOf(b *loadBatch[K, V]) degrade.Priority {
 	for _, c := range b.calls {
-		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil {
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.noStore {
 			return b.priority
 		}
 	}
@@ -168,6 +182,9 @@ func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past deg
 	ctx := context.Context(l.life)
 	if b.alone {
 		ctx = b.ctx
+	}
+	if b.noStore {
+		past = degrade.Blameless()
 	}
 	if slices.ContainsFunc(b.calls, func(c *call[K, V]) bool { return c.State.lender.Load() != nil }) {
 		b.collectOffers(unfinished(b.calls))

@@ -171,10 +171,12 @@ func TestNoStoreKeepsAnUncommittedRowToItsCaller(t *testing.T) {
 	expectIn(tx, t, a, "k", "uncommitted", tiered.TierSource)
 	held.release()
 	equal(t, "the other caller's row", (<-read).Value, "committed")
-	expectIn(tx, t, a, "k", "committed", tiered.TierL1)
-	expectIn(tx, t, b, "k", "committed", tiered.TierL2)
-	equal(t, "unshared reads", a.Stats().Answers.Unshared, 4)
-	equal(t, "allocations of a hit", testing.AllocsPerRun(100, func() { _, _ = a.Get(tx, "k") }), 0)
+	for _, c := range []*cache{a, b} {
+		expectIn(tx, t, c, "k", "uncommitted", tiered.TierSource)
+		equal(t, "the row outside", lookup(t, c, "k").Value, "committed")
+	}
+	equal(t, "unshared reads", a.Stats().Answers.Unshared, 5)
+	equal(t, "allocations of a hit outside", testing.AllocsPerRun(100, func() { _, _ = a.Get(t.Context(), "k") }), 0)
 }
 
 func TestWriteUnderNoStoreOnlyInvalidates(t *testing.T) {

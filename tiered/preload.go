@@ -29,7 +29,7 @@ func (c *Cache[K, V]) preload(ctx context.Context, texts []string, reload bool) 
 // preloader starts calls as a reader does, but only when there is room, and for nobody.
 type preloader[K comparable, V any] struct {
 	keys   entry.Keys[K]
-	screen func(*entry.Key[K]) (lossy bool, err error)
+	screen func(key *entry.Key[K], noStore bool) (lossy bool, err error)
 	*loader[K, V]
 }
 
@@ -72,7 +72,7 @@ func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) [
 
 // needs reports whether a key has to go beyond L1, and sets its outcome if not.
 func (p preloader[K, V]) needs(key *entry.Key[K], reload bool, outcome *Preloaded) bool {
-	lossy, err := p.screen(key)
+	lossy, err := p.screen(key, false)
 	if outcome.Err = err; lossy {
 		outcome.Err = entry.ErrLossyKey
 	}

@@ -2,13 +2,10 @@ package tiered_test
 
 import (
 	"context"
-	"fmt"
 	"math"
-	"math/big"
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +15,7 @@ import (
 )
 
 type (
+	document = map[string]any
 	// orderKey is a plain struct key.
 	orderKey struct {
 		Tenant userName
@@ -74,37 +72,6 @@ func randomOrder(r *rand.Rand) (o order) {
 	return o
 }
 
-// digits spells a value out so that a number's type does not matter, and each of its digits and bytes does.
-func digits(v reflect.Value) string {
-	var parts []string
-	switch v.Kind() {
-	case reflect.Invalid:
-		return "nil"
-	case reflect.Interface, reflect.Pointer:
-		return digits(v.Elem())
-	case reflect.Float64:
-		return new(big.Float).SetFloat64(v.Float()).Text('f', 1100)
-	case reflect.Int64:
-		return new(big.Float).SetInt64(v.Int()).Text('f', 1100)
-	case reflect.Slice, reflect.Array:
-		for _, item := range v.Seq2() {
-			parts = append(parts, digits(item))
-		}
-	case reflect.Map:
-		for key, item := range v.Seq2() {
-			parts = append(parts, digits(key)+":"+digits(item))
-		}
-		slices.Sort(parts)
-	case reflect.Struct:
-		for _, field := range v.Fields() {
-			parts = append(parts, digits(field))
-		}
-	default:
-		return fmt.Sprintf("%#v", v)
-	}
-	return fmt.Sprint(parts)
-}
-
 // checkAnswers reads and writes generated rows on two instances and on one without Redis.
 func checkAnswers[K comparable, V any](t *testing.T, addr, name string, newKey func(*rand.Rand) K, newValue func(*rand.Rand) V) {
 	t.Helper()
@@ -143,7 +110,7 @@ func checkAnswers[K comparable, V any](t *testing.T, addr, name string, newKey f
 			results = c.LookupMany(t.Context(), batch)
 		}
 		for i, got := range results {
-			if tiers[got.Tier]++; got.Err != nil || got.Stale || digits(reflect.ValueOf(got.Value)) != digits(reflect.ValueOf(rows[batch[i]])) {
+			if tiers[got.Tier]++; got.Err != nil || got.Stale || dump(reflect.ValueOf(got.Value)) != dump(reflect.ValueOf(rows[batch[i]])) {
 				t.Fatalf("%s, key %#v: got %#v, want %#v", name, batch[i], got, rows[batch[i]])
 			}
 		}

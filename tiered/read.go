@@ -54,7 +54,7 @@ type Result[V any] struct {
 // can give a fresh one, it returns a stale value or the fallback with a nil error.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	var r Result[V]
-	if plain := c.reader.plain.Load(); !plain && !c.reader.plainButTags.Load() {
+	if plain := c.reader.plain.Load(); !plain && !c.reader.plainButTags.Load() || isNoStore(ctx) {
 		return c.reader.get(ctx, key)
 	} else if e := c.reader.l1.Get(key); e == nil || !plain && !c.reader.l1.Confirm(e) {
 		r = c.reader.miss(ctx, key, request[K, V]{})
@@ -70,7 +70,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error) {
 	if !c.loader.database.hasLoader() {
 		r.Err = ErrNoLoader
-	} else if e := c.reader.hit(key); e != nil {
+	} else if e := c.reader.hit(ctx, key); e != nil {
 		r = c.reader.resultOf(e, TierL1)
 	} else {
 		r = c.reader.miss(ctx, key, request[K, V]{})
@@ -85,7 +85,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 	if load == nil {
 		return value, errors.New("tiered: GetOrLoad needs a loader")
 	}
-	if e := c.reader.hit(key); e != nil {
+	if e := c.reader.hit(ctx, key); e != nil {
 		return c.reader.valueOf(e)
 	}
 	r := c.reader.miss(ctx, key, request[K, V]{loadOne: load})
@@ -95,22 +95,13 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 // GetIfPresent returns the key's value if L1 or Redis has a fresh one. It never loads or waits for a load,
 // and gives no stand-in. A miss is no error, but a row that is known to be absent is [ErrNotFound].
 func (c *Cache[K, V]) GetIfPresent(ctx context.Context, key K) (value V, ok bool, err error) {
-	if e := c.reader.hit(key); e != nil {
+	if e := c.reader.hit(ctx, key); e != nil {
 		value, err = c.reader.valueOf(e)
 		return value, err == nil, err
 	}
 	r := c.reader.present(ctx, key)
 	return r.Value, r.Tier != 0 && r.Err == nil, r.Err
 }
-
-type noStoreKey struct{}
-
-// NoStore returns a context for reads inside a transaction. A fresh hit is served as usual. A miss
-// loads on the caller's goroutine, with the caller's context, and is not shared, stored or renewed.
-// [Cache.Set] and [Cache.Update] only invalidate with such a context.
-func NoStore(ctx context.Context) context.Context { return context.WithValue(ctx, noStoreKey{}, true) }
-
-func isNoStore(ctx context.Context) bool { return ctx.Value(noStoreKey{}) != nil }
 
 // GetMany is [Cache.Get] for several keys. Absent keys are left out. If some
 // keys fail, it returns the others and the first error.
@@ -135,7 +126,7 @@ func (c *Cache[K, V]) LookupMany(ctx context.Context, keys []K) []Result[V] {
 	for i, key := range keys {
 		if !c.loader.database.hasLoader() {
 			results[i].Err = ErrNoLoader
-		} else if e := c.reader.hit(key); e != nil {
+		} else if e := c.reader.hit(ctx, key); e != nil {
 			results[i] = c.reader.resultOf(e, TierL1)
 		} else {
 			misses = append(misses, waiter[K, V]{key: entry.Key[K]{Key: key}, place: i})

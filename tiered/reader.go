@@ -22,11 +22,12 @@ type reader[K comparable, V any] struct {
 	// plainButTags is set in place of plain if the cache has tags.
 	plainButTags atomic.Bool
 
-	disabled atomic.Bool // static or closed: no tier may answer
-	tagged   bool
-	validKey func(K) bool
-	clone    func(V) V
-	auditor  *auditor[K, V] // nil without one
+	disabled  atomic.Bool // static or closed: no tier may answer
+	tagged    bool
+	normalize func(K) K
+	validKey  func(K) bool
+	copy      func(V) V      // nil if callers can share a value
+	auditor   *auditor[K, V] // nil without one
 
 	name         string
 	keys         entry.Keys[K]
@@ -44,13 +45,16 @@ type reader[K comparable, V any] struct {
 
 func (r *reader[K, V]) disable(disabled bool) {
 	r.disabled.Store(disabled)
-	plain := !disabled && r.validKey == nil && r.clone == nil && r.auditor == nil && r.loader.database.hasLoader()
+	plain := !disabled && r.normalize == nil && r.validKey == nil && r.copy == nil && r.auditor == nil && r.loader.database.hasLoader()
 	r.plain.Store(plain && !r.tagged)
 	r.plainButTags.Store(plain && r.tagged)
 }
 
-func (r *reader[K, V]) hit(key K) *entry.Entry[V] {
-	if r.disabled.Load() || r.validKey != nil && !r.validKey(key) {
+func (r *reader[K, V]) hit(ctx context.Context, key K) *entry.Entry[V] {
+	if r.normalize != nil {
+		key = r.normalize(key)
+	}
+	if r.disabled.Load() || isNoStore(ctx) || r.validKey != nil && !r.validKey(key) {
 		return nil
 	}
 	e := r.l1.Get(key)
@@ -68,7 +72,7 @@ func (r *reader[K, V]) get(ctx context.Context, key K) (value V, err error) {
 	if !r.loader.database.hasLoader() {
 		return value, ErrNoLoader
 	}
-	if e := r.hit(key); e != nil {
+	if e := r.hit(ctx, key); e != nil {
 		return r.valueOf(e)
 	}
 	result := r.miss(ctx, key, request[K, V]{})
@@ -90,17 +94,10 @@ func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req re
 		req.loan = permit.Lend()
 		defer req.loan.Reclaim(r.life) // the loader must not go on beside a load that has its slot
 	}
-	noStore := isNoStore(ctx)
-	open := unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, noStore) })
-	if noStore {
-		r.servePresent(ctx, open)
-	} else {
-		r.serveShared(ctx, open, req)
-	}
+	req.noStore = isNoStore(ctx)
+	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, req.noStore) }), req)
 	r.serveAlone(ctx, unanswered(waiters, func(i int) bool { return !waiters[i].alone }), req)
-	if !noStore {
-		r.loader.renew(ctx, waiters, req)
-	}
+	r.loader.renew(ctx, waiters, req)
 	for i := range waiters {
 		if result := &waiters[i].result; result.Cause != nil {
 			standInsOf(ctx).note(r.name, result.Tier, result.Cause)
@@ -135,29 +132,20 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 	}
 }
 
-// servePresent answers the waiters for which L1 or Redis has a fresh entry, and leaves the others to load alone.
-func (r *reader[K, V]) servePresent(ctx context.Context, open []waiter[K, V]) {
-	r.loader.startCalls(ctx, open, request[K, V]{priority: degrade.Spare, background: true, redisOnly: true})
-	for i := range open {
-		if w := &open[i]; w.fresh != nil {
-			r.answer(w, w.fresh, TierL1, nil)
-		} else if s := &w.call.State; s.err == nil {
-			r.answer(w, &s.draft.Entry, s.tier, nil)
-		} else {
-			w.alone = true
-		}
-	}
-}
-
 // present is the miss of a read that never loads. Its result is zero if Redis has no fresh entry either.
 func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	waiters := []waiter[K, V]{{key: entry.Key[K]{Key: key}}}
 	result := &waiters[0].result
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
-	lossy, err := r.screen(&waiters[0].key)
-	if err == nil && !lossy && ctx.Err() == nil {
-		r.servePresent(ctx, waiters)
+	lossy, err := r.screen(&waiters[0].key, isNoStore(ctx))
+	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !isNoStore(ctx) {
+		r.loader.startCalls(ctx, waiters, request[K, V]{priority: degrade.Spare, background: true, redisOnly: true})
+		if w.fresh != nil {
+			r.answer(w, w.fresh, TierL1, nil)
+		} else if s := &w.call.State; s.err == nil {
+			r.answer(w, &s.draft.Entry, s.tier, nil)
+		}
 	}
 	if result.Tier == 0 {
 		if result.Err = cmp.Or(err, ctx.Err()); result.Err == nil {
@@ -201,7 +189,7 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 
 // answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
 func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
-	lossy, err := r.screen(&w.key)
+	lossy, err := r.screen(&w.key, noStore)
 	if err == nil && !noStore {
 		if e := r.trustedStale(w.key.Key); e != nil && r.revalidating() {
 			r.answerHeld(w, e, TierL1, errRenewing)
@@ -223,8 +211,8 @@ func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *
 	case ctx.Err() != nil:
 		r.standIn(ctx, w, nil, ctx.Err())
 	default:
-		w.alone = lossy
-		return lossy
+		w.alone = lossy || noStore
+		return w.alone
 	}
 	return true
 }
@@ -237,11 +225,14 @@ func (r *reader[K, V]) trustedStale(key K) *entry.Entry[V] {
 	return nil
 }
 
-// screen gives a key its text, and returns why it goes to no tier, if so.
+// screen gives a key its normal spelling and its text, and returns why it goes to no tier, if so.
 // A lossy key stays as the caller gave it, with a text that is only for this process.
-func (r *reader[K, V]) screen(key *entry.Key[K]) (lossy bool, err error) {
+func (r *reader[K, V]) screen(key *entry.Key[K], noStore bool) (lossy bool, err error) {
 	if r.life.ended() {
 		return false, ErrClosed
+	}
+	if key.Key, err = r.keys.Normal(key.Key); err != nil {
+		return false, err
 	}
 	if r.validKey != nil && !r.validKey(key.Key) {
 		r.counters.invalidKeys.Add(1)
@@ -263,7 +254,8 @@ func (r *reader[K, V]) screen(key *entry.Key[K]) (lossy bool, err error) {
 		}
 		return false, unavailable(errStatic)
 	}
-	if r.filter != nil && hasText && r.l1.StaleEntry(key.Key) == nil && r.filter.Rejects(canonical.Text) {
+	// The filter does not know the rows that a transaction has yet to commit.
+	if r.filter != nil && !noStore && hasText && r.l1.StaleEntry(key.Key) == nil && r.filter.Rejects(canonical.Text) {
 		return false, ErrNotFound
 	}
 	return lossy, nil

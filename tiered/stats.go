@@ -91,7 +91,7 @@ type CacheStats struct {
 	Filter *FilterStats `json:"filter"`
 	// Undecodable counts entries in Redis that were damaged, foreign or of another schema.
 	Undecodable uint64 `json:"undecodable"`
-	// Unstorable counts values that could not be encoded, were too long, or had invalid tags.
+	// Unstorable counts values that were too long or too deep, or had invalid tags.
 	Unstorable uint64 `json:"unstorable"`
 	// Outdated counts writes and loads that were older than the version known.
 	Outdated uint64 `json:"outdated"`

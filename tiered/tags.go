@@ -18,11 +18,11 @@ const (
 )
 
 // ErrInvalidTag means that a tag is empty or longer than [MaxTagBytes], or that a
-// value has more than [MaxTags], or other tags once it has been through the codec.
+// value has more than [MaxTags].
 var ErrInvalidTag = tags.ErrInvalid
 
 var warnInvalidTags = &warningKind{"invalid-tags", "has a value whose tags cannot be used, so each read of it reaches the database",
-	"Keep within MaxTags and MaxTagBytes, and make tags only of the key and of fields that the codec keeps."}
+	"Keep within MaxTags and MaxTagBytes."}
 
 // TagStats counts the invalidations of tags in a group.
 type TagStats struct {
@@ -41,6 +41,7 @@ type DropStats struct {
 }
 
 // Invalidate drops every entry that has one of the tags, in all of the group's caches and on all instances.
+// In caches with Tags it also ends every remembered not-found, since a tag may be that of a new row.
 // Call it after the database write has committed. It is a write like [Cache.Delete], and takes the same time
 // however many entries have the tags. If a tag is invalid, it invalidates the others and returns [ErrInvalidTag].
 func (g *Group) Invalidate(ctx context.Context, tags ...string) (err error) {

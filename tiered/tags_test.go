@@ -43,10 +43,11 @@ func TestInvalidateDropsWhatHasTheTagInEveryCache(t *testing.T) {
 		expect(t, c, "b", "1 x y z red", tiered.TierSource)
 		expect(t, c, "c", "1 blue", tiered.TierL1)
 		expect(t, c, "d", "1", tiered.TierL1)
-		equal(t, "not-found's tier", lookup(t, c, "absent").Tier, tiered.TierL1)
-		equal(t, "hits", c.Stats().Answers.L1, 4)
-		equal(t, "dropped", c.Stats().DroppedByTag, tiered.DropStats{L1: 2})
+		equal(t, "not-found's tier", lookup(t, c, "absent").Tier, tiered.TierSource)
+		equal(t, "hits", c.Stats().Answers.L1, 3)
+		equal(t, "dropped", c.Stats().DroppedByTag, tiered.DropStats{L1: 3})
 	}
+	equal(t, "not-found's tier without Tags", lookup(t, plain, "absent").Tier, tiered.TierL1)
 	expect(t, plain, "a", "1 red", tiered.TierL1)
 	equal(t, "stats", first.Group().Stats().Tags, tiered.TagStats{Invalidated: 2})
 	must(t, first.Group().Close())
@@ -240,15 +241,15 @@ func TestInvalidTagsAreRefused(t *testing.T) {
 	for i := range tiered.MaxTags - 1 {
 		most += fmt.Sprint(" t", i)
 	}
-	db := newDatabase("most", "1 "+longest+most, "long", "1 x"+longest, "many", "1 a b"+most, "altered", "1 UPPER")
-	c := alone(t, db.config(byWords, func(c *config) { c.Codec = caseless{} }))
-	for _, key := range []string{"long", "many", "altered"} {
+	db := newDatabase("most", "1 "+longest+most, "long", "1 x"+longest, "many", "1 a b"+most)
+	c := alone(t, db.config(byWords))
+	for _, key := range []string{"long", "many"} {
 		value, _ := db.load(t.Context(), key)
 		expect(t, c, key, value, tiered.TierSource)
 		expect(t, c, key, value, tiered.TierSource)
 		wantErr(t, c.Set(t.Context(), key, value), tiered.ErrInvalidValue, tiered.ErrInvalidTag)
 	}
-	if warnings := c.Stats().Warnings; len(warnings) != 1 || warnings[0].Kind != "invalid-tags" || warnings[0].Count != 9 {
+	if warnings := c.Stats().Warnings; len(warnings) != 1 || warnings[0].Kind != "invalid-tags" || warnings[0].Count != 6 {
 		t.Errorf("warnings: %+v", warnings)
 	}
 
@@ -272,4 +273,59 @@ func TestATaggedHitAllocatesNothing(t *testing.T) {
 	invalidate(t, c, "other")
 	ctx := t.Context()
 	equal(t, "allocations", testing.AllocsPerRun(100, func() { _, _ = c.Get(ctx, "a") }), 0)
+}
+
+func TestValueWhoseTagsTheCodecChangesIsNotShared(t *testing.T) {
+	addr, db := redistest.Start(t).Addr(), newDatabase("k", "1 UPPER")
+	cfg := db.config(byWords, func(c *config) { c.Codec = caseless{} })
+	a, b := instance(t, addr, cfg), instance(t, addr, cfg)
+	for _, c := range []*cache{a, b} {
+		expect(t, c, "k", "1 UPPER", tiered.TierSource)
+		expect(t, c, "k", "1 UPPER", tiered.TierL1)
+	}
+	warning(t, a.Stats().Warnings, "altered-value", "tags differ")
+	hear(t, b.Group(), func() error { return a.Group().Invalidate(t.Context(), "UPPER") })
+	expect(t, b, "k", "1 UPPER", tiered.TierSource)
+}
+
+func TestAnyInvalidateEndsNotFoundInEveryTier(t *testing.T) {
+	addr, db := redistest.Start(t).Addr(), newDatabase()
+	cfg := db.config(byWords, func(c *config) { c.NotFoundTTL = time.Minute })
+	a, b := instance(t, addr, cfg), instance(t, addr, cfg)
+	absent := func(c *cache, key string, tier tiered.Tier) {
+		t.Helper()
+		r := lookup(t, c, key)
+		wantErr(t, r.Err, tiered.ErrNotFound)
+		equal(t, "tier", r.Tier, tier)
+	}
+	for _, key := range []string{"here", "there", "later"} {
+		absent(a, key, tiered.TierSource)
+		absent(a, key, tiered.TierL1)
+		absent(b, key, tiered.TierL2)
+		db.put(key, "1 new")
+	}
+	hear(t, b.Group(), func() error { return a.Group().Invalidate(t.Context(), "new") })
+	expect(t, a, "here", "1 new", tiered.TierSource)
+	expect(t, b, "there", "1 new", tiered.TierSource)
+	late := instance(t, addr, cfg)
+	expect(t, late, "later", "1 new", tiered.TierSource)
+
+	absent(a, "never", tiered.TierSource)
+	absent(b, "never", tiered.TierL2)
+	absent(late, "never", tiered.TierL2)
+}
+
+func TestNotFoundThatWasLoadedAcrossAnInvalidateIsNotKept(t *testing.T) {
+	addr, db := redistest.Start(t).Addr(), newDatabase()
+	cfg := db.config(byWords, func(c *config) { c.NotFoundTTL = time.Minute })
+	a, b := instance(t, addr, cfg), instance(t, addr, cfg)
+	held := db.holdNext()
+	read := inBackground(t.Context(), a, "k")
+	<-held.reached
+	db.put("k", "1 new")
+	hear(t, a.Group(), func() error { return b.Group().Invalidate(t.Context(), "new") })
+	held.release()
+	wantErr(t, (<-read).Err, tiered.ErrNotFound)
+	expect(t, b, "k", "1 new", tiered.TierSource)
+	expect(t, a, "k", "1 new", tiered.TierL2)
 }

@@ -38,16 +38,14 @@ type Warning struct {
 type warningKind struct{ name, problem, remedy string }
 
 var (
-	warnDroppedFields = &warningKind{"dropped-fields", "has values with fields that its codec leaves out, which every read gets as zero",
-		"Export them, or set a Codec that keeps them."}
 	warnExpiredOnArrival = &warningKind{"expired-on-arrival", "has loaded a value that had expired when its load ended, so the next read loads it again",
 		"Make TTL longer than a load takes, and check what TTLOf and Expiry return."}
 	warnTooLarge = &warningKind{"too-large", "has a value that is larger than all of L1, so L1 does not keep it",
 		"Raise MaxBytes, or check what Cost returns."}
 	warnUnstorable = &warningKind{"unstorable", "has a value that cannot be cached, so each read of it reaches the database",
-		"Make the value smaller, or set a Codec that can encode it."}
-	warnAltered = &warningKind{"altered-value", "has a value whose digits or bytes JSON would alter, so it is not shared through Redis, and Set only invalidates it",
-		"Use concrete number types and []byte, pair each Marshal method with an Unmarshal method, or set another Codec."}
+		"Make the value smaller or less deep."}
+	warnAltered = &warningKind{"altered-value", "has a value that Redis would not give back the same, so each instance loads it for itself",
+		"Export the field, give it a concrete type, give its type an Equal method if the difference does not matter, or set another Codec."}
 	warnLossyKey = &warningKind{"lossy-key", "was given a key that its text does not lead back to, so each read of it reaches the database",
 		"Give the key type a MarshalText that leaves nothing out, or an Equal method if it normalises on purpose."}
 	warnUnaskedKey = &warningKind{"unasked-key", "got a key from LoadMany that it had not asked for, so the rows missing from that batch are not taken for absent",
@@ -64,7 +62,7 @@ var (
 
 // warnings are those of one cache, with its last load error.
 type warnings struct {
-	subject  string
+	cache    string
 	logger   *slog.Logger
 	queue    *logqueue.Queue
 	counters *counters
@@ -88,7 +86,7 @@ func (w *warnings) add(kind *warningKind, key string, detail error) {
 	if !due {
 		return
 	}
-	message := w.subject + " " + kind.problem
+	message := "Cache " + w.cache + " " + kind.problem
 	if detail != nil {
 		message += " (" + firstLine(detail) + ")"
 	}
@@ -113,7 +111,7 @@ func (w *warnings) count(kind *warningKind) (count uint64, due bool) {
 		if w.byKind == nil {
 			w.byKind = map[*warningKind]*warning{}
 		}
-		one = &warning{Warning: Warning{Kind: kind.name, Message: w.subject + " " + kind.problem + ". " + kind.remedy}}
+		one = &warning{Warning: Warning{Kind: kind.name, Message: "Cache " + w.cache + " " + kind.problem + ". " + kind.remedy}}
 		w.byKind[kind] = one
 	}
 	one.Count++
@@ -134,8 +132,9 @@ func (w *warnings) checkValue(key string, size int64, err error) {
 	switch {
 	case err == nil:
 		w.checkSize(key, size)
-	case errors.Is(err, entry.ErrAltered):
+	case entry.StaysLocal(err):
 		w.add(warnAltered, key, err)
+		w.checkSize(key, size)
 	case errors.Is(err, ErrInvalidTag):
 		w.counters.unstorable.Add(1)
 		w.add(warnInvalidTags, key, err)

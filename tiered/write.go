@@ -9,7 +9,7 @@ import (
 	"github.com/tiercache/tiercache/internal/record"
 )
 
-// Set stores a value in both tiers and invalidates it on the other instances.
+// Set stores a copy of a value in both tiers and invalidates it on the other instances.
 // Call it after the database write has committed. Without Version, writers of
 // one key that may overlap must use [Cache.Delete] or [Cache.Update] instead.
 //

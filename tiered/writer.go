@@ -33,6 +33,9 @@ type writer[K comparable, V any] struct {
 // keyOf gives a key its text. For a lossy key, which is never stored, it returns the one
 // that its text leads to: writes invalidate that, in case both are the same row.
 func (w *writer[K, V]) keyOf(given K) (key entry.Key[K], lossy bool, err error) {
+	if given, err = w.keys.Normal(given); err != nil {
+		return key, false, err
+	}
 	key, hasText, err := w.keys.Of(given)
 	if hasText && err != nil {
 		w.warnings.add(warnLossyKey, key.Text, nil)
@@ -56,17 +59,15 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read 
 	e := new(entry.Draft[V])
 	shared, err := w.maker.Found(e, key, value, now)
 	w.warnings.checkValue(key.Text, e.Size, err)
-	version := e.Value.Version()
+	version, altered := e.Value.Version(), errors.Is(err, entry.ErrAltered)
 	switch {
-	case errors.Is(err, entry.ErrAltered):
-		return w.invalidate(ctx, version, key) // the next read loads it as it is
-	case err != nil:
+	case err != nil && !altered:
 		_ = w.invalidate(ctx, noVersion, key)
 		return fmt.Errorf("%w: %w", ErrInvalidValue, err)
 	case w.validKey != nil && !w.validKey(key.Key):
 		_ = w.invalidate(ctx, noVersion, key)
 		return fmt.Errorf("%w: ValidKey turns down %.100q", ErrInvalidKey, key.Text)
-	case now.Local >= e.StaleUntil || w.maker.Shared && shared == nil:
+	case now.Local >= e.StaleUntil || w.maker.Shared && shared == nil && !altered:
 		return w.invalidate(ctx, version, key) // past its own Expiry already
 	case isNoStore(ctx) || standInsOf(ctx).cause() != nil:
 		return w.invalidate(ctx, version, key) // it may be uncommitted, or built on a stand-in
@@ -76,7 +77,7 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read 
 	w.filter.Add(key.Text)
 	w.failing.Written(key.Text)
 
-	if shared == nil { // with nothing to send, it is over at once and overlaps no other write
+	if !w.maker.Shared { // with nothing to send, it is over at once and overlaps no other write
 		if !w.local.Put(key, e, local.Write{}) {
 			return ErrOutdated
 		}
@@ -91,7 +92,13 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read 
 	}
 	write := w.local.BeginWrite(key.Key)
 	defer w.local.EndWrite(key.Key)
-	switch err := w.remote.Set(writeContext(ctx), key.Text, shared); { // the entry, then the log; or else the outbox
+	// The entry, then the log; or else the outbox.
+	if altered { // only this L1 can have it as it is
+		err = w.remote.Delete(writeContext(ctx), version, key.Text)
+	} else {
+		err = w.remote.Set(writeContext(ctx), key.Text, shared)
+	}
+	switch {
 	case errors.Is(err, ErrOutdated):
 		w.local.Drop(key, version) // what L1 has is older still
 		return err
@@ -152,10 +159,10 @@ func writeContext(ctx context.Context) context.Context {
 }
 
 func (w *writer[K, V]) invalidated(text string) {
-	w.filter.Add(text)
-	if key, err := w.keys.Parse(text); err == nil {
-		w.failing.Written(text)
-		w.local.Drop(entry.Key[K]{Key: key, Text: text}, noVersion)
+	if key, err := w.keys.OfText(text); err == nil {
+		w.filter.Add(key.Text)
+		w.failing.Written(key.Text)
+		w.local.Drop(key, noVersion)
 	}
 }
 

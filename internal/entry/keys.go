@@ -28,8 +28,9 @@ var fingerprintSeed = maphash.MakeSeed()
 
 // Keys turns keys of one type into text and back.
 type Keys[K comparable] struct {
-	form   keyForm
-	fields *structkey.Form[K] // with structKey
+	form      keyForm
+	fields    *structkey.Form[K] // with structKey
+	normalize func(K) K          // may be nil
 }
 
 // keyForm is how a key type turns into text.
@@ -48,21 +49,21 @@ type textKey interface {
 	encoding.TextUnmarshaler
 }
 
-// KeysOf returns an error if keys of type K have no text.
-func KeysOf[K comparable]() (Keys[K], error) {
+// KeysOf returns an error if keys of type K have no text. normalize may be nil.
+func KeysOf[K comparable](normalize func(K) K) (Keys[K], error) {
 	var key K
 	switch v := reflect.ValueOf(&key).Elem(); {
 	case v.Kind() == reflect.String:
-		return Keys[K]{form: stringKey}, nil
+		return Keys[K]{form: stringKey, normalize: normalize}, nil
 	case v.CanInt():
-		return Keys[K]{form: signedKey}, nil
+		return Keys[K]{form: signedKey, normalize: normalize}, nil
 	case v.CanUint():
-		return Keys[K]{form: unsignedKey}, nil
+		return Keys[K]{form: unsignedKey, normalize: normalize}, nil
 	case v.Addr().Type().Implements(reflect.TypeFor[textKey]()):
-		return Keys[K]{form: marshaledKey}, nil
+		return Keys[K]{form: marshaledKey, normalize: normalize}, nil
 	case v.Kind() == reflect.Struct:
 		fields, err := structkey.For[K]()
-		return Keys[K]{structKey, fields}, err
+		return Keys[K]{structKey, fields, normalize}, err
 	}
 	return Keys[K]{}, fmt.Errorf("key type %v must be a string, an integer, a non-pointer type with MarshalText and UnmarshalText, "+
 		"or a struct of those and booleans", reflect.TypeFor[K]())
@@ -74,7 +75,24 @@ type Key[K comparable] struct {
 	Text string
 }
 
-// Of gives a key its text. With [ErrLossyKey] it returns the key that the text leads to, if ok is set.
+// Normal returns a key's normal spelling.
+func (k Keys[K]) Normal(given K) (K, error) {
+	if k.normalize == nil {
+		return given, nil
+	}
+	return k.normalized(given)
+}
+
+// normalized insists on a fixed point, since the instances that read a key in the log normalise it again.
+func (k Keys[K]) normalized(given K) (key K, err error) {
+	defer crash.Catch(&err)
+	if key = k.normalize(given); key != given && k.normalize(key) != key {
+		return key, fmt.Errorf("%w: Normalize changes its own result", ErrInvalidKey)
+	}
+	return key, nil
+}
+
+// Of gives a normal key its text. With [ErrLossyKey] it returns the key that the text leads to, if ok is set.
 func (k Keys[K]) Of(given K) (key Key[K], ok bool, err error) {
 	text, err := k.format(given)
 	switch {
@@ -126,9 +144,12 @@ func (k Keys[K]) Fingerprint(key K) string {
 	return "#" + strconv.FormatUint(maphash.Comparable(fingerprintSeed, key), 36)
 }
 
-// OfText gives a text its key.
+// OfText gives a text its normal key.
 func (k Keys[K]) OfText(text string) (Key[K], error) {
 	key, err := k.Parse(text)
+	if err == nil {
+		key, err = k.Normal(key)
+	}
 	if err != nil {
 		return Key[K]{}, err
 	}
@@ -138,6 +159,10 @@ func (k Keys[K]) OfText(text string) (Key[K], error) {
 
 // Format returns the text under which Redis, the admin API and key files know a key.
 func (k Keys[K]) Format(key K) (string, error) {
+	key, err := k.Normal(key)
+	if err != nil {
+		return "", err
+	}
 	text, err := k.format(key)
 	if err == nil && k.form == marshaledKey {
 		switch canonical, _, err := k.Of(key); {

@@ -1,7 +1,6 @@
 package entry
 
 import (
-	"cmp"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -22,7 +21,8 @@ type Maker[K comparable, V any] struct {
 	// TombstoneTTL is how long a version is remembered beyond its entry.
 	TombstoneTTL time.Duration
 	Jitter       float64
-	Schema       uint64
+	// Shared is set if entries go to Redis too.
+	Shared bool
 
 	TTLOf   func(K, V) time.Duration
 	Expiry  func(K, V) time.Time
@@ -31,7 +31,7 @@ type Maker[K comparable, V any] struct {
 }
 
 // Found drafts the entry of a value that was true at the given moment. The wire value is nil if entries
-// are not shared, or this one is already dead. With [ErrAltered] the draft is good, but only for this process.
+// are not shared, or this one is already dead. If [StaysLocal] holds for the error, the draft is good for this process.
 func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wire.Value, err error) {
 	defer crash.Catch(&err)
 	ttl := m.TTL
@@ -49,21 +49,40 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wir
 	d.Value.Found = true
 	d.Value.SetVersion(m.versionOf(value))
 	m.setDeadlines(&d.Entry, at.Local, ttl, ends, at)
-	data, err := m.keep(d, value)
-	if err == nil || errors.Is(err, ErrAltered) {
-		err = cmp.Or(m.tagFound(d, key.Key, value, at.Tags), err)
+	if m.Shared {
+		if err := m.CheckLimits(value); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil || !m.Shared {
+	d.Value.Row = m.Keep(value)
+	d.Size += m.sizeOf(d.Value.Row)
+	if err := m.tag(d, key.Key, at.Tags.Sequence); err != nil || !m.Shared {
 		return nil, err
 	}
-	return m.wireOf(record.Entry{Ends: ends, Value: data}, &d.Entry, ttl, at), nil
+	encoded, err := m.Encode(d.Value.Row)
+	if err == nil {
+		err = m.checkTagsSurvive(d, key.Key, encoded)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m.wireOf(record.Entry{Ends: ends, Value: encoded.join()}, &d.Entry, ttl, at), nil
 }
 
-// NotFound is [Maker.Found] for a row that does not exist.
-func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], at Moment) *wire.Value {
+// Unstored drafts an answer that no tier is to keep.
+func (m *Maker[K, V]) Unstored(d *Draft[V], value V, at Moment) {
+	*d = Draft[V]{Entry: Entry[V]{Value: Item[V]{Row: value, Found: true, Loaded: at.Local}}}
+	defer crash.Catch(new(error))
+	d.Value.SetVersion(m.versionOf(value))
+}
+
+// NotFound is [Maker.Found] for a row that does not exist. The draft keeps the newest version that L1 knows.
+func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], newest Version, at Moment) *wire.Value {
 	ttl := m.Jittered(m.NotFoundTTL)
 	*d = Draft[V]{Size: m.Keys.Size(key)}
 	m.setDeadlines(&d.Entry, at.Local, ttl, time.Time{}, at)
+	d.Value.SetVersion(newest)
+	_ = m.tag(d, key.Key, at.Tags.Sequence) // only a value's tags can be invalid
 	if !m.Shared {
 		return nil
 	}
@@ -79,22 +98,22 @@ func (m *Maker[K, V]) Erasure(version Version) *wire.Value {
 // a longer TTL on the writer's side makes it last longer than this cache allows.
 func (m *Maker[K, V]) Decode(d *Draft[V], key Key[K], rec *record.Entry, now Moment) (err error) {
 	defer crash.Catch(&err)
-	if rec.Schema != m.Schema {
+	if rec.Schema != m.Schemas.Current && rec.Schema != m.Schemas.First {
 		return errOtherSchema
 	}
 	*d = Draft[V]{Size: m.Keys.Size(key)}
 	d.Value.SetFetched(now.Local)
 	ttl := m.NotFoundTTL
 	if !rec.NotFound {
-		if d.Value.Row, err = m.Codec.Unmarshal(rec.Value); err != nil {
+		if d.Value.Row, err = m.open(rec.Schema, rec.Value); err != nil {
 			return err
 		}
 		d.Value.Found, ttl = true, m.TTL
 		d.Value.SetVersion(m.versionOf(d.Value.Row))
 		d.Size += m.sizeOf(d.Value.Row)
-		if err := m.tag(d, key.Key); err != nil {
-			return err
-		}
+	}
+	if err := m.tag(d, key.Key, 0); err != nil {
+		return err
 	}
 	m.setDeadlines(&d.Entry, min(now.localOf(rec.Loaded), now.Local), min(ttl, rec.Expires.Sub(rec.Loaded)), rec.Ends, now)
 	return nil
@@ -121,8 +140,11 @@ func (m *Maker[K, V]) wireOf(rec record.Entry, e *Entry[V], ttl time.Duration, a
 	if e.StaleUntil <= now {
 		return nil
 	}
-	rec.Schema, rec.Loaded, rec.Expires = m.Schema, at.Wall, at.Wall.Add(ttl)
-	w := &wire.Value{Body: rec.Body(), Mark: e.Value.Version()}
+	rec.Schema, rec.Loaded, rec.Expires = m.Schemas.Current, at.Wall, at.Wall.Add(ttl)
+	w := &wire.Value{Body: rec.Body()}
+	if e.Value.Found {
+		w.Mark = e.Value.Version()
+	}
 	if e.Value.tagged() {
 		w.Generation = at.Tags.Generation
 	}

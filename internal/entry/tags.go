@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"slices"
@@ -51,38 +52,40 @@ type Stamp struct {
 	Generation uint64
 }
 
-// tag gives a draft the tags of its row. They count as invalidated until the caller says when they were valid.
-func (m *Maker[K, V]) tag(d *Draft[V], key K) error {
+// tag gives a draft the tags of its row, which held at the given point. Not-found has
+// no row to take them from, and any tag may be that of a new row, so it has them all.
+func (m *Maker[K, V]) tag(d *Draft[V], key K, heldAt tags.Sequence) (err error) {
 	if m.Tags == nil {
 		return nil
 	}
-	hashes, err := tags.OfEntry(m.Tags(key, d.Value.Row))
-	if err != nil || len(hashes) == 0 {
-		return err
+	hashes := tags.All
+	if d.Value.Found {
+		if hashes, err = tags.OfEntry(m.Tags(key, d.Value.Row)); err != nil || len(hashes) == 0 {
+			return err
+		}
 	}
 	x := &taggedExtra{extra: extra{version: d.Value.Version()}, fetched: d.Value.fetched()}
 	d.Size += int64(unsafe.Sizeof(*x)) + x.tags.Init(hashes)
+	x.tags.ValidAt(heldAt)
 	d.Value.extra, d.Value.summary, d.Value.word = &x.extra, x.tags.Summary(), 0
 	return nil
 }
 
-// tagFound is tag for a draft made of value, which was read from its source after the stamp was taken.
-func (m *Maker[K, V]) tagFound(d *Draft[V], key K, value V, at Stamp) error {
-	if err := m.tag(d, key); err != nil || m.Tags == nil {
-		return err
-	}
-	var kept []tags.Hash
-	if set := d.Value.Tags(); set != nil {
-		set.ValidAt(at.Sequence)
-		kept = set.Hashes()
-	}
-	if !m.Encoded() {
+// checkTagsSurvive is needed because other instances have only the decoded value to find the tags in.
+func (m *Maker[K, V]) checkTagsSurvive(d *Draft[V], key K, encoded Encoded) error {
+	if m.Tags == nil {
 		return nil
 	}
-	// Other instances have only the decoded value to find the tags in.
-	given, err := tags.OfEntry(m.Tags(key, value))
-	if err == nil && !slices.Equal(given, kept) {
-		err = fmt.Errorf("%w: the value has other tags once it has been through the codec", tags.ErrInvalid)
+	var own []tags.Hash
+	if set := d.Value.Tags(); set != nil {
+		own = set.Hashes()
 	}
-	return err
+	decoded, err := m.decode(Encoded{bytes.Clone(encoded.Data), encoded.Zones})
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrAltered, err)
+	}
+	if theirs, _ := tags.OfEntry(m.Tags(key, decoded)); !slices.Equal(theirs, own) {
+		return fmt.Errorf("%w: its tags differ", ErrAltered)
+	}
+	return nil
 }

@@ -10,10 +10,11 @@ import (
 func taggedItem(t *testing.T, fetched time.Duration, names ...string) *Item[int] {
 	t.Helper()
 	d := new(Draft[int])
+	d.Value.Found = true
 	if fetched != 0 {
 		d.Value.SetFetched(fetched)
 	}
-	if err := (&Maker[int, int]{Tags: func(int, int) []string { return names }}).tag(d, 0); err != nil {
+	if err := (&Maker[int, int]{Tags: func(int, int) []string { return names }}).tag(d, 0, 0); err != nil {
 		t.Fatal(err)
 	}
 	return &d.Value

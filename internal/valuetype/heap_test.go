@@ -1,6 +1,7 @@
 package valuetype
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"runtime"
@@ -18,7 +19,7 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// wantTrueHeap measures a megabyte of values as JSON decodes them, and as Copy makes them.
+// wantTrueHeap measures a megabyte of values as JSON decodes them, and as Keep makes them.
 func wantTrueHeap[V any](t *testing.T, name string, value V) {
 	t.Helper()
 	plan := For[V]()
@@ -38,10 +39,32 @@ func wantTrueHeap[V any](t *testing.T, name string, value V) {
 		}
 	}
 	measure("decoded", func() V { return roundTrip(t, value) })
-	if _, _, ok := plan.Copy(value, 16<<20); ok {
-		measure("copied", func() V { copied, _, _ := plan.Copy(value, 16<<20); return copied })
-	}
+	measure("kept", func() V { return plan.Keep(roundTrip(t, value)) })
 }
+
+func roundTrip[V any](t *testing.T, value V) (decoded V) {
+	t.Helper()
+	data, err := json.Marshal(&value)
+	if err == nil {
+		err = json.Unmarshal(data, &decoded)
+	}
+	if err != nil {
+		t.Error(err)
+	}
+	return decoded
+}
+
+type (
+	small struct {
+		ID   int
+		Name string
+	}
+	tree struct {
+		Name     string
+		Children []*tree
+		ByLevel  map[int8]tree
+	}
+)
 
 func mapOfSize[K comparable, V any](size int, entry func(int) (K, V)) map[K]V {
 	m := map[K]V{}
@@ -68,7 +91,7 @@ func TestHeapBytesMatchesTheRuntime(t *testing.T) {
 		}))
 	}
 	wantTrueHeap(t, "pointers", []*small{{Name: "first name"}, {Name: "another name"}, nil})
-	wantTrueHeap(t, "tree", &tree{Name: "root", Children: []*tree{{Name: "leaf"}}, ByLevel: map[level]tree{1: {}}})
+	wantTrueHeap(t, "tree", &tree{Name: "root", Children: []*tree{{Name: "leaf"}}, ByLevel: map[int8]tree{1: {}}})
 	wantTrueHeap(t, "times", []time.Time{time.Now(), time.Now().In(time.FixedZone("IST", 19800))})
 }
 

@@ -1,169 +1,153 @@
-// Package valuetype knows what encoding/json does to the values of a type, and
-// how much heap they hold.
+// Package valuetype copies, compares, measures and describes the values of a Go type, by a plan that it makes once.
+//
+// Some memory belongs to the program rather than to a value, and a copy refers to it as the original does:
+// functions, channels, errors, objects that guard their state with a lock, and what the unexported pointers
+// and interfaces of a type with methods lead to, since the methods may rely on its identity.
 package valuetype
 
 import (
-	"encoding/json"
 	"reflect"
 	"sync"
 	"time"
+	"unsafe"
+
+	"github.com/tiercache/tiercache/internal/heapsize"
 )
 
-// Type is the compiled plan of V. It is safe for concurrent use.
+// Type is the plan of V. It is safe for concurrent use.
 type Type[V any] struct {
 	root    *node
 	dynamic plans
 }
 
-// For compiles V's plan.
-func For[V any]() *Type[V] {
-	return &Type[V]{root: jsonFormat.compile(reflect.TypeFor[V]())}
-}
+// For makes V's plan.
+func For[V any]() *Type[V] { return &Type[V]{root: compiler{}.compile(reflect.TypeFor[V](), false)} }
 
-// plans holds the plans of the types that were met inside interfaces.
-type plans struct{ byType sync.Map }
-
-func (p *plans) of(t reflect.Type) *node {
-	n, ok := p.byType.Load(t)
-	if !ok {
-		n, _ = p.byType.LoadOrStore(t, jsonFormat.compile(t))
-	}
-	return n.(*node)
-}
+// Mutable reports whether two values can share memory that a caller could change.
+func (t *Type[V]) Mutable() bool { return t.root.traits&mutable != 0 }
 
 // node is the plan of one type.
 type node struct {
 	typ       reflect.Type
-	kind      reflect.Kind
+	kind      reflect.Kind // Invalid for a lock or other bookkeeping, which is no part of the value
 	size      uintptr
 	key, elem *node
 	fields    []field
-	plain     []span   // the runs of fields that Copy moves as bytes
-	others    []*field // the rest of those that JSON keeps
+	traits    traits
+	equal     func(a, b unsafe.Pointer) bool // its own method, if it has one
 
-	marshals  bool // it has MarshalJSON or MarshalText
-	custom    bool // it marshals, or has UnmarshalJSON or UnmarshalText
-	oneWay    bool // it marshals, and is decoded like any other type
-	promoted  bool // its Marshal method is that of an embedded field
-	isTime    bool
-	uncertain bool    // Copy cannot tell what JSON makes of it
-	direct    bool    // an interface holds it in its data word, not behind it
-	shared    bool    // see isShared
-	slotSize  uintptr // of a map
-
-	traits
+	isTime   bool
+	foreign  bool  // no walk enters it
+	assigned bool  // a pointer or interface that a copy does not follow
+	isError  bool  // an interface that holds it is assigned
+	direct   bool  // an interface holds it in its data word, not behind it
+	box      *node // the pointer by which an interface holds it otherwise
+	layout   heapsize.Map
 }
 
-// traits are what a type inherits from its parts.
-type traits struct {
-	pointers  bool // it is more than plain bytes
-	unbounded bool // its values can nest without end, and so be cyclic
-	alterable bool // a round trip can alter it
-	inspected bool // Copy must look at it, not just move its bytes
-	maxJSON   int  // the most bytes that it encodes to, apart from what it points to
+type field struct {
+	*node
+	decl     reflect.StructField
+	exported bool // or embeds a struct that has such fields
+	guarded  bool // by a lock, so it may be changing
 }
 
-func (t *traits) include(part traits) {
-	t.pointers = t.pointers || part.pointers
-	t.unbounded = t.unbounded || part.unbounded
-	t.alterable = t.alterable || part.alterable
-	t.inspected = t.inspected || part.inspected
-}
+// traits are what a type has somewhere in it.
+type traits uint8
 
-var (
-	timeType   = reflect.TypeFor[time.Time]()
-	numberType = reflect.TypeFor[json.Number]()
+const (
+	pointers  traits = 1 << iota // anything that the collector follows
+	mutable                      // a pointer, slice, map or interface that a copy follows
+	borrowed                     // a string, which may lie in a buffer, or a lock, which may be held
+	timed                        // a time that a copy reaches
+	recursive                    // itself or an interface, so values can be cyclic
 )
 
-// has reports whether an addressable value of the type has the interface's methods.
-func has(t, methods reflect.Type) bool {
-	return t.Implements(methods) || reflect.PointerTo(t).Implements(methods)
+type variant struct {
+	reflect.Type
+	private bool // it lies in the unexported state of a type with methods
 }
 
-type compiler struct {
-	*format
-	nodes map[reflect.Type]*node
-}
+type compiler map[variant]*node
 
-func (c compiler) compile(t reflect.Type) *node {
-	if n := c.nodes[t]; n != nil {
+func (c compiler) compile(t reflect.Type, private bool) *node {
+	if n := c[variant{t, private}]; n != nil {
 		return n
 	}
-	n := newNode(t)
-	c.nodes[t] = n
-	if n.kind != reflect.Pointer && n.kind != reflect.Interface {
-		n.marshals = c.marshalerOf(t) != nil
-		n.custom, n.oneWay = n.marshals || c.unmarshals(t), n.marshals && !c.unmarshals(t)
+	// Only a recursive type is met again before its traits are known, and must count as having all.
+	n := &node{typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), direct: isDirect(t), isError: t.Implements(reflect.TypeFor[error]())}
+	c[variant{t, private}] = n
+	var has traits
+	switch {
+	case t == reflect.TypeFor[time.Time]():
+		n.isTime, has = true, pointers|timed
+	case isBookkeeping(t):
+		n.kind, has = reflect.Invalid, borrowed
+	case IsForeign(t):
+		n.foreign, has = true, pointers
+	case n.kind == reflect.String:
+		has = pointers | borrowed
+	case n.kind == reflect.Struct:
+		has = c.compileFields(n, private)
+	case n.kind == reflect.Array:
+		n.elem = c.compile(t.Elem(), private)
+		has = n.elem.traits
+	case n.kind == reflect.Interface:
+		n.assigned, has = private, ^traits(0)
+	case n.kind == reflect.Map: // a key is found by its identity, so its pointers are assigned
+		n.key, n.elem = c.compile(t.Key(), true), c.compile(t.Elem(), private)
+		n.layout = heapsize.MapOf(t, [2]bool{n.key.traits&pointers != 0, n.elem.traits&pointers != 0})
+		has = pointers | mutable | n.key.traits | n.elem.traits
+	case n.kind == reflect.Pointer, n.kind == reflect.Slice:
+		n.assigned = n.kind == reflect.Pointer && (private || isService(t.Elem()))
+		n.elem = c.compile(t.Elem(), private || n.assigned)
+		has = pointers | mutable | n.elem.traits
 	}
-	switch n.kind {
-	case reflect.Map:
-		n.key, n.elem, n.slotSize = c.compile(t.Key()), c.compile(t.Elem()), slotSizeOf(t)
-		n.uncertain = n.key.custom || n.key.kind != reflect.String && !isInteger(n.key.kind)
-	case reflect.Pointer:
-		n.elem = c.compile(t.Elem())
-		n.uncertain = t.Name() != "" // JSON finds no Unmarshal method behind a named pointer
-	case reflect.Slice, reflect.Array:
-		n.elem = c.compile(t.Elem())
-	case reflect.Struct:
-		c.compileFields(n)
-	case reflect.Chan, reflect.Func, reflect.UnsafePointer, reflect.Complex64, reflect.Complex128:
-		n.uncertain = true
+	if n.traits, n.equal = has, equalMethod(t); n.assigned {
+		n.traits &= pointers | recursive
 	}
-	n.uncertain = n.uncertain || n.custom && !n.isTime || t == numberType
-	n.settle()
 	return n
 }
 
-// newNode starts with the traits of a recursive type, since only such a type
-// is met again before it is settled.
-func newNode(t reflect.Type) *node {
-	return &node{
-		typ: t, kind: t.Kind(), size: t.Size(), isTime: t == timeType, direct: isDirect(t), shared: isShared(t),
-		traits: traits{pointers: true, unbounded: true, alterable: true, inspected: true},
-	}
-}
-
-// settle works out the node's traits from those of its parts.
-func (n *node) settle() {
-	t := traits{maxJSON: maxScalarJSON, alterable: n.custom, inspected: n.uncertain || n.isTime}
-	for _, part := range []*node{n.key, n.elem} {
-		if part != nil {
-			t.include(part.traits)
+func (c compiler) compileFields(n *node, private bool) (has traits) {
+	// A generated protocol buffer message may keep plain data in unexported fields.
+	hides, locked := reflect.PointerTo(n.typ).NumMethod() > 0 && !IsMessage(n.typ), hasField(n.typ, isLock)
+	for decl := range n.typ.Fields() {
+		f := field{decl: decl, exported: IsExported(decl)}
+		f.guarded = locked && (private || !f.exported)
+		if IsPadding(n.typ, decl) {
+			f.node = &node{typ: decl.Type, size: decl.Type.Size(), traits: borrowed}
+		} else {
+			f.node = c.compile(decl.Type, private || hides && !f.exported)
 		}
+		n.fields, has = append(n.fields, f), has|f.traits
 	}
-	switch n.kind {
-	case reflect.Float32, reflect.Float64:
-		t.inspected = true
-	case reflect.String:
-		t.include(traits{pointers: true, inspected: true, alterable: true})
-	case reflect.Interface:
-		t.include(traits{pointers: true, inspected: true, alterable: true, unbounded: true})
-	case reflect.Pointer:
-		t.include(traits{pointers: true, inspected: true, alterable: n.elem.nullable()})
-	case reflect.Slice, reflect.Map, reflect.Chan, reflect.Func, reflect.UnsafePointer:
-		t.include(traits{pointers: true, inspected: true})
-	case reflect.Array:
-		t.maxJSON += n.typ.Len() * n.elem.maxJSON
-	case reflect.Struct:
-		for i := range n.fields {
-			f := &n.fields[i]
-			t.include(f.traits())
-			if !f.dropped {
-				t.maxJSON += maxEscape*len(f.name) + len(`"":`) + f.maxJSON
-			}
-		}
-		n.plain, n.others = planCopy(n.fields)
+	return has
+}
+
+// plans holds the plans of the types that were met inside interfaces.
+type plans struct{ public, private sync.Map }
+
+// unbox returns the plan of what the interface at p holds, and its address. The plan is nil if it holds nothing.
+func (ps *plans) unbox(n *node, p unsafe.Pointer) (held *node, at unsafe.Pointer) {
+	t := reflect.TypeOf(*(*any)(p))
+	if t == nil {
+		return nil, nil
+	} else if n.typ.NumMethod() > 0 {
+		t = reflect.TypeOf(*(*error)(p)) // any interface with methods has this layout
 	}
-	n.traits = t
+	known := &ps.public
+	if n.assigned {
+		known = &ps.private
+	}
+	plan, ok := known.Load(t)
+	if !ok {
+		fresh := compiler{}.compile(t, n.assigned)
+		fresh.box = &node{kind: reflect.Pointer, elem: fresh, traits: fresh.traits}
+		plan, _ = known.LoadOrStore(t, fresh)
+	}
+	if held = plan.(*node); held.direct {
+		return held, unsafe.Pointer(&(*interfaceHeader)(p).data)
+	}
+	return held, (*interfaceHeader)(p).data
 }
-
-func (n *node) nullable() bool {
-	return n.kind == reflect.Pointer || n.kind == reflect.Slice || n.kind == reflect.Map || n.kind == reflect.Interface
-}
-
-// isBytes reports whether JSON writes the type in base64.
-func (n *node) isBytes() bool {
-	return n.kind == reflect.Slice && n.elem.kind == reflect.Uint8 && !n.elem.custom
-}
-
-func isInteger(k reflect.Kind) bool { return reflect.Int <= k && k <= reflect.Uintptr }

@@ -79,8 +79,7 @@ type Config[K comparable, V any] struct {
 	// Timeout bounds Set and Delete, and each call to Redis. The default is 2 s.
 	Timeout time.Duration
 
-	// Codec encodes queued values. Apply gets only what survives the encoding.
-	// The default is the cache's codec.
+	// Codec encodes queued values. The default is the cache's codec.
 	Codec tiered.Codec[V]
 }
 

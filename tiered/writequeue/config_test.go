@@ -64,11 +64,11 @@ func TestBadWriteIsRefusedAtOnce(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	for want, err := range map[string]error{
-		"invalid value: " + errRejected.Error(): a.Set(t.Context(), "tea", -1),
-		"the limit is":                          a.Set(t.Context(), "tea", tiered.MaxValueBytes+1),
-		"MaxBytes is 100":                       a.Set(t.Context(), "tea", 98),
-		"key":                                   a.Delete(t.Context(), strings.Repeat("k", 1<<20)),
-		"canceled":                              a.Set(cancelled, "tea", 1),
+		"invalid value: the codec refuses it: " + errRejected.Error(): a.Set(t.Context(), "tea", -1),
+		"the limit is":    a.Set(t.Context(), "tea", tiered.MaxValueBytes+1),
+		"MaxBytes is 100": a.Set(t.Context(), "tea", 98),
+		"key":             a.Delete(t.Context(), strings.Repeat("k", 1<<20)),
+		"canceled":        a.Set(cancelled, "tea", 1),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

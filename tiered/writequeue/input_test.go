@@ -2,9 +2,12 @@ package writequeue_test
 
 import (
 	"context"
+	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+	_ "time/tzdata"
 	"unsafe"
 
 	"github.com/redis/go-redis/v9"
@@ -57,8 +60,65 @@ func TestValueThatJSONWouldAlterNeverReachesTheDatabase(t *testing.T) {
 
 	f.wantError(q.Set(t.Context(), "k", row{"id": int64(9007199254740993)}), tiered.ErrInvalidValue)
 	f.wantError(q.Set(t.Context(), "k", row{"name": "caf\xe9"}), tiered.ErrInvalidValue)
-	f.must(q.Set(t.Context(), "k", row{"id": 7, "name": "café"}))
+	if err := q.Set(t.Context(), "k", row{"id": 7}); !errors.Is(err, tiered.ErrInvalidValue) || !strings.Contains(err.Error(), "value[].(int)") {
+		t.Errorf("an int that would become a float64 gives %v", err)
+	}
+	cyclic := row{}
+	cyclic["self"] = cyclic
+	f.wantError(q.Set(t.Context(), "k", cyclic), tiered.ErrInvalidValue)
+	f.must(q.Set(t.Context(), "k", row{"id": 7.0, "name": "café"}))
 	if stats, err := q.Stats(t.Context()); err != nil || stats.Waiting != 1 {
 		t.Fatalf("got %+v and error %v, want one waiting write", stats, err)
+	}
+}
+
+type meeting struct {
+	At   time.Time
+	Code string `json:"-"`
+}
+
+func meetingQueue(f *fleet, apply chan<- meeting) *writequeue.Queue[string, meeting] {
+	cache, err := tiered.New(f.newCache().Group(), tiered.Config[string, meeting]{Name: "meetings", TTL: time.Hour})
+	f.must(err)
+	config := writequeue.Config[string, meeting]{Partitions: 1, Timeout: patience}
+	if apply != nil {
+		config.Apply = func(_ context.Context, w writequeue.Write[string, meeting]) error { apply <- w.Value; return nil }
+	}
+	q, err := writequeue.New(cache, config)
+	f.must(err)
+	f.Cleanup(func() { f.must(q.Close()) })
+	return q
+}
+
+func TestApplyGetsTheValueThatWasQueued(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	berlin, err := time.LoadLocation("Europe/Berlin")
+	f.must(err)
+	producer, at := meetingQueue(f, nil), time.Date(2027, 3, 1, 9, 0, 0, 0, berlin)
+	if err := producer.Set(t.Context(), "k", meeting{at, "1234"}); !errors.Is(err, tiered.ErrInvalidValue) || !strings.Contains(err.Error(), "meeting.Code") {
+		t.Errorf("a field that JSON leaves out gives %v", err)
+	}
+	f.must(producer.Set(t.Context(), "k", meeting{At: at}))
+
+	const stream, zones = "shop:#queue:{meetings:0}:waiting", "\xa08\x01\rEurope/Berlin"
+	queued := f.server.Client().XRange(t.Context(), stream, "-", "+").Val()
+	if len(queued) != 1 || queued[0].Values["zones"] != zones {
+		t.Fatalf("Redis holds %v", queued)
+	}
+	// A write without the optional field, and one in a zone that this process lacks, keep their offsets.
+	for _, extra := range [][]string{nil, {"zones", strings.Replace(zones, "Berlin", "Utopia", 1)}} {
+		fields := append([]string{"format", "1", "op", "set", "key", "k", "value", `{"At":"2027-03-01T09:00:00+01:00"}`}, extra...)
+		f.must(f.server.Client().XAdd(t.Context(), &redis.XAddArgs{Stream: stream, Values: fields}).Err())
+	}
+	applied := make(chan meeting, 3)
+	meetingQueue(f, applied)
+	if got := <-applied; !got.At.AddDate(0, 2, 0).Equal(at.AddDate(0, 2, 0)) {
+		t.Errorf("Apply got %v in zone %v", got.At, got.At.Location())
+	}
+	for range 2 {
+		if got := <-applied; got.At.Format(time.RFC3339) != at.Format(time.RFC3339) {
+			t.Errorf("Apply got %v", got.At)
+		}
 	}
 }

@@ -17,6 +17,7 @@ const (
 type message struct {
 	id                     string
 	format, op, key, value string
+	zones                  string // of the value's times, if it has any
 
 	// The failed attempts so far, and the last one's error.
 	attempts int
@@ -32,7 +33,7 @@ func parseMessage(reply []string) message {
 	attempts, _ := strconv.Atoi(fields["attempts"])
 	return message{
 		id: reply[0], format: fields["format"], op: fields["op"], key: fields["key"], value: fields["value"],
-		attempts: attempts, reason: fields["reason"],
+		zones: fields["zones"], attempts: attempts, reason: fields["reason"],
 	}
 }
 
@@ -57,6 +58,10 @@ func (q *Queue[K, V]) decode(m message) (write Write[K, V], err error) {
 	if !write.Delete {
 		if write.Value, err = q.config.Codec.Unmarshal([]byte(m.value)); err != nil {
 			return write, fmt.Errorf("decode the value: %w", err)
+		}
+		// Where this process lacks a zone, the times keep their instants and offsets, and the write must not be lost.
+		if inZones, err := q.values.RestoreZones(write.Value, []byte(m.zones)); err == nil {
+			write.Value = inZones
 		}
 	}
 	return write, nil

@@ -104,7 +104,7 @@ func (p *producer) send(ctx context.Context, m message) error {
 	conn := p.partition.conn
 	err := try(ctx, conn, func(ctx context.Context) (err error) {
 		reply, err = enqueueScript.Run(ctx, conn, p.partition.keys,
-			p.id, p.count, p.redisDeadline(ctx), p.maxWrites, p.maxBytes, formatVersion, m.op, m.key, m.value).StringSlice()
+			p.id, p.count, p.redisDeadline(ctx), p.maxWrites, p.maxBytes, formatVersion, m.op, m.key, m.value, m.zones).StringSlice()
 		return err
 	})
 	if err != nil {

@@ -19,7 +19,6 @@ import (
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/logqueue"
 	"github.com/tiercache/tiercache/internal/redisconn"
-	"github.com/tiercache/tiercache/internal/valuetype"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -49,7 +48,7 @@ type Write[K comparable, V any] struct {
 type Queue[K comparable, V any] struct {
 	cache  *tiered.Cache[K, V]
 	config Config[K, V]
-	values entry.Values[V]
+	values *entry.Encoding[V]
 	conn   *redisconn.Conn
 	// A consumer logs while it holds a lease, so a logger that blocked it would stop the partition for the whole fleet.
 	log        *slog.Logger
@@ -76,11 +75,7 @@ func New[K comparable, V any](cache *tiered.Cache[K, V], config Config[K, V]) (*
 		q.logQueue.Close()
 		return nil, q.wrap(err)
 	}
-	q.values = entry.Values[V]{Type: valuetype.For[V](), Codec: q.config.Codec, Shared: true}
-	switch entry.Innermost(q.config.Codec).(type) {
-	case tiered.JSON[V], *tiered.JSON[V]:
-		q.values.JSON = true
-	}
+	q.values = entry.NewEncoding[V](q.config.Codec, tiered.Codec[V](tiered.JSON[V]{}), "")
 	q.close = sync.OnceValue(func() error {
 		q.shut()
 		q.workers.Wait()
@@ -119,32 +114,36 @@ func (q *Queue[K, V]) connect() (err error) {
 	return nil
 }
 
-// Set queues a write of value to key, and returns once Redis holds it. A value whose
-// digits or bytes JSON would alter on its way to Apply is tiered.ErrInvalidValue.
+// Set queues a write of value to key, and returns once Redis holds it. A value that
+// the codec would alter on its way to Apply is tiered.ErrInvalidValue, which names the field.
 //
 // After a timeout or a cancellation the write may or may not be queued, but it
 // never lands behind a later write of the key from this Queue, nor later than
 // Timeout after the call. It is safe to call again.
 func (q *Queue[K, V]) Set(ctx context.Context, key K, value V) error {
-	encoded, err := q.values.Encode(value)
+	var encoded entry.Encoded
+	err := q.values.CheckLimits(value)
+	if err == nil {
+		encoded, err = q.values.Encode(value)
+	}
 	if err != nil {
 		return q.wrap(fmt.Errorf("%w: %w", tiered.ErrInvalidValue, err))
 	}
-	return q.wrap(q.enqueue(ctx, key, opSet, string(encoded)))
+	return q.wrap(q.enqueue(ctx, key, message{op: opSet, value: string(encoded.Data), zones: string(encoded.Zones)}))
 }
 
 // Delete queues the deletion of key, on the same terms as Set.
 func (q *Queue[K, V]) Delete(ctx context.Context, key K) error {
-	return q.wrap(q.enqueue(ctx, key, opDelete, ""))
+	return q.wrap(q.enqueue(ctx, key, message{op: opDelete}))
 }
 
-func (q *Queue[K, V]) enqueue(ctx context.Context, key K, op, value string) error {
+func (q *Queue[K, V]) enqueue(ctx context.Context, key K, m message) error {
 	text, err := q.cache.FormatKey(key)
 	if err != nil {
 		return err
 	}
 	// The request can outlive the call, and the key may lie in a buffer that the caller reuses.
-	m := message{op: op, key: strings.Clone(text), value: value}
+	m.key = strings.Clone(text)
 	switch refusal := q.fitness.Load().refusal; {
 	case q.open.Err() != nil:
 		return tiered.ErrClosed

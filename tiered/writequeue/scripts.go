@@ -54,7 +54,7 @@ const (
 var enqueueScript = redis.NewScript(needsMemory + prelude + `
 local producer, count, deadline = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local maxWrites, maxBytes = tonumber(ARGV[4]), tonumber(ARGV[5])
-local format, op, key, value = ARGV[6], ARGV[7], ARGV[8], ARGV[9]
+local format, op, key, value, zones = ARGV[6], ARGV[7], ARGV[8], ARGV[9], ARGV[10]
 
 local last = redis.call('HGET', producers, producer)
 if last then
@@ -72,7 +72,7 @@ if held < maxWrites and bytes <= maxBytes then
   local sequence = math.max(number('sequence') + 1, now)
   local micros = math.fmod(sequence, 1000)
   local id = digits((sequence - micros) / 1000) .. '-' .. digits(micros)
-  redis.call('XADD', waiting, id, 'format', format, 'op', op, 'key', key, 'value', value)
+  redis.call('XADD', waiting, id, 'format', format, 'op', op, 'key', key, 'value', value, unpack(zones == '' and {} or {'zones', zones}))
   redis.call('HSET', state, 'sequence', digits(sequence), 'bytes', digits(bytes))
   verdict = 'queued'
 end

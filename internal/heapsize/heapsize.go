@@ -1,4 +1,5 @@
-package valuetype
+// Package heapsize knows how much heap Go's runtime takes for an object or a map.
+package heapsize
 
 import (
 	"math"
@@ -7,7 +8,7 @@ import (
 	"runtime/metrics"
 )
 
-// Facts about Go's allocator and its Swiss maps. The tests hold them to runtime.MemStats.
+// Facts about Go's allocator and its Swiss maps. The tests of package valuetype hold them to runtime.MemStats.
 const (
 	tinyBlock     = 16 // smaller objects without pointers share a block
 	maxHeaderless = 512
@@ -19,9 +20,11 @@ const (
 	tableBytes     = 32 + 8 // with its place in the directory
 	groupSlots     = 8
 	maxTableSlots  = 1024
-	maxTableLen    = maxTableSlots * 7 / 8
 	maxInSlot      = 128 // a larger key or value is allocated apart
 )
+
+// MaxTableLen is the most entries that a map can be made for and still be as large as one that grew.
+const MaxTableLen = maxTableSlots * 7 / 8
 
 // sizeClasses gives the allocation for each size, in steps of 8 bytes.
 var sizeClasses = func() (classes [maxSmall/8 + 1]uint16) {
@@ -37,8 +40,8 @@ var sizeClasses = func() (classes [maxSmall/8 + 1]uint16) {
 	return classes
 }()
 
-// allocated is the heap that an object of the given size takes.
-func allocated(size uintptr, pointers bool) int64 {
+// Object is the heap that an object of the given size takes.
+func Object(size uintptr, pointers bool) int64 {
 	switch {
 	case size == 0:
 		return 0
@@ -52,33 +55,35 @@ func allocated(size uintptr, pointers bool) int64 {
 	return int64(sizeClasses[(size+7)/8])
 }
 
-func slotSizeOf(m reflect.Type) uintptr {
-	slot := []reflect.StructField{{Name: "Key", Type: m.Key()}, {Name: "Elem", Type: m.Elem()}}
-	for i := range slot {
-		if slot[i].Type.Size() > maxInSlot {
-			slot[i].Type = reflect.TypeFor[*byte]()
-		}
-	}
-	return reflect.StructOf(slot).Size()
+// Map is the layout of one type of map.
+type Map struct {
+	slotSize uintptr
+	apart    int64 // for each entry, of a key or a value that is too large for its slot
+	pointers bool
 }
 
-// mapBytes is the heap of a map that grew to count entries, apart from what they point to.
-func mapBytes(n *node, count int) int64 {
-	bytes := int64(mapHeaderBytes)
-	for _, part := range [...]*node{n.key, n.elem} {
-		if part.size > maxInSlot {
-			bytes += int64(count) * allocated(part.size, part.pointers)
+// MapOf is told whether the map's keys and its values have pointers in them.
+func MapOf(t reflect.Type, pointers [2]bool) (m Map) {
+	slot := []reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Elem", Type: t.Elem()}}
+	for i := range slot {
+		if size := slot[i].Type.Size(); size > maxInSlot {
+			slot[i].Type, m.apart = reflect.TypeFor[*byte](), m.apart+Object(size, pointers[i])
 		}
 	}
-	groups := func(slots int) int64 {
-		return allocated(uintptr(slots)*(1+n.slotSize), n.key.pointers || n.elem.pointers) // a control byte for each
-	}
+	m.slotSize, m.pointers = reflect.StructOf(slot).Size(), pointers[0] || pointers[1]
+	return m
+}
+
+// Bytes is the heap of a map that grew to count entries, apart from what they point to.
+func (m Map) Bytes(count int) int64 {
+	bytes := mapHeaderBytes + int64(count)*m.apart
+	groups := func(slots int) int64 { return Object(uintptr(slots)*(1+m.slotSize), m.pointers) } // a control byte for each
 	switch {
 	case count == 0:
 		return bytes
 	case count <= groupSlots:
 		return bytes + groups(groupSlots)
-	case count <= maxTableLen:
+	case count <= MaxTableLen:
 		return bytes + tableBytes + groups(1<<bits.Len(uint(count*8/7-1)))
 	}
 	return bytes + int64(expectedTables(count)*float64(tableBytes+groups(maxTableSlots)))
@@ -87,8 +92,8 @@ func mapBytes(n *node, count int) int64 {
 // expectedTables is how many tables a large map has. Each splits when it is
 // full, and the hash fills them unevenly, so their number doubles gradually.
 func expectedTables(count int) float64 {
-	tables := max(2, math.Exp2(math.Round(math.Log2(float64(count)/maxTableLen))))
+	tables := max(2, math.Exp2(math.Round(math.Log2(float64(count)/MaxTableLen))))
 	mean := float64(count) / tables
-	split := math.Erfc((maxTableLen-mean)/math.Sqrt(2*mean)) / 2
+	split := math.Erfc((MaxTableLen-mean)/math.Sqrt(2*mean)) / 2
 	return tables * (1 + split)
 }

@@ -1,0 +1,195 @@
+package entry
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/schema"
+	"github.com/tiercache/tiercache/internal/valuetype"
+	"github.com/tiercache/tiercache/internal/zones"
+)
+
+// Why a value within the limits cannot leave the process.
+var (
+	ErrUnencodable = errors.New("the codec refuses it")
+	ErrAltered     = errors.New("it does not come back the same from the codec")
+)
+
+var (
+	errNotShownWhole = errors.New("the entry is of the first value format, and may lack something that the loader gave")
+	errDamaged       = errors.New("the entry's value is damaged")
+)
+
+// StaysLocal reports whether an error says that a value is good for this process, but not for Redis.
+func StaysLocal(err error) bool { return errors.Is(err, ErrAltered) || errors.Is(err, ErrUnencodable) }
+
+// Codec is tiered.Codec.
+type Codec[V any] interface {
+	Marshal(V) ([]byte, error)
+	Unmarshal([]byte) (V, error)
+}
+
+// Encoded is a value as it leaves the process.
+type Encoded struct {
+	Data  []byte // the codec's
+	Zones []byte // see package zones
+}
+
+// join gives the second value format: the length of the zones as an unsigned varint, the zones, and the data.
+func (e Encoded) join() []byte {
+	return slices.Concat(binary.AppendUvarint(nil, uint64(len(e.Zones))), e.Zones, e.Data)
+}
+
+// Encoding turns values into bytes that give the same values back. It is safe for concurrent use.
+type Encoding[V any] struct {
+	Schemas schema.Hashes
+
+	codec  Codec[V]
+	plan   *valuetype.Type[V]
+	limits Limits
+	zones  zones.Table
+	first  schema.FirstReader
+	// Which times the values that this process has encoded had, other than zero.
+	sawUTC, sawOtherZone atomic.Bool
+}
+
+// NewEncoding takes a codec, the default one to tell it from, and the user's Schema.
+func NewEncoding[V any, C Codec[V]](codec, json C, given string) *Encoding[V] {
+	e := &Encoding[V]{codec: codec, plan: valuetype.For[V]()}
+	inner := innermost(codec)
+	if t := reflect.TypeOf(inner); t == reflect.TypeOf(json) || t == reflect.PointerTo(reflect.TypeOf(json)) {
+		e.first.TagKeys, e.limits.Names = []string{"json"}, true
+	} else if name, _ := nameOf(inner); name == "cbor1" {
+		e.first.TagKeys = []string{"cbor", "json"}
+	}
+	if e.limits.TagKeys = e.first.TagKeys; !e.checked() {
+		e.limits.TagKeys = []string{"json"} // most codecs follow it
+	}
+	e.first.SameShape = strings.Contains(given, schema.FirstShape(reflect.TypeFor[V]()))
+	if name, named := nameOf(codec); named {
+		given += "\x00" + name
+	}
+	e.Schemas = schema.Of(reflect.TypeFor[V](), given)
+	return e
+}
+
+// innermost follows the Unwrap methods of codecs that work on the bytes of another.
+func innermost[C any](codec C) C {
+	if wrapper, ok := any(codec).(interface{ Unwrap() C }); ok {
+		return innermost(wrapper.Unwrap())
+	}
+	return codec
+}
+
+func nameOf[C any](codec C) (name string, ok bool) {
+	if named, ok := any(codec).(interface{ CodecName() string }); ok {
+		return named.CodecName(), true
+	}
+	return "", false
+}
+
+// checked reports whether the codec is JSON or CBOR, which take any type and lose parts of some. Others are trusted.
+func (e *Encoding[V]) checked() bool { return len(e.first.TagKeys) > 0 }
+
+// CheckLimits is quick, however large or deep the value. Call it before [Encoding.Encode].
+func (e *Encoding[V]) CheckLimits(value V) error {
+	return e.limits.Check(reflect.ValueOf(&value).Elem())
+}
+
+// Encode returns [ErrUnencodable], [ErrAltered], or an error for a value that is too long.
+func (e *Encoding[V]) Encode(value V) (encoded Encoded, err error) {
+	if encoded.Data, err = e.marshal(value); err != nil || !e.checked() {
+		return encoded, err
+	}
+	encoded.Zones = zones.Describe(value, e.noteZones)
+	back, err := e.codec.Unmarshal(bytes.Clone(encoded.Data))
+	if err != nil {
+		return encoded, fmt.Errorf("%w: %w", ErrAltered, err)
+	}
+	// If the notes do not fit, the codec has lost a time, and the comparison says which.
+	restored, unfit := e.RestoreZones(back, encoded.Zones)
+	if unfit != nil {
+		restored = back
+	}
+	if place := e.plan.Difference(value, restored); place != "" {
+		return encoded, fmt.Errorf("%w: %s differs", ErrAltered, place)
+	} else if unfit != nil {
+		encoded.Zones = nil // the value is right without them
+	}
+	return encoded, nil
+}
+
+func (e *Encoding[V]) marshal(value V) ([]byte, error) {
+	data, err := e.codec.Marshal(value)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnencodable, err)
+	}
+	if len(data) > MaxValueBytes {
+		return nil, fmt.Errorf("it has %d bytes encoded and the limit is %d", len(data), MaxValueBytes)
+	}
+	return data, nil
+}
+
+// noteZones is the plan's MapTimes, and keeps track of the zones that the user's times are in.
+func (e *Encoding[V]) noteZones(value V, replace func(time.Time) time.Time) V {
+	return e.plan.MapTimes(value, func(t time.Time) time.Time {
+		saw := &e.sawOtherZone
+		if zones.IsUTC(t) {
+			saw = &e.sawUTC
+		}
+		if !t.IsZero() && !saw.Load() {
+			saw.Store(true)
+		}
+		return replace(t)
+	})
+}
+
+// RestoreZones puts the times of a value that the codec has decoded back in their zones.
+func (e *Encoding[V]) RestoreZones(value V, notes []byte) (V, error) {
+	return zones.Restore(&e.zones, value, notes, e.plan.MapTimes)
+}
+
+func (e *Encoding[V]) decode(encoded Encoded) (value V, err error) {
+	if value, err = e.codec.Unmarshal(encoded.Data); err != nil {
+		return value, err
+	}
+	return e.RestoreZones(value, encoded.Zones)
+}
+
+// open reads an entry's value, in the format that its schema shows.
+func (e *Encoding[V]) open(schema uint64, value []byte) (none V, _ error) {
+	if schema == e.Schemas.First {
+		return e.decodeFirst(value)
+	}
+	length, size := binary.Uvarint(value)
+	if size <= 0 || length > uint64(len(value)-size) {
+		return none, errDamaged
+	}
+	return e.decode(Encoded{Zones: value[size:][:length], Data: value[size:][length:]})
+}
+
+// decodeFirst reads the first value format, which is the codec's bytes alone, stored with no check and no shape.
+func (e *Encoding[V]) decodeFirst(data []byte) (value V, err error) {
+	if value, err = e.codec.Unmarshal(bytes.Clone(data)); err != nil {
+		return value, err
+	}
+	if again, err := e.codec.Marshal(value); err != nil || !bytes.Equal(again, data) || !e.first.Whole(reflect.ValueOf(&value).Elem()) {
+		return value, errNotShownWhole
+	}
+	// An offset of zero is also London's in winter, so it is taken for UTC only if the loader has been seen to give nothing else.
+	onlyUTC := e.sawUTC.Load() && !e.sawOtherZone.Load()
+	e.plan.MapTimes(value, func(t time.Time) time.Time {
+		if e.checked() && !t.IsZero() && !(onlyUTC && zones.IsUTC(t)) {
+			err = errNotShownWhole
+		}
+		return t
+	})
+	return value, err
+}

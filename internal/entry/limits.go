@@ -1,0 +1,109 @@
+package entry
+
+import (
+	"cmp"
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/tiercache/tiercache/internal/schema"
+)
+
+const (
+	// MaxValueBytes is the longest that an encoded value may be.
+	MaxValueBytes = 16 << 20
+	// MaxValueDepth is how many pointers, slices, maps and interfaces may lie within one another in a value that is encoded.
+	MaxValueDepth = 10_000
+)
+
+var (
+	errTooLong = fmt.Errorf("it would have more bytes encoded than the limit of %d", MaxValueBytes)
+	errTooDeep = fmt.Errorf("it is cyclic, or nested more than %d deep", MaxValueDepth)
+)
+
+// Limits turns down a value before a codec can spend the stack or the heap on it. It is safe for concurrent use.
+type Limits struct {
+	// TagKeys are the tags that keep a field from the codec.
+	TagKeys []string
+	// Names is set if the codec writes each field's name.
+	Names bool
+
+	fields sync.Map // of []gaugedField, by struct type
+}
+
+type gaugedField struct {
+	index    int
+	label    int // the least that the codec spends on it, beside its value
+	optional bool
+}
+
+// Check returns an error if a value is too deep, or sure to be too long. What it refers to twice
+// counts twice, as a codec writes it, and so the limit on length bounds the time that Check takes.
+func (l *Limits) Check(value reflect.Value) error {
+	g := gauge{Limits: l, room: MaxValueBytes}
+	return g.measure(value, 0)
+}
+
+func (l *Limits) fieldsOf(t reflect.Type) (fields []gaugedField) {
+	if known, ok := l.fields.Load(t); ok {
+		return known.([]gaugedField)
+	}
+	methods := reflect.PointerTo(t)
+	named := l.Names && !methods.Implements(reflect.TypeFor[json.Marshaler]()) && !methods.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	for f := range t.Fields() {
+		if tag := schema.TagOf(f, l.TagKeys...); tag.Inline {
+			fields = append(fields, gaugedField{index: f.Index[0]})
+		} else if !tag.Skipped && named {
+			fields = append(fields, gaugedField{f.Index[0], len(tag.Name) + len(`"":0`), tag.Optional})
+		} else if !tag.Skipped {
+			fields = append(fields, gaugedField{f.Index[0], 1, true})
+		}
+	}
+	l.fields.Store(t, fields)
+	return fields
+}
+
+type gauge struct {
+	*Limits
+	room int
+	// The last struct that was met, which is likely to be the next.
+	lastType   reflect.Type
+	lastFields []gaugedField
+}
+
+func (g *gauge) measure(v reflect.Value, depth int) (err error) {
+	switch kind := v.Kind(); {
+	case depth > MaxValueDepth:
+		return errTooDeep
+	case kind == reflect.String:
+		g.room -= v.Len()
+	case kind == reflect.Struct:
+		if v.Type() != g.lastType {
+			g.lastType, g.lastFields = v.Type(), g.fieldsOf(v.Type())
+		}
+		for _, f := range g.lastFields {
+			if field := v.Field(f.index); err == nil && !(f.optional && field.IsZero()) {
+				g.room -= f.label
+				err = g.measure(field, depth)
+			}
+		}
+	case kind == reflect.Slice, kind == reflect.Array:
+		g.room -= v.Len()
+		for i := 0; i < v.Len() && err == nil && g.room >= 0 && v.Type().Elem().Kind() >= reflect.Array; i++ {
+			err = g.measure(v.Index(i), depth+1)
+		}
+	case kind == reflect.Map:
+		g.room -= v.Len()
+		for entries := v.MapRange(); err == nil && entries.Next(); {
+			err = cmp.Or(g.measure(entries.Key(), depth+1), g.measure(entries.Value(), depth+1))
+		}
+	case (kind == reflect.Pointer || kind == reflect.Interface) && !v.IsNil():
+		err = g.measure(v.Elem(), depth+1)
+	}
+	if err == nil && g.room < 0 {
+		return errTooLong
+	}
+	return err
+}

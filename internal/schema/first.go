@@ -1,0 +1,142 @@
+package schema
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/tiercache/tiercache/internal/valuetype"
+)
+
+// FirstShape is the text with which users could put a type's shape in their Schema, in the first value format.
+// It has only what JSON writes, and must stay as it is for their entries to be found.
+func FirstShape(t reflect.Type) string {
+	s := shaper{numbers: map[reflect.Type]int{}}
+	s.describeEncoded(t)
+	sum := sha256.Sum256([]byte(s.String()))
+	return "shape1-" + hex.EncodeToString(sum[:8])
+}
+
+func (s *shaper) describeEncoded(t reflect.Type) {
+	if s.refer(t, t.Kind() == reflect.Struct || isRecursive(t)) {
+		return
+	}
+	if marshalsItself(t) || t == reflect.TypeFor[json.Number]() {
+		fmt.Fprintf(s, "%s=", t)
+	}
+	if t.Kind() != reflect.Struct {
+		s.describeElements(t, s.describeEncoded)
+		return
+	}
+	fields := encodedFields(t, nil, "json")
+	slices.SortStableFunc(fields, func(a, b encodedField) int { return cmp.Compare(a.tag.Name, b.tag.Name) })
+	s.WriteString("{")
+	for _, f := range fields {
+		fmt.Fprintf(s, "%q", f.tag.Name)
+		for _, key := range []string{"cbor", "protobuf"} {
+			if text := f.Tag.Get(key); text != "" {
+				fmt.Fprintf(s, " %s:%q", key, text)
+			}
+		}
+		if s.WriteString(" "); f.tag.Quoted {
+			s.WriteString("quoted ")
+		}
+		s.describeEncoded(f.Type)
+		s.WriteString(";")
+	}
+	s.WriteString("}")
+}
+
+type encodedField struct {
+	reflect.StructField
+	tag Tag
+}
+
+// encodedFields lists a struct's fields with those of the structs that it embeds.
+func encodedFields(t reflect.Type, within []reflect.Type, tagKeys ...string) (fields []encodedField) {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if slices.Contains(within, t) {
+		return nil
+	}
+	for f := range t.Fields() {
+		if tag := TagOf(f, tagKeys...); tag.Inline {
+			fields = append(fields, encodedFields(f.Type, append(within, t), tagKeys...)...)
+		} else if !tag.Skipped {
+			fields = append(fields, encodedField{f, tag})
+		}
+	}
+	return fields
+}
+
+// FirstReader judges values that were decoded from the first format. Their writer had a type of unknown shape, and
+// stored whatever the codec made of the row, so a zero in them may stand for something that was lost or did not exist yet.
+type FirstReader struct {
+	// TagKeys are the tags that the codec goes by. They are empty for a codec that is trusted to lose nothing.
+	TagKeys []string
+	// SameShape is set if the entry's schema has [FirstShape] in it.
+	SameShape bool
+}
+
+// Whole reports whether a value that encodes again to its entry's bytes has lost nothing but its times' zones.
+func (r FirstReader) Whole(v reflect.Value) bool {
+	t, trusted := v.Type(), len(r.TagKeys) == 0
+	switch {
+	case t == timeType:
+		return true
+	case marshalsItself(t) && (!trusted || isText(t)):
+		return isText(t)
+	case t.Kind() == reflect.Interface: // JSON and CBOR do not say what type it held
+		return v.IsNil() || trusted && r.Whole(v.Elem())
+	case t.Kind() == reflect.Pointer:
+		return v.IsNil() || r.Whole(v.Elem())
+	case t.Kind() == reflect.Struct:
+		return r.wholeFields(v)
+	case hasElements(t) && t.Elem().Kind() != reflect.Uint8:
+		for key, elem := range v.Seq2() {
+			if !r.Whole(key) || !r.Whole(elem) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (r FirstReader) wholeFields(v reflect.Value) bool {
+	t, trusted := v.Type(), len(r.TagKeys) == 0
+	names := map[string]bool{}
+	for _, f := range encodedFields(t, nil, r.TagKeys...) {
+		if names[f.tag.Name] { // one of the two was left out
+			return false
+		}
+		names[f.tag.Name] = true
+	}
+	for f, value := range v.Fields() {
+		whole := true
+		switch tag := TagOf(f, r.TagKeys...); {
+		case valuetype.IsPadding(t, f), tag.Skipped && trusted && valuetype.IsMessage(t):
+		case tag.Skipped:
+			whole = trusted && !value.IsZero()
+		case value.IsZero() && !r.SameShape && (tag.Optional || trusted):
+			whole = false
+		default:
+			whole = r.Whole(value)
+		}
+		if !whole {
+			return false
+		}
+	}
+	return true
+}
+
+// isText reports whether a type is nothing but its text, as a UUID, a decimal or an address is.
+func isText(t reflect.Type) bool {
+	return has[encoding.TextMarshaler](t) && has[encoding.TextUnmarshaler](t) &&
+		(t.Kind() != reflect.Struct || !slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported))
+}

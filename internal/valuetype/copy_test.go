@@ -1,0 +1,149 @@
+package valuetype
+
+import (
+	"context"
+	"io"
+	"math/big"
+	"net/http"
+	"net/netip"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// colour is compared by the identity of its pointer.
+type colour struct{ definition *small }
+
+func (c colour) String() string { return c.definition.Name }
+
+type guardedCounts struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func TestCopyRefersToWhatBelongsToTheProgram(t *testing.T) {
+	type row struct {
+		Err       error
+		Held      any
+		Zone      *time.Location
+		Type      reflect.Type
+		Context   context.Context
+		Counts    *guardedCounts
+		Hits      *atomic.Int64
+		Transport *http.Transport
+		Colour    colour
+		Addr      netip.Addr
+	}
+	original := &row{
+		io.EOF, io.ErrClosedPipe, time.FixedZone("CET", 3600), reflect.TypeFor[int](), t.Context(),
+		&guardedCounts{counts: map[string]int{}}, new(atomic.Int64), new(http.Transport), colour{&small{}}, netip.IPv6Loopback(),
+	}
+	original.Counts.mu.Lock()
+	defer original.Counts.mu.Unlock()
+	plan := For[*row]()
+	if copied := plan.Copy(plan.Keep(original)); copied == original || *copied != *original {
+		t.Errorf("got %+v of %+v", copied, original)
+	}
+}
+
+func TestKeptValueHasFreeLocks(t *testing.T) {
+	type row struct {
+		sync.RWMutex
+		Roles []string
+	}
+	original := &row{Roles: []string{"reader"}}
+	original.Lock()
+	defer original.Unlock()
+	plan := For[*row]()
+	if kept := plan.Keep(original); !kept.TryLock() || &kept.Roles[0] == &original.Roles[0] || plan.Difference(kept, original) != "" {
+		t.Errorf("the copy is locked, shares its roles, or differs: %v", kept.Roles)
+	}
+}
+
+func TestCopyOfABigIntCanBeChanged(t *testing.T) {
+	original := big.NewInt(7)
+	copied := For[*big.Int]().Copy(original)
+	if copied.Sub(copied, big.NewInt(2)); original.Int64() != 7 {
+		t.Errorf("the original has become %v", original)
+	}
+}
+
+func TestCopiesDoNotAppendToOneArray(t *testing.T) {
+	plan := For[[]int]()
+	for _, kept := range [][]int{make([]int, 0, 4), make([]int, 1, 4)} {
+		first := append(plan.Copy(kept), 1)
+		if second := append(plan.Copy(kept), 2); first[len(kept)] != 1 || second[len(kept)] != 2 {
+			t.Errorf("got %v and %v", first, second)
+		}
+	}
+	if plan.Copy(nil) != nil || plan.Copy([]int{}) == nil {
+		t.Error("nil and empty are confused")
+	}
+}
+
+func TestCopyKeepsCycles(t *testing.T) {
+	type family struct {
+		Parent   *family
+		Children []*family
+	}
+	root := new(family)
+	root.Children = []*family{{Parent: root}, {Parent: root}}
+	plan := For[*family]()
+	copied := plan.Copy(root)
+	if copied == root || copied.Children[1].Parent != copied || plan.Difference(root, copied) != "" {
+		t.Errorf("the copy's children do not lead back to it")
+	}
+	if copied.Children[1].Parent = nil; plan.Difference(root, copied) != "family.Children[].Parent" {
+		t.Errorf("the difference is at %q", plan.Difference(root, copied))
+	}
+
+	object := map[string]any{}
+	object["self"] = object
+	again := For[map[string]any]().Copy(object)
+	if again["new"] = 1; len(again["self"].(map[string]any)) != 2 || len(object) != 1 {
+		t.Error("the copy of a map does not hold itself")
+	}
+}
+
+func TestDeepValueIsCopiedAndMeasuredWhole(t *testing.T) {
+	const depth = 50_000
+	var nested any = []int{1}
+	for i := range depth {
+		nested = []any{[]any{nested}, map[int]any{0: nested}, struct{ Next, _ any }{Next: nested}}[i%3]
+	}
+	innermost := func(value any) []int {
+		for {
+			switch v := value.(type) {
+			case []any:
+				value = v[0]
+			case map[int]any:
+				value = v[0]
+			case struct{ Next, _ any }:
+				value = v.Next
+			default:
+				return v.([]int)
+			}
+		}
+	}
+	plan := For[any]()
+	if innermost(plan.Copy(nested))[0]++; innermost(nested)[0] != 1 {
+		t.Error("the copy shares its innermost part")
+	}
+	if bytes := plan.HeapBytes(nested); bytes < 32*depth {
+		t.Errorf("it holds %d bytes", bytes)
+	}
+}
+
+func TestValueWithNothingToCopyAllocatesNothing(t *testing.T) {
+	type flat struct {
+		ID    int
+		Since time.Time
+		Addr  netip.Addr
+	}
+	plan, value := For[flat](), flat{1, time.Now(), netip.IPv6Loopback()}
+	if allocations := testing.AllocsPerRun(10, func() { plan.HeapBytes(plan.Keep(value)) }); plan.Mutable() || allocations != 0 {
+		t.Errorf("mutable: %t; %v allocations", plan.Mutable(), allocations)
+	}
+}

@@ -1,0 +1,102 @@
+package valuetype
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"unsafe"
+)
+
+// A walk puts off what lies deeper than maxRecursion, to spare the stack. In a type
+// that cannot be cyclic, it looks for repeats only once it has met trackAfter bytes.
+const maxRecursion, trackAfter = 500, 16 << 20
+
+// sliceHeader is the layout of every slice.
+type sliceHeader struct {
+	data     unsafe.Pointer
+	len, cap int
+}
+
+type interfaceHeader struct{ typ, data unsafe.Pointer }
+
+// target is what a pointer, slice or map refers to: a map, or so many elements. Its address is nil if there is none.
+type target struct {
+	*node // of the reference
+	at    unsafe.Pointer
+	count int
+}
+
+// identity is the same for a target that is reached by another way, as through an interface.
+type identity struct {
+	elem, at unsafe.Pointer
+	count    int
+}
+
+func (t target) identity() identity {
+	return identity{(*interfaceHeader)(unsafe.Pointer(&t.elem.typ)).data, t.at, t.count}
+}
+
+func targetOf(n *node, p unsafe.Pointer) target {
+	if n.kind == reflect.Slice {
+		return target{n, (*sliceHeader)(p).data, (*sliceHeader)(p).len}
+	}
+	return target{n, *(*unsafe.Pointer)(p), 1}
+}
+
+// walk lets a traversal end on cyclic values, and go to any depth.
+type walk struct {
+	plans *plans
+	bytes int64
+	seen  map[identity]unsafe.Pointer
+	later []postponed
+}
+
+type postponed struct {
+	target
+	copy unsafe.Pointer
+}
+
+func (w *walk) note(t target, as unsafe.Pointer) {
+	if t.traits&recursive == 0 && w.bytes <= trackAfter {
+		return
+	} else if w.seen == nil {
+		w.seen = map[identity]unsafe.Pointer{}
+	}
+	w.seen[t.identity()] = as
+}
+
+// finish does what was put off, and what that puts off in its turn.
+func (w *walk) finish(visit func(postponed)) {
+	for ; len(w.later) > 0; w.later = w.later[1:] {
+		visit(w.later[0])
+	}
+}
+
+func mapAt(n *node, m unsafe.Pointer) reflect.Value {
+	return reflect.NewAt(n.typ, unsafe.Pointer(&m)).Elem()
+}
+
+// eachEntry gives visit a copy of each key and element of a map, until that returns false.
+func eachEntry(t target, sorted bool, visit func(key, elem reflect.Value) bool) (all bool) {
+	m, key, elem := mapAt(t.node, t.at), reflect.New(t.key.typ).Elem(), reflect.New(t.elem.typ).Elem()
+	if all = true; !sorted {
+		for entries := m.MapRange(); all && entries.Next(); all = visit(key, elem) {
+			key.SetIterKey(entries)
+			elem.SetIterValue(entries)
+		}
+		return all
+	}
+	keys, texts := m.MapKeys(), map[reflect.Value]string{}
+	for _, k := range keys {
+		texts[k] = fmt.Sprint(k)
+	}
+	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(texts[a], texts[b]) })
+	for ; all && len(keys) > 0; all, keys = visit(key, elem), keys[1:] {
+		key.Set(keys[0])
+		elem.Set(m.MapIndex(keys[0]))
+	}
+	return all
+}
+
+func addressOf(v reflect.Value) unsafe.Pointer { return unsafe.Pointer(v.UnsafeAddr()) }
