@@ -27,11 +27,10 @@ func ExampleZstd() {
 	defer group.Close()
 
 	users, err := tiered.New(group, tiered.Config[int64, User]{
-		Name:   "users",
-		Load:   loadUser,
-		TTL:    time.Minute,
-		Schema: tiered.SchemaOf[User](),
-		Codec:  codec.Zstd(tiered.JSON[User]{}),
+		Name:  "users",
+		Load:  loadUser,
+		TTL:   time.Minute,
+		Codec: codec.Zstd(tiered.JSON[User]{}),
 	})
 	if err != nil {
 		log.Print(err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -73,7 +74,6 @@ func Example_databaseSQL() {
 	defer group.Close()
 	users := must(tiered.New(group, tiered.Config[int64, User]{
 		Name: "users", TTL: time.Minute, Load: sqlLoader(db),
-		Schema: tiered.SchemaOf[User](),
 	}))
 
 	fmt.Println(users.Get(ctx, 1))
@@ -129,4 +129,19 @@ func TestExpiry(t *testing.T) {
 			t.Errorf("cached at first: %v; after the TTL: %v", before, after)
 		}
 	})
+}
+
+func Example_spellings() {
+	group := must(tiered.NewGroup(tiered.GroupConfig{}))
+	defer group.Close()
+	roles := must(tiered.New(group, tiered.Config[string, []string]{
+		Name: "roles", TTL: time.Minute,
+		Normalize: strings.ToLower,
+		Immutable: true,
+		Schema:    "2",
+		Load:      func(_ context.Context, email string) ([]string, error) { return []string{"owner of " + email}, nil },
+	}))
+
+	fmt.Println(roles.Get(context.Background(), "Ann@Shop.example"))
+	// Output: [owner of ann@shop.example] <nil>
 }

@@ -73,7 +73,7 @@ const (
 
 func bandOf(priceCents int64) int64 { return priceCents / bandCents }
 
-// inBand returns a band's 100 cheapest products. An empty band is an empty list, because not-found has no tags.
+// inBand returns a band's 100 cheapest products. An empty band is an empty list, which only its own tag ends.
 func (s *store) inBand(ctx context.Context, band int64) ([]product, error) {
 	return s.list(ctx, `WHERE price_cents >= $1 AND price_cents < $2 ORDER BY price_cents, id LIMIT 100`, band*bandCents, (band+1)*bandCents)
 }
