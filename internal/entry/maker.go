@@ -54,8 +54,8 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wir
 			return nil, err
 		}
 	}
-	d.Value.Row = m.Keep(value)
-	d.Size += m.sizeOf(d.Value.Row)
+	kept, size := m.keepMeasured(value)
+	d.Value.Row, d.Size = kept, d.Size+size
 	if err := m.tag(d, key.Key, at.Tags.Sequence); err != nil || !m.Shared {
 		return nil, err
 	}

@@ -34,6 +34,14 @@ func (v *Values[V]) Keep(value V) V {
 	return v.plan.Keep(value)
 }
 
+func (v *Values[V]) keepMeasured(value V) (kept V, size int64) {
+	if !v.Immutable && v.Clone == nil && v.Cost == nil {
+		return v.plan.KeepMeasured(value)
+	}
+	kept = v.Keep(value)
+	return kept, v.sizeOf(kept)
+}
+
 func (v *Values[V]) sizeOf(value V) int64 {
 	if v.Cost != nil {
 		return min(max(v.Cost(value), 0), math.MaxInt64/2)

@@ -38,8 +38,9 @@ var textsType, objectType = reflect.TypeFor[map[string]string](), reflect.TypeFo
 
 type copier struct {
 	walk
-	wanted  traits // parts without any of these stay as assignment has left them
-	replace func(time.Time) time.Time
+	wanted    traits // parts without any of these stay as assignment has left them
+	replace   func(time.Time) time.Time
+	metRepeat bool
 }
 
 // detach turns the shallow copy at p into a deep one.
@@ -80,6 +81,7 @@ func (c *copier) detach(n *node, p unsafe.Pointer, depth int) {
 // follow returns the address of a target's copy.
 func (c *copier) follow(t target, depth int) unsafe.Pointer {
 	if known := c.seen[t.identity()]; known != nil {
+		c.metRepeat = true
 		return known
 	}
 	fresh := c.shallowCopy(t)

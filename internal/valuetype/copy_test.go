@@ -1,6 +1,7 @@
 package valuetype
 
 import (
+	"container/ring"
 	"context"
 	"io"
 	"math/big"
@@ -143,7 +144,23 @@ func TestValueWithNothingToCopyAllocatesNothing(t *testing.T) {
 		Addr  netip.Addr
 	}
 	plan, value := For[flat](), flat{1, time.Now(), netip.IPv6Loopback()}
-	if allocations := testing.AllocsPerRun(10, func() { plan.HeapBytes(plan.Keep(value)) }); plan.Mutable() || allocations != 0 {
+	if allocations := testing.AllocsPerRun(10, func() { plan.KeepMeasured(value) }); plan.Mutable() || allocations != 0 {
 		t.Errorf("mutable: %t; %v allocations", plan.Mutable(), allocations)
+	}
+}
+
+// ringHolder has methods, so its copies share its ring.
+type ringHolder struct{ first *ring.Ring }
+
+func (ringHolder) String() string { return "a ring" }
+
+func TestKeepMeasuredEndsOnCycles(t *testing.T) {
+	self := &tree{}
+	self.Children = []*tree{self}
+	plan := For[any]()
+	for _, value := range []any{self, ringHolder{ring.New(100)}, []any{ringHolder{ring.New(1)}, &tree{Name: "leaf"}}} {
+		if kept, bytes := plan.KeepMeasured(value); bytes != plan.HeapBytes(kept) || bytes == 0 {
+			t.Errorf("%T: %d bytes, and %d when measured apart", value, bytes, plan.HeapBytes(kept))
+		}
 	}
 }

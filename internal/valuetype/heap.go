@@ -11,14 +11,26 @@ import (
 
 // HeapBytes estimates the heap that value holds beyond its inline size. It leaves out what
 // belongs to the program, such as time zones, and what a lock guards, which it could not read safely.
-func (t *Type[V]) HeapBytes(value V) int64 {
-	m := meter{walk{plans: &t.dynamic}}
+func (t *Type[V]) HeapBytes(value V) int64 { return t.measure(value, false) }
+
+// KeepMeasured is [Type.Keep] and the copy's [Type.HeapBytes]. For a long list it takes half the time of the two.
+func (t *Type[V]) KeepMeasured(value V) (kept V, heapBytes int64) {
+	c := copier{wanted: mutable | borrowed}
+	t.run(&value, &c)
+	return value, t.measure(value, !c.metRepeat)
+}
+
+func (t *Type[V]) measure(value V, isTree bool) int64 {
+	m := meter{walk{plans: &t.dynamic}, isTree}
 	m.add(t.root, unsafe.Pointer(&value), 0)
 	m.finish(func(p postponed) { m.addContents(p.target, 0) })
 	return m.bytes
 }
 
-type meter struct{ walk }
+type meter struct {
+	walk
+	isTree bool // nothing that a copy follows is met twice
+}
 
 // add counts the heap that the value at p points to.
 func (m *meter) add(n *node, p unsafe.Pointer, depth int) {
@@ -37,9 +49,11 @@ func (m *meter) add(n *node, p unsafe.Pointer, depth int) {
 	case n.kind == reflect.Array:
 		m.addElements(n.elem, p, n.typ.Len(), depth)
 	case n.kind == reflect.Interface:
-		if held, at := m.plans.unbox(n, p); held != nil && held.direct {
+		if held, at := m.plans.unbox(n, p); held == nil || held.isError {
+			return
+		} else if held.direct {
 			m.add(held, at, depth)
-		} else if held != nil && held.size > 1 { // the runtime has the smaller ones ready-made
+		} else if held.size > 1 { // the runtime has the smaller ones ready-made
 			m.follow(target{held.box, (*interfaceHeader)(p).data, 1}, 1, depth)
 		}
 	case n.kind == reflect.Slice:
@@ -58,7 +72,10 @@ func (m *meter) follow(t target, capacity, depth int) {
 	} else {
 		m.bytes += heapsize.Object(uintptr(capacity)*t.elem.size, t.elem.traits&pointers != 0)
 	}
-	if m.note(t, t.at); depth < maxRecursion {
+	if !m.isTree || t.elem.private {
+		m.note(t, t.at)
+	}
+	if depth < maxRecursion {
 		m.addContents(t, depth+1)
 	} else {
 		m.later = append(m.later, postponed{target: t})

@@ -36,6 +36,7 @@ type node struct {
 	traits    traits
 	equal     func(a, b unsafe.Pointer) bool // its own method, if it has one
 
+	private  bool // see variant
 	isTime   bool
 	foreign  bool  // no walk enters it
 	assigned bool  // a pointer or interface that a copy does not follow
@@ -75,7 +76,10 @@ func (c compiler) compile(t reflect.Type, private bool) *node {
 		return n
 	}
 	// Only a recursive type is met again before its traits are known, and must count as having all.
-	n := &node{typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), direct: isDirect(t), isError: t.Implements(reflect.TypeFor[error]())}
+	n := &node{
+		typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), private: private,
+		direct: isDirect(t), isError: t.Implements(reflect.TypeFor[error]()),
+	}
 	c[variant{t, private}] = n
 	var has traits
 	switch {
