@@ -15,7 +15,6 @@ import (
 type event struct {
 	what       string
 	write      bool
-	byTag      bool // the write does not reach a remembered not-found, which has no tags
 	instance   int
 	row        // for a read that found nothing, the newest deletion that it can have seen
 	start, end time.Duration
@@ -65,7 +64,7 @@ func (h *history) oldestAllowed(read event) int64 {
 	}
 	oldest := h.agreed[read.Key]
 	for _, w := range h.events {
-		binds := w.write && !errors.Is(w.err, tiered.ErrOutdated) && !errors.Is(w.err, tiered.ErrClosed) && (!w.byTag || read.err == nil)
+		binds := w.write && !errors.Is(w.err, tiered.ErrOutdated) && !errors.Is(w.err, tiered.ErrClosed)
 		if binds && w.instance == read.instance && w.Key == read.Key && w.end < read.start {
 			oldest = max(oldest, w.Version)
 		}
@@ -107,8 +106,6 @@ func TestCheckerTellsRightFromWrong(t *testing.T) {
 	write := event{write: true, row: row{Version: 5}, start: 10, end: 20}
 	outdated := write
 	outdated.err = tiered.ErrOutdated
-	byTag := write
-	byTag.byTag = true
 	restored := &rewind{at: 25, versions: map[int]int64{0: 1}, losses: []uint64{0, 0}}
 	for name, c := range map[string]struct {
 		write, read event
@@ -120,8 +117,7 @@ func TestCheckerTellsRightFromWrong(t *testing.T) {
 		"old value on another instance":  {write, event{instance: 1, row: row{Version: 4}, start: 21, end: 30}, nil, false},
 		"older than the fleet agreed on": {write, event{instance: 1, row: row{Version: 2}, start: 21, end: 30}, nil, true},
 		"old value after ErrOutdated":    {outdated, event{row: row{Version: 4}, start: 21, end: 30}, nil, false},
-		"old value after a tag":          {byTag, event{row: row{Version: 4}, start: 21, end: 30}, nil, true},
-		"old not-found after a tag":      {byTag, event{row: row{Version: 4}, start: 21, end: 30, err: tiered.ErrNotFound}, nil, false},
+		"old not-found":                  {write, event{row: row{Version: 4}, start: 21, end: 30, err: tiered.ErrNotFound}, nil, true},
 		"before a loss":                  {write, event{row: row{Version: 4}, start: 21, end: 24}, restored, true},
 		"before a loss is noticed":       {write, event{row: row{Version: 1}, start: 26, end: 30}, restored, false},
 		"older than the backup":          {write, event{row: row{Version: 0}, start: 26, end: 30}, restored, true},

@@ -281,10 +281,7 @@ func (r *round) write(i int, rng *rand.Rand) {
 		return
 	case byTag:
 		defer r.takeTurn(key)()
-		e.what, e.byTag = "Invalidate", true
-		if _, err := r.db.current(key); err != nil {
-			return // a tag does not reach a row that is known to be absent
-		}
+		e.what = "Invalidate"
 		tag := rowTag(key)
 		if choice >= 90 && r.sweeping {
 			tag = parityTag(key)
