@@ -77,7 +77,7 @@ func TestOrdinaryRowsAreShared(t *testing.T) {
 		Query   url.Values
 		Empty   []string `json:",omitempty"`
 		Secret  string   `json:"-"`
-		cached  *int
+		cached  *int     //nolint:unused // it is to stay zero
 	}
 	checkShared(t, "row", row{
 		Name: sql.NullString{String: "ann", Valid: true}, ID: uuid.New(), Price: decimal.New(1250, -2),
@@ -108,7 +108,7 @@ func TestOrdinaryRowsAreShared(t *testing.T) {
 
 func messageText[M proto.Message](m M) string {
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
-	return fmt.Sprint(data, err)
+	return fmt.Sprintf("%x %v", data, err)
 }
 
 func TestProtocolBuffersAreShared(t *testing.T) {

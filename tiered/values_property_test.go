@@ -171,12 +171,12 @@ type (
 		Bytes  []byte
 	}
 	optioned struct {
-		ID      uint64    `json:"id,string"`
-		Score   float64   `json:",omitempty"`
-		List    []int     `json:",omitempty"`
-		Until   time.Time `json:",omitzero"`
-		Skipped []string  `json:"-"`
-		private map[string]*leaf
+		ID      uint64           `json:"id,string"`
+		Score   float64          `json:",omitempty"`
+		List    []int            `json:",omitempty"`
+		Until   time.Time        `json:",omitzero"`
+		Skipped []string         `json:"-"`
+		private map[string]*leaf //nolint:unused // invent sets it
 	}
 	Base      struct{ ID, Shadowed int }
 	Other     struct{ ID, Own int }

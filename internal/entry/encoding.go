@@ -186,7 +186,7 @@ func (e *Encoding[V]) decodeFirst(data []byte) (value V, err error) {
 	// An offset of zero is also London's in winter, so it is taken for UTC only if the loader has been seen to give nothing else.
 	onlyUTC := e.sawUTC.Load() && !e.sawOtherZone.Load()
 	e.plan.MapTimes(value, func(t time.Time) time.Time {
-		if e.checked() && !t.IsZero() && !(onlyUTC && zones.IsUTC(t)) {
+		if e.checked() && !t.IsZero() && (!onlyUTC || !zones.IsUTC(t)) {
 			err = errNotShownWhole
 		}
 		return t

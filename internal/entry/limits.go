@@ -84,7 +84,7 @@ func (g *gauge) measure(v reflect.Value, depth int) (err error) {
 			g.lastType, g.lastFields = v.Type(), g.fieldsOf(v.Type())
 		}
 		for _, f := range g.lastFields {
-			if field := v.Field(f.index); err == nil && !(f.optional && field.IsZero()) {
+			if field := v.Field(f.index); err == nil && (!f.optional || !field.IsZero()) {
 				g.room -= f.label
 				err = g.measure(field, depth)
 			}
