@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"net/netip"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -107,7 +108,7 @@ func (f *folded) UnmarshalText(text []byte) error {
 
 func checkKeyType[K comparable](t *testing.T, addr string, key K, text string) {
 	t.Helper()
-	cfg := tiered.Config[K, int]{Name: "typed", TTL: time.Hour, Load: func(context.Context, K) (int, error) { return 1, nil }}
+	cfg := tiered.Config[K, int]{Name: reflect.TypeFor[K]().Name(), TTL: time.Hour, Load: func(context.Context, K) (int, error) { return 1, nil }}
 	a, b := instance(t, addr, cfg), instance(t, addr, cfg)
 	formatted, err := a.FormatKey(key)
 	must(t, err)
