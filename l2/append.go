@@ -45,7 +45,7 @@ func (sp *Space) keysRequest(writes []write) *appendRequest {
 	for i, w := range writes {
 		request.entries[i] = logEntry{
 			message: "k " + sp.store.instance + " " + sp.name + " " + w.key,
-			version: encodeVersion(w.version, sp.keepMarks.Load()),
+			version: encodeVersion(w, sp.keepMarks.Load()),
 		}
 	}
 	return request

@@ -96,7 +96,9 @@ func (sp *Space) sendUnsent(ctx context.Context, taken map[string]unsentKey, las
 	var away []string
 	for key, unsent := range taken {
 		if last || sp.shardOf(key).up() {
-			writes = append(writes, sp.newWrite(key, unsent.mark, true, ""))
+			w := sp.newWrite(key, unsent.mark, true, "")
+			w.respelt = unsent.respelt
+			writes = append(writes, w)
 		} else {
 			away = append(away, key)
 		}

@@ -249,8 +249,8 @@ func (s *Store) apply(entry logEntry) {
 			s.hearTag(entry)
 		} else if first != s.instance {
 			s.listener.Invalidated(cache, key)
-			if isInvalidator(first) {
-				s.respell(cache, key)
+			if !entry.respelt() { // or two instances with different spellings would answer each other for ever
+				s.respeller.respell(cache, key)
 			}
 		}
 		if first != s.instance {
@@ -258,6 +258,10 @@ func (s *Store) apply(entry logEntry) {
 		}
 	case "c":
 		s.adoptClear(rest, number(first))
+		if entry.cause == disputedShape {
+			s.warnings.warn("Instances disagree on the shape of a cache's keys, so each write clears it until they agree; "+
+				"unless a deploy is changing the key type, give the caches different names", rest)
+		}
 	case "e":
 		s.adoptEpoch(number(first), number(rest), cause(entry.cause))
 	case "w":

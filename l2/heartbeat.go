@@ -98,8 +98,8 @@ func (s *Store) survey() (*survey, error) {
 	}
 	own := s.history.unread.last()
 	args := append(s.auditArgs(server, f.position(), own.checkpoint, s.recovery.joined), millis(memberLife), f.roster.knownCount())
-	caches := s.catalog.due(f.roster.outdated)
-	args = append(append(args, *s.history.secret.Load(), len(caches)), caches...)
+	caches := s.catalog.descriptions(isInvalidator(s.instance))
+	args = append(append(args, *s.history.secret.Load(), millis(disputeLife), len(caches)), caches...)
 	for name, sw := range s.board.All() {
 		args = append(args, switchField+":"+name, sw.Encode())
 	}
@@ -109,7 +109,6 @@ func (s *Store) survey() (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.catalog.wrote(caches)
 	if len(fields) < 9 || len(fields[3]) != 3 {
 		return nil, fmt.Errorf("the heartbeat's script returned %q", fields)
 	}

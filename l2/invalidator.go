@@ -1,15 +1,14 @@
 package l2
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -22,11 +21,15 @@ const (
 	invalidatorMark = "+"
 	// heardField of the shared state holds the furthest that a member has read in the log.
 	heardField = "heard1"
+	// anyShape is a shape that no cache has, and that admits every text.
+	anyShape = "any"
 
 	// answerWait is how long members get to answer an invalidator's joining, and contactWait how long Redis does.
 	answerWait, contactWait = time.Second, 2 * time.Second
 	answerPoll              = 10 * time.Millisecond
 )
+
+var declaredScript = newScript("audit", "disputes", "declared")
 
 func isInvalidator(instance string) bool { return strings.HasPrefix(instance, invalidatorMark) }
 
@@ -72,18 +75,25 @@ func (s *Store) unreachable(ctx context.Context) error {
 }
 
 // Declared returns a cache's part of Redis and the shape of its keys, or wire.ErrUnknownCache if no instance has declared it.
+// The caller may go by the shape for wire.DeclarationLife.
 func (s *Store) Declared(ctx context.Context, cache string) (sp *Space, keyShape string, err error) {
 	for start := time.Now(); ; {
-		read := plain("hget", s.catalogKey, cache)
+		read := declaredScript.on(append(slices.Clip(s.controlKeys), s.catalogKey), append(s.auditArgs(""), cache)...)
 		if err := s.do(ctx, new(wire.Budget), read); err != nil {
 			return nil, "", err
 		}
-		description, err := read.Text()
-		if err != nil && !errors.Is(err, redis.Nil) && !wrongType(err) {
-			return nil, "", err
+		fields, err := read.StringSlice()
+		if err != nil || len(fields) != 2 {
+			return nil, "", cmp.Or(err, fmt.Errorf("the catalog's script returned %q", fields))
 		}
-		if tombstoneMillis, keyShape, found := strings.Cut(description, " "); found {
-			return s.Space(cache, time.Duration(number(tombstoneMillis))*time.Millisecond), keyShape, nil
+		if tombstoneMillis, keyShape, found := strings.Cut(fields[0], " "); found {
+			// While the cache is disputed, any write clears it, so either side's spelling will do.
+			if disputedFor := time.Duration(number(fields[1])) * time.Millisecond; disputedFor > wire.DeclarationLife+time.Second {
+				keyShape = anyShape
+			}
+			sp = s.Space(cache, time.Duration(number(tombstoneMillis))*time.Millisecond)
+			s.catalog.set(sp, keyShape)
+			return sp, keyShape, nil
 		}
 		// An instance that has the cache may be about to say so.
 		if fleet := s.follower.fleet.Load(); fleet.replaying == 0 || time.Since(start) >= answerWait/2 {

@@ -24,10 +24,13 @@ const (
 	linkField       = "p"   // the digest of the entry before
 	versionField    = "v"   // with k in a cache that has versions: <tombstone's life in ms>:<version>
 	generationField = "g"   // with k for a tag
-	causeField      = "why" // with e, and with w if the members are as they were
+	causeField      = "why" // with e, with w if the members are as they were, and with c for a dispute
 
 	onlySwitches    = "switch"
+	disputedShape   = "shape"
 	recoveryMessage = "w r"
+	// respeltVersion is the version of a write that repeats another under a different spelling of its key.
+	respeltVersion = "r"
 )
 
 type logEntry struct {
@@ -64,17 +67,22 @@ func (e logEntry) written() (cache, key string) {
 	return cache, key
 }
 
+func (e logEntry) respelt() bool { return strings.HasSuffix(e.version, ":"+respeltVersion) }
+
 // digest tells the entry from one that another master added under the same id. SHA-1 is the hash that scripts have.
 func (e logEntry) digest() string {
 	sum := sha1.Sum([]byte(e.id + " " + e.message))
 	return hex.EncodeToString(sum[:6])
 }
 
-func encodeVersion(version record.Mark, tombstoneMillis int64) string {
-	if tombstoneMillis == 0 {
+func encodeVersion(w write, tombstoneMillis int64) string {
+	switch {
+	case w.respelt:
+		return strconv.FormatInt(tombstoneMillis, 10) + ":" + respeltVersion
+	case tombstoneMillis == 0:
 		return ""
 	}
-	return strconv.FormatInt(tombstoneMillis, 10) + ":" + version.String()
+	return strconv.FormatInt(tombstoneMillis, 10) + ":" + w.version.String()
 }
 
 func decodeVersion(text string) (version record.Mark, tombstoneMillis int64) {

@@ -35,6 +35,7 @@ type unsentWrites struct {
 
 type unsentKey struct {
 	mark     record.Mark
+	respelt  bool // as in write
 	sequence uint64
 }
 
@@ -67,20 +68,31 @@ func (sp *Space) unsentMark(key string) (mark record.Mark, waiting bool) {
 	return unsent.mark, ok || sp.unsent.clear != 0
 }
 
+func (sp *Space) hasUnsentKeys() bool {
+	o := &sp.store.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(sp.unsent.keys) > 0
+}
+
 // postpone puts keys in the outbox and returns cause.
 func (sp *Space) postpone(cause error, mark record.Mark, keys ...string) error {
+	sp.postponeAs(unsentKey{mark: mark}, keys...)
+	return cause
+}
+
+func (sp *Space) postponeAs(unsent unsentKey, keys ...string) {
 	s := sp.store
 	for some := range slices.Chunk(keys, pipelineLength) { // reads wait for the lock
-		for _, name := range sp.enqueue(mark, some) {
+		for _, name := range sp.enqueue(unsent, some) {
 			s.logger.Warn("The outbox is full; a cache will be cleared when Redis returns", "cache", name)
 		}
 	}
 	s.outbox.signal()
-	return cause
 }
 
 // enqueue returns the caches whose keys had to make way for a Clear.
-func (sp *Space) enqueue(mark record.Mark, keys []string) (overflowed []string) {
+func (sp *Space) enqueue(unsent unsentKey, keys []string) (overflowed []string) {
 	o, cfg := &sp.store.outbox, &sp.store.cfg
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -93,7 +105,7 @@ func (sp *Space) enqueue(mark record.Mark, keys []string) (overflowed []string) 
 		}
 		key = strings.Clone(key) // the caller may reuse its bytes
 		old, known := sp.unsent.keys[key]
-		sp.unsent.keys[key] = unsentKey{old.mark.Max(mark), o.sequence}
+		sp.unsent.keys[key] = unsentKey{old.mark.Max(unsent.mark), unsent.respelt && (old.respelt || !known), o.sequence}
 		if known {
 			continue
 		}

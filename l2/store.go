@@ -31,6 +31,7 @@ type Store struct {
 	cfg      Config
 	conn     *redisconn.Conn
 	logger   *slog.Logger
+	warnings *throttledLog
 	listener wire.Listener
 	instance string
 	issuer   string // stands for the instance in tokens, which users see
@@ -50,6 +51,7 @@ type Store struct {
 	masters   masters
 	outbox    outbox
 	catalog   catalog
+	respeller respeller
 	board     *wire.Board
 	heardTags heardTags
 	// tagsIgnoredAt is when it was last logged that instances ignore tags.
@@ -82,6 +84,7 @@ func open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.B
 		cfg:         cfg,
 		conn:        conn,
 		logger:      logger,
+		warnings:    newThrottledLog(logger),
 		board:       board,
 		instance:    instance,
 		issuer:      rand.Text()[:nameLength],
@@ -91,6 +94,7 @@ func open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.B
 		appends:     batch.NewQueue[*appendRequest](queueLength),
 	}
 	s.listener = gapListener{listener, &s.heardTags}
+	s.respeller = respeller{listener: s.listener, warnings: s.warnings}
 	s.life, s.stop = context.WithCancel(context.Background())
 	_, oneServer := conn.UniversalClient.(*redis.Client)
 	s.oneServer.Store(oneServer)
@@ -98,7 +102,6 @@ func open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.B
 	s.history.secret.Store(new(rand.Text()))
 	s.follower.progress.Store(new(make(chan struct{})))
 	s.follower.fleet.Store(new(fleetView))
-	s.catalog.keys = map[*Space]wire.KeyShape{}
 	s.outbox.wake = make(chan struct{}, 1)
 
 	if conn.Clustered() {

@@ -80,6 +80,7 @@ func (sp *Space) Clear(ctx context.Context) error {
 type write struct {
 	key     string
 	version record.Mark
+	respelt bool // it only repeats another instance's write, under our spelling of the key
 	command
 }
 
@@ -88,11 +89,12 @@ type write struct {
 func (sp *Space) newWrite(key string, version record.Mark, forced bool, nonce string) write {
 	keep := sp.keepMarks.Load()
 	if keep == 0 && nonce == "" {
-		return write{key, version, plain("del", sp.keyPrefix+key)}
+		return write{key: key, version: version, command: plain("del", sp.keyPrefix+key)}
 	}
 	// The lease need only last until the fleet has been told and the fill has arrived.
 	life := millis(max(time.Second, 3*sp.store.cfg.Timeout))
-	return write{key, version, invalidateScript.on(sp.keys(key), sp.generation(), version.String(), forced, keep, nonce, life)}
+	invalidate := invalidateScript.on(sp.keys(key), sp.generation(), version.String(), forced, keep, nonce, life)
+	return write{key: key, version: version, command: invalidate}
 }
 
 // outdated may be asked only of a write that has not failed.

@@ -29,17 +29,15 @@ while i <= #ARGV do
     announce(message, 'g', generation)
     noteTag(tag, generation)
   elseif string.sub(message, 1, 2) == 'c ' then
-    local cache = string.sub(message, 3)
     beginGeneration()
-    -- The log comes first: if it is refused, each retry would clear the fleet again.
-    announce('c ' .. generation .. ' ' .. cache)
-    redis.call('HSET', meta, 'cleared:' .. cache, generation)
+    clear(string.sub(message, 3), generation)
   elseif verdict ~= 'o' then
     announce(message, version ~= '' and 'v', version)
   end
   verdicts[#verdicts + 1] = verdict
   i = i + 3 + math.max(count, 0)
 end
+clearDisputed()
 noteTip()
 
 local reply = {server, tipId, tipMessage, generation, deposed, previous}

@@ -49,9 +49,9 @@ local tipId, tipMessage = first(redis.call('XREVRANGE', log, '+', '-', 'COUNT', 
 local info = redis.pcall('INFO', 'replication')
 local server = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or toldServer
 
-local stored = redis.call('HMGET', meta, 'epoch', 'rewound', 'tip1', 'former1', 'recovery1', 'deposed1')
+local stored = redis.call('HMGET', meta, 'epoch', 'rewound', 'tip1', 'former1', 'recovery1', 'deposed1', 'disputes1')
 local epoch, rewound = tonumber(stored[1] or ''), tonumber(stored[2] or '') or 0
-local emptied = not epoch or tipId == ''
+local emptied, storedDisputes = not epoch or tipId == '', stored[7] or ''
 
 -- The ids of Cluster masters that were replaced a short time ago, each after a space.
 local deposedUntil, deposed = string.match(stored[6] or '', '^(%d+)(.*)$')
@@ -87,6 +87,12 @@ local function newGeneration()
   local generation = digits(math.max(time[1] * 1000000 + time[2], topGeneration() + 1, knownTop + 1))
   redis.call('HSET', meta, 'top', generation)
   return generation
+end
+
+-- The log comes first: if it is refused, each retry would clear the fleet again.
+local function clear(cache, generation, cause)
+  announce('c ' .. generation .. ' ' .. cache, cause and 'why', cause)
+  redis.call('HSET', meta, 'cleared:' .. cache, generation)
 end
 
 -- A recovery belongs to its epoch: a new one, whoever began it, has made it needless.

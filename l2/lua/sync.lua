@@ -1,8 +1,8 @@
--- An instance's heartbeat: it is counted, merges its switches, and learns the shared state.
+-- An instance's heartbeat: it is counted, merges its switches, declares its caches, and learns the shared state.
 local memberMs, knownCount = tonumber(ARGV[FIRST_ARG]), tonumber(ARGV[FIRST_ARG + 1])
-local secret, catalog = ARGV[FIRST_ARG + 2], KEYS[#KEYS]
-local FIRST_CACHE = FIRST_ARG + 4
-local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 3])
+local secret, disputeMs = ARGV[FIRST_ARG + 2], tonumber(ARGV[FIRST_ARG + 3])
+local FIRST_CACHE = FIRST_ARG + 5
+local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 4])
 
 if emptied then
   beginEpoch((epoch or tipId ~= '') and 'evicted' or 'empty')
@@ -49,17 +49,13 @@ for i = firstSwitch, #ARGV, 2 do
   end
 end
 if joined or switched then announce('w', not joined and 'why', 'switch') end
+declare(FIRST_CACHE, firstSwitch - 1, disputeMs)
 noteTip()
 
 -- Few reads need the record of invalidated tags, and a Redis that evicts would take it for unused.
 redis.pcall('HGET', KEYS[5], 'floor')
 
 if not redis.call('HGET', meta, 'secret1') then redis.call('HSET', meta, 'secret1', secret) end
-if firstSwitch > FIRST_CACHE then
-  expect(catalog, 'hash')
-  for i = FIRST_CACHE, firstSwitch - 1, 2 do redis.call('HSET', catalog, ARGV[i], ARGV[i + 1]) end
-  redis.call('HSET', meta, 'length1', logLength)
-end
 
 -- An invalidator waits until a member has read of its joining.
 local found, cursor = standings(), string.match(checkpoints, '^%d+%-%d+')

@@ -1,0 +1,49 @@
+package fleettest
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
+)
+
+// These key types read either case, and each writes its own.
+type (
+	lowerKey struct{ text string }
+	upperKey struct{ text string }
+)
+
+func (k lowerKey) MarshalText() ([]byte, error) { return []byte(k.text), nil }
+func (k upperKey) MarshalText() ([]byte, error) { return []byte(k.text), nil }
+
+func (k *lowerKey) UnmarshalText(text []byte) error {
+	k.text = strings.ToLower(string(text))
+	return nil
+}
+
+func (k *upperKey) UnmarshalText(text []byte) error {
+	k.text = strings.ToUpper(string(text))
+	return nil
+}
+
+func TestMembersThatSpellKeysDifferentlyRepeatEachOthersWritesOnce(t *testing.T) {
+	t.Parallel()
+	server, db := redistest.Start(t), newDatabase()
+	cfg := l2.Config{URL: server.URL()}
+	lower := keyedBy(func(id int) lowerKey { return lowerKey{string(rune('a' + id))} })(t, db, cfg)
+	upper := keyedBy(func(id int) upperKey { return upperKey{string(rune('A' + id))} })(t, db, cfg)
+	for writer, reader := range map[*user]*user{lower: upper, upper: lower} {
+		reader.hold(1)
+		must(t, writer.delete(1))
+		reader.wantCurrentAfter(writer, 1)
+		reader.wantLogged("spells keys another way")
+		for _, u := range []*user{reader, writer} {
+			must(t, u.Group().WaitFor(ctx, reader.Group().Token()))
+			settle(u.instance)
+		}
+	}
+	if sent := lower.redis().Sent + upper.redis().Sent; sent != 4 {
+		t.Errorf("two writes led to %d entries in the log, want 4", sent)
+	}
+}
