@@ -10,12 +10,15 @@ import (
 
 // Shape describes the keys to programs that lack their type.
 func (k Keys[K]) Shape() wire.KeyShape {
-	shape := wire.KeyShape{Text: structkey.ShapeOf(reflect.TypeFor[K]()), Canonical: func(text string) (string, error) {
-		key, err := k.OfText(text)
-		return key.Text, err
-	}}
+	shape := wire.KeyShape{Text: structkey.ShapeOf(reflect.TypeFor[K]())}
 	if k.form == structKey {
 		shape.Text = k.fields.Shape()
+	}
+	if k.normalize != nil || structkey.HasOwnText(shape.Text) {
+		shape.Canonical = func(text string) (string, error) {
+			key, err := k.OfText(text)
+			return key.Text, err
+		}
 	}
 	return shape
 }

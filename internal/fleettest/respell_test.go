@@ -1,11 +1,13 @@
 package fleettest
 
 import (
+	"context"
 	"strings"
 	"testing"
 
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/tiered"
 )
 
 // These key types read either case, and each writes its own.
@@ -45,5 +47,26 @@ func TestMembersThatSpellKeysDifferentlyRepeatEachOthersWritesOnce(t *testing.T)
 	}
 	if sent := lower.redis().Sent + upper.redis().Sent; sent != 4 {
 		t.Errorf("two writes led to %d entries in the log, want 4", sent)
+	}
+}
+
+func TestWriteOfAMemberWithoutNormalizeReachesThoseWithIt(t *testing.T) {
+	t.Parallel()
+	server, db := redistest.Start(t), newDatabase()
+	add := func(normalize func(string) string) *tiered.Cache[string, row] {
+		users, err := tiered.New(join(t, db, l2.Config{URL: server.URL()}).Group(), tiered.Config[string, row]{
+			Name: "users", TTL: ttl, Normalize: normalize, Load: func(ctx context.Context, _ string) (row, error) { return db.load(ctx, 1) },
+		})
+		must(t, err)
+		return users
+	}
+	old, next := add(nil), add(strings.ToLower)
+	_, err := next.Get(ctx, "Ada")
+	must(t, err)
+	want := db.commit(1, true)
+	must(t, old.Delete(ctx, "Ada"))
+	must(t, next.Group().WaitFor(ctx, old.Group().Token()))
+	if got, err := next.Get(ctx, "Ada"); got != want {
+		t.Errorf("got %+v (%v), want %+v", got, err, want)
 	}
 }

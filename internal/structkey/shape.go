@@ -6,7 +6,10 @@ import (
 	"strings"
 )
 
-// scalars are the types that a shape can name. Others have a text of their own, and go by "text".
+// ownText is the shape of a type with MarshalText and UnmarshalText.
+const ownText = "text"
+
+// scalars are the types that a shape can name. Others go by ownText.
 var scalars = func() map[string]reflect.Type {
 	types := map[string]reflect.Type{}
 	for _, zero := range []any{"", false, int8(0), int16(0), int32(0), int64(0), uint8(0), uint16(0), uint32(0), uint64(0)} {
@@ -25,7 +28,7 @@ func ShapeOf(t reflect.Type) string {
 	case t.Kind() == reflect.String, t.Kind() == reflect.Bool:
 		return t.Kind().String()
 	}
-	return "text"
+	return ownText
 }
 
 // Shape is a key's text with shapes in place of the values, as in ID=int64,Tenant=string.
@@ -39,6 +42,9 @@ func (f *Form[K]) Shape() string {
 	}
 	return strings.Join(parts, ",")
 }
+
+// HasOwnText reports whether a key of that shape, or one of its fields, has a text that only its type can judge.
+func HasOwnText(shape string) bool { return strings.Contains("="+shape+",", "="+ownText+",") }
 
 // CheckShape returns an error if no key of that shape has the text. A shape that it does not know admits any.
 func CheckShape(shape, text string) error {
