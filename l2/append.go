@@ -102,7 +102,7 @@ func (s *Store) append(requests []*appendRequest) error {
 				return err
 			}
 		}
-		audit := s.auditArgs("", s.history.unread.last().checkpoint)
+		wasRecovering, audit := s.recovering(), s.auditArgs("", s.history.unread.last().checkpoint)
 		c := writeScript.on(keys, append(audit, args...)...)
 		_ = s.run(c)
 		fields, err := c.StringSlice()
@@ -110,7 +110,12 @@ func (s *Store) append(requests []*appendRequest) error {
 			return err
 		}
 		if needsHeartbeat = len(fields) == 0; !needsHeartbeat {
-			return s.adoptAppend(requests, audit[2].(uint64), fields)
+			epoch := audit[2].(uint64)
+			// If Redis restarted empty while its reply was on the way, our replay was planned without these writes.
+			if err = s.adoptAppend(requests, epoch, fields); err == nil && (s.recovering() && !wasRecovering || s.history.epoch.Load() != epoch) {
+				return errReplaced
+			}
+			return err
 		}
 	}
 	return errUnsettled

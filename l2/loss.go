@@ -1,6 +1,7 @@
 package l2
 
 import (
+	"math"
 	"slices"
 	"strconv"
 )
@@ -25,10 +26,11 @@ type loss struct {
 func (s *Store) measureLoss(found *survey) (loss, error) {
 	f := &s.follower
 	j := &f.journal
-	l := loss{forkIndex: len(j.entries) - 1, from: "-"}
+	l, lastOwn := loss{forkIndex: len(j.entries) - 1, from: "-"}, found.ownSequence
 	switch {
 	case s.cameBackEmpty(found):
 		l.emptiedEpoch, l.from = s.history.epoch.Load(), found.recovery.from
+		lastOwn = math.MaxUint64 // an append whose reply has come since the heartbeat is lost too
 		if l.from == "" {
 			overlap := strconv.FormatUint(f.verifiedMillis-uint64(millis(emptyOverlap)), 10) + "-0"
 			l.from = j.entries[max(j.upTo(overlap), 0)].id
@@ -49,7 +51,7 @@ func (s *Store) measureLoss(found *survey) (loss, error) {
 
 	l.heard = slices.Clone(j.entries[l.forkIndex+1:])
 	var complete bool
-	l.own, complete = s.history.unread.beyond(j, found.ownSequence)
+	l.own, complete = s.history.unread.beyond(j, lastOwn)
 	switch {
 	case l.forkIndex < 0 && found.server == "":
 		l.obstacle = causeNoInfo
