@@ -19,9 +19,6 @@ import (
 // ErrUnknownCache means that no instance of the fleet has declared a cache of that name, or one with tags.
 var ErrUnknownCache = wire.ErrUnknownCache
 
-// declarationLife is how long an invalidator goes by what it has read of a cache, which a deploy can change.
-const declarationLife = 10 * time.Second
-
 // Invalidator invalidates a fleet's entries for a program that writes rows and reads none: a job, a
 // migration, a script. It is not counted in the fleet and takes no part of the database's budget.
 // It is safe for concurrent use.
@@ -139,7 +136,7 @@ func (inv *Invalidator) withSpace(ctx context.Context, name string, send func(co
 func (inv *Invalidator) declared(ctx context.Context, name string) (declaredCache, error) {
 	stored, _ := inv.caches.Load(name)
 	c, known := stored.(declaredCache)
-	if known && time.Since(c.readAt) < declarationLife {
+	if known && time.Since(c.readAt) < wire.DeclarationLife {
 		return c, nil
 	}
 	switch space, keyShape, err := inv.store.Declared(ctx, name); {

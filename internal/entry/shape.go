@@ -3,10 +3,13 @@ package entry
 import (
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/tiercache/tiercache/internal/structkey"
 	"github.com/tiercache/tiercache/internal/wire"
 )
+
+const normalizedMark = "+normalized"
 
 // Shape describes the keys to programs that lack their type.
 func (k Keys[K]) Shape() wire.KeyShape {
@@ -20,6 +23,9 @@ func (k Keys[K]) Shape() wire.KeyShape {
 			return key.Text, err
 		}
 	}
+	if k.normalize != nil { // an instance without it spells some keys another way
+		shape.Text += normalizedMark
+	}
 	return shape
 }
 
@@ -28,7 +34,7 @@ func CheckText(shape, text string) error {
 	if err := checkKeyLength(text); err != nil {
 		return err
 	}
-	if err := structkey.CheckShape(shape, text); err != nil {
+	if err := structkey.CheckShape(strings.TrimSuffix(shape, normalizedMark), text); err != nil {
 		return fmt.Errorf("%w %.100q: %w", ErrInvalidKey, text, err)
 	}
 	return nil

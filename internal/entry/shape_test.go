@@ -31,3 +31,11 @@ func TestOnlyKeysWithSeveralTextsNeedCanonical(t *testing.T) {
 		Port int
 	}](t, nil, true)
 }
+
+func TestShapeWithNormalizeStillChecksTexts(t *testing.T) {
+	keys, _ := entry.KeysOf(func(id int32) int32 { return max(id, 0) })
+	shape := keys.Shape().Text
+	if shape != "int32+normalized" || entry.CheckText(shape, "42") != nil || entry.CheckText(shape, "x") == nil {
+		t.Errorf("shape %s admits the wrong texts", shape)
+	}
+}

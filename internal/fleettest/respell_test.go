@@ -50,7 +50,7 @@ func TestMembersThatSpellKeysDifferentlyRepeatEachOthersWritesOnce(t *testing.T)
 	}
 }
 
-func TestWriteOfAMemberWithoutNormalizeReachesThoseWithIt(t *testing.T) {
+func TestWritesCrossADeployThatAddsNormalize(t *testing.T) {
 	t.Parallel()
 	server, db := redistest.Start(t), newDatabase()
 	add := func(normalize func(string) string) *tiered.Cache[string, row] {
@@ -61,12 +61,16 @@ func TestWriteOfAMemberWithoutNormalizeReachesThoseWithIt(t *testing.T) {
 		return users
 	}
 	old, next := add(nil), add(strings.ToLower)
-	_, err := next.Get(ctx, "Ada")
-	must(t, err)
-	want := db.commit(1, true)
-	must(t, old.Delete(ctx, "Ada"))
-	must(t, next.Group().WaitFor(ctx, old.Group().Token()))
-	if got, err := next.Get(ctx, "Ada"); got != want {
-		t.Errorf("got %+v (%v), want %+v", got, err, want)
+	for _, pair := range [][2]*tiered.Cache[string, row]{{old, next}, {next, old}} {
+		writer, reader := pair[0], pair[1]
+		must(t, reader.Group().WaitFor(ctx, writer.Group().Token()))
+		_, err := reader.Get(ctx, "Ada")
+		must(t, err)
+		want := db.commit(1, true)
+		must(t, writer.Delete(ctx, "Ada"))
+		must(t, reader.Group().WaitFor(ctx, writer.Group().Token()))
+		if got, err := reader.Get(ctx, "Ada"); got != want {
+			t.Errorf("got %+v (%v), want %+v", got, err, want)
+		}
 	}
 }

@@ -4,7 +4,7 @@ local catalog = KEYS[#KEYS]
 -- Descriptions have the same spelling if their keys have the same texts, as integers of any size do.
 local function spelling(description)
   local shape = string.match(description, '^%d+ (.*)') or ''
-  return (string.gsub('=' .. shape .. ',', '=u?int%d+,', '=int,'))
+  return (string.gsub('=' .. shape .. ',', '=u?int%d+([,+])', '=int%1'))
 end
 
 local function hashOf(key)
