@@ -1,11 +1,15 @@
 package codec
 
 import (
+	"encoding"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"reflect"
+	"time"
 
 	"github.com/fxamacker/cbor/v2"
 
-	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -38,13 +42,13 @@ var (
 // before `json` tags. Unlike JSON it keeps NaN, strings that are not valid UTF-8,
 // and integers, times and byte slices inside interfaces.
 //
-// A type's own methods for CBOR, binary or text are used, and those for JSON are not.
+// A type's own methods for CBOR, binary or text are used. Those for JSON are not,
+// so a struct that has only them, and unexported fields, is refused.
 func CBOR[V any]() Codec[V] {
-	limits := &entry.Limits{TagKeys: []string{"cbor", "json"}}
 	return &format[V]{
 		name: "cbor1", marker: "cb1:",
 		appendValue: func(data []byte, value V) ([]byte, error) {
-			if err := limits.Check(reflect.ValueOf(&value).Elem()); err != nil { // the library would overflow the stack on a cycle
+			if err := checkEncodable(reflect.ValueOf(&value).Elem(), 0); err != nil {
 				return nil, err
 			}
 			payload, err := cborEncoder.Marshal(&value)
@@ -55,4 +59,95 @@ func CBOR[V any]() Codec[V] {
 			return value, err
 		},
 	}
+}
+
+var (
+	timeType = reflect.TypeFor[time.Time]()
+
+	errTooDeep     = fmt.Errorf("the value is cyclic, or nested more than %d deep", maxNesting)
+	errZoneSeconds = errors.New("a time's zone offset has seconds, which would be lost: convert it to UTC")
+	errLostPointer = errors.New("a pointer to nil or to the zero time would come back nil")
+)
+
+// checkEncodable refuses what the library would alter, and cycles, on which it would overflow the stack.
+// A cache's own check does not cover this codec inside one of the user's.
+func checkEncodable(v reflect.Value, depth int) (err error) {
+	if depth++; depth > maxNesting {
+		return errTooDeep
+	}
+	switch v.Kind() {
+	case reflect.Pointer:
+		if !v.IsNil() && isNull(v.Elem()) {
+			return errLostPointer
+		}
+		return checkEncodable(v.Elem(), depth)
+	case reflect.Interface:
+		return checkEncodable(v.Elem(), depth)
+	case reflect.Slice, reflect.Array:
+		for i := 0; i < v.Len() && err == nil && isComposite(v.Type().Elem().Kind()); i++ {
+			err = checkEncodable(v.Index(i), depth)
+		}
+	case reflect.Map:
+		if isComposite(v.Type().Key().Kind()) || isComposite(v.Type().Elem().Kind()) {
+			for entries := v.MapRange(); err == nil && entries.Next(); {
+				if err = checkEncodable(entries.Key(), depth); err == nil {
+					err = checkEncodable(entries.Value(), depth)
+				}
+			}
+		}
+	case reflect.Struct:
+		if t, ok := asTime(v); ok {
+			if _, offset := t.Zone(); offset%60 != 0 && !t.IsZero() {
+				return errZoneSeconds
+			}
+			return nil
+		}
+		for i := 0; i < v.NumField() && err == nil; i++ {
+			switch field := v.Field(i); {
+			case !field.CanInterface() && hasOnlyJSONMethods(v.Type()):
+				err = fmt.Errorf("%s would lose its unexported fields: give it MarshalText or MarshalBinary beside MarshalJSON", v.Type())
+			case isComposite(field.Kind()) && isEncoded(v.Type().Field(i)):
+				err = checkEncodable(field, depth)
+			}
+		}
+	}
+	return err
+}
+
+func isComposite(k reflect.Kind) bool { return k >= reflect.Array && k != reflect.String }
+
+func isEncoded(f reflect.StructField) bool {
+	tag := f.Tag.Get("cbor")
+	if tag == "" {
+		tag = f.Tag.Get("json")
+	}
+	return tag != "-" && (f.IsExported() || f.Anonymous)
+}
+
+func isNull(v reflect.Value) bool {
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map:
+		return v.IsNil()
+	}
+	t, ok := asTime(v)
+	return ok && t.IsZero()
+}
+
+func asTime(v reflect.Value) (time.Time, bool) {
+	if v.Type() != timeType || !v.CanInterface() {
+		return time.Time{}, false
+	}
+	return reflect.TypeAssert[time.Time](v)
+}
+
+// hasOnlyJSONMethods reports whether a type encodes itself for JSON, and in no way that CBOR uses.
+// The library's transcoders are no answer: they hand UnmarshalJSON what MarshalBinary wrote.
+func hasOnlyJSONMethods(t reflect.Type) bool {
+	switch reflect.Zero(reflect.PointerTo(t)).Interface().(type) {
+	case cbor.Marshaler, encoding.BinaryMarshaler, encoding.TextMarshaler:
+		return false
+	case json.Marshaler:
+		return true
+	}
+	return false
 }

@@ -84,12 +84,25 @@ func TestCBORAcceptsLargeValues(t *testing.T) {
 	wantKept(t, deep)
 }
 
-func TestCBORRefusesACycle(t *testing.T) {
+func TestCBORRefusesWhatItCannotKeep(t *testing.T) {
 	cyclic, object := &chain{}, map[string]any{}
 	cyclic.Next, object["self"] = cyclic, []any{object}
-	for _, value := range []any{cyclic, object} {
-		_, err := codec.CBOR[any]().Marshal(value)
-		wantError(t, err, "cyclic")
+	old := time.Date(1880, 1, 1, 0, 0, 0, 0, time.FixedZone("LMT", 3208))
+	for _, c := range []struct {
+		value any
+		want  string
+	}{
+		{cyclic, "cyclic"},
+		{object, "cyclic"},
+		{struct{ At [1]time.Time }{[1]time.Time{old}}, "offset has seconds"},
+		{map[time.Time]int{old: 1}, "offset has seconds"},
+		{&time.Time{}, "would come back nil"},
+		{new([]int), "would come back nil"},
+		{[]jsonOnly{{3}}, "jsonOnly would lose its unexported fields"},
+		{make(chan int), "unsupported type"},
+	} {
+		_, err := codec.CBOR[any]().Marshal(c.value)
+		wantError(t, err, c.want)
 	}
 
 	unseen := &chain{}
@@ -127,27 +140,17 @@ func TestWhatCBORWouldAlterStaysOutOfRedis(t *testing.T) {
 			Draft   string `cbor:"-"`
 			Token   string `json:"-" cbor:"token"`
 			Created time.Time
-			Deleted *time.Time
-			Counts  *[]int
-			Own     []jsonOnly
 			cents   int
 		}
 	)
-	old := time.Date(1880, 1, 1, 0, 0, 0, 0, time.FixedZone("LMT", 3208))
 	for want, value := range map[string]page{
 		"":                   {Token: "t", Links: []link{{}}, Created: time.Now().In(time.FixedZone("IST", 19800))},
 		"page.left.ID":       {left: left{1}},
 		"page.right.ID":      {right: right{1}},
 		"page.Links[].Title": {Links: []link{{Title: "t"}}},
 		"page.Draft":         {Draft: "d"},
-		"page.Created":       {Created: old},
-		"page.Deleted":       {Deleted: &time.Time{}},
-		"page.Counts":        {Counts: new([]int)},
-		"page.Own[].n":       {Own: []jsonOnly{{3}}},
 		"page.cents":         {cents: 1},
 	} {
 		wantEncoding(t, value, want)
 	}
-	wantEncoding(t, map[time.Time]int{old: 1}, "value[]")
-	wantEncoding(t, make(chan int), "unsupported type")
 }

@@ -63,14 +63,14 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 		w.renew = s.stale != nil && s.tier == TierL2
 		return true
 	}
-	if s.final {
-		r.fail(w, s.err)
-		return true
-	}
-	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == degrade.Spare || e == nil) {
+	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == degrade.Spare || e == nil || s.final) {
 		return false // the call gave up sooner than this caller would have
 	}
-	r.standIn(ctx, w, w.call, s.err)
+	if s.final {
+		r.fail(w, s.err)
+	} else {
+		r.standIn(ctx, w, w.call, s.err)
+	}
 	return true
 }
 

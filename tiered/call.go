@@ -41,7 +41,7 @@ type outcome[V any] struct {
 	stale   error // why the answer is only a stand-in, if it is
 	err     error
 	fetched *entry.Entry[V] // a stale value from Redis
-	// final is set if err is the database's answer, for which nothing may stand in.
+	// final is set once a query for the key has had an error that IsFailure excuses. Nothing may stand in after that.
 	final bool
 	// retryable is set if err is a refusal that a priority above this one might not get.
 	retryable bool

@@ -160,7 +160,7 @@ func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls 
 		return degrade.Inconclusive, err
 	case !ctx.shared && b.ctx.Err() != nil: // its caller has left
 		return degrade.Inconclusive, err
-	case d.isFailure != nil && ctx.Err() == nil && !d.isFailure(err):
+	case errors.As(err, new(excusedError)), d.isFailure != nil && ctx.Err() == nil && !d.isFailure(err):
 		return degrade.Succeeded, err
 	}
 	return failed, err

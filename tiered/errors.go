@@ -38,9 +38,15 @@ var (
 )
 
 var (
-	errStatic    = errors.New("the static switch is on")
-	errLeaseWait = errors.New("another instance's load did not finish within LoadTimeout")
+	errStatic       = errors.New("the static switch is on")
+	errLeaseWait    = errors.New("another instance's load did not finish within LoadTimeout")
+	errUnattributed = errors.New("LoadMany's error is some key's answer, and LoadTimeout ran out before that key was found")
 )
+
+// excusedError marks an error as the database's answer, which it stays if another cache's loader returns it.
+type excusedError struct{ error }
+
+func (e excusedError) Unwrap() error { return e.error }
 
 func unavailable(reason error) error { return fmt.Errorf("%w: %w", ErrUnavailable, reason) }
 

@@ -71,6 +71,72 @@ func TestExcusedErrorOfABatchAnswersOnlyItsOwnKey(t *testing.T) {
 	equal(t, "queries", db.batches.Load(), 1+2*6)
 }
 
+// revocable is a cache of 64 stale values, whose batches take the given time and fail if they have a revoked key.
+func revocable(t *testing.T, guard degrade.Config, each time.Duration, revoked ...string) (c *cache, keys []string) {
+	c = guarded(t, guard, config{Name: "rows", TTL: time.Minute, LoadTimeout: time.Second, StaleFor: time.Hour,
+		IsFailure: func(err error) bool { return !errors.Is(err, errRevoked) },
+		LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
+			time.Sleep(each)
+			rows := map[string]string{}
+			for _, key := range keys {
+				if rows[key] = "allowed"; slices.Contains(revoked, key) {
+					return nil, errRevoked
+				}
+			}
+			return rows, nil
+		}})
+	for i := range 64 {
+		keys = append(keys, fmt.Sprint(i))
+		must(t, c.Set(t.Context(), keys[i], "allowed"))
+	}
+	time.Sleep(2 * time.Minute)
+	return c, keys
+}
+
+func TestBatchThatCannotBeHalvedInTimeGivesNoWrongAnswer(t *testing.T) {
+	for name, guard := range map[string]degrade.Config{"slow": {}, "limited": {Rate: 1, Burst: 2, MaxWait: -1}} {
+		synctest.Test(t, func(t *testing.T) {
+			revoked := []string{"7", "30", "60"}
+			c, keys := revocable(t, guard, 200*time.Millisecond, revoked...)
+			for i, r := range c.LookupMany(t.Context(), keys) {
+				if is := slices.Contains(revoked, keys[i]); is && r.Err == nil || !is && errors.Is(r.Err, errRevoked) || r.Stale {
+					t.Fatalf("%s: key %s got %+v", name, keys[i], r)
+				}
+			}
+			time.Sleep(2 * time.Second)
+			wantErr(t, lookup(t, c, "60").Err, errRevoked)
+		})
+	}
+}
+
+func TestExcusedErrorIsTheAnswerOfWhatIsBuiltOnIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("k", "allowed")
+		pages := pagesOnPrices(t, db, false, excuseRevoked)
+		expect(t, pages, "k", "page at allowed", tiered.TierSource)
+		time.Sleep(90 * time.Minute)
+		db.fail(errRevoked)
+		wantErr(t, lookup(t, pages, "k").Err, errRevoked)
+	})
+}
+
+func TestExcusedErrorDoesNotAnswerAReadThatFollowsAnInvalidate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("k", "allowed ann")
+		c := alone(t, db.config(excuseRevoked, byWords))
+		db.fail(errRevoked)
+		held, before := db.holdNext(), inBackground(t.Context(), c, "k")
+		<-held.reached
+		db.fail(nil)
+		invalidate(t, c, "ann")
+		after := inBackground(t.Context(), c, "k")
+		synctest.Wait()
+		held.release()
+		wantErr(t, (<-before).Err, errRevoked)
+		equal(t, "the later read", (<-after).Value, "allowed ann")
+	})
+}
+
 func TestNothingStandsInUnderNoStore(t *testing.T) {
 	db := newDatabase("k", "committed")
 	c := alone(t, db.config(staleForAnHour, func(c *config) {
@@ -90,6 +156,9 @@ func TestNothingStandsInUnderNoStore(t *testing.T) {
 	_, err = c.Get(tx, "k")
 	wantErr(t, err, errDatabase)
 	expect(t, c, "k", "committed", tiered.TierL1)
+	must(t, c.Group().SetStatic(t.Context(), "", tiered.Switch{}))
+	_, err = c.Get(tx, "k")
+	wantErr(t, err, tiered.ErrUnavailable)
 }
 
 func TestFailuresUnderNoStoreAreTheCallersOwn(t *testing.T) {

@@ -69,7 +69,8 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		f.value, f.outcome = nil, wire.Outdated
 	case s.unconfirmed, errors.Is(s.stale, errBuiltOnFallback), s.stale != nil && !d.Value.Found:
 		f.value, f.keep = nil, keepOld
-	case s.stale != nil, s.holders > maxHolders:
+	// Without a lease, only the log guards an entry. That must do for a value that no lease ever leads to.
+	case s.stale != nil, s.holders > maxHolders && (!entry.StaysLocal(err) || l.maker.Version != nil):
 		f.value, f.keep = nil, max(f.keep, keepStale)
 	case c.Invalidated(), !l.local.Holds(&d.Entry):
 		f.value = nil
@@ -80,19 +81,17 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 	return f
 }
 
-// fillWithError completes calls with an error that is the database's answer, and so outdates their entries.
-func (l *loader[K, V]) fillWithError(b *loadBatch[K, V], calls []*call[K, V], err error) {
-	fillings := make([]filling, len(calls))
+// erasures returns the fillings that remove the entries of final calls from Redis, or nil if it has none.
+func (l *loader[K, V]) erasures(calls []*call[K, V]) (fillings []filling) {
 	for i, c := range calls {
-		if len(c.State.seen) > 0 {
+		if c.State.final && len(c.State.seen) > 0 {
+			if fillings == nil {
+				fillings = make([]filling, len(calls))
+			}
 			fillings[i].value = l.maker.Erasure(noVersion)
 		}
 	}
-	l.endLeases(b, calls, fillings)
-	for _, c := range calls {
-		c.State.err, c.State.final = err, true
-		l.local.CompleteEmpty(c)
-	}
+	return fillings
 }
 
 // endLeases gives Redis the fillings' values and notes what became of them. Without fillings it only gives the leases up.

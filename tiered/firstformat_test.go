@@ -95,6 +95,7 @@ func TestFirstFormatOpensIfItIsWhole(t *testing.T) {
 	checkFirstFormat(t, "shadowed field", `{"ID":1,"Shadowed":3}`, shadowing{Base{1, 2}, 3}, misses)
 	checkFirstFormat(t, "number in an interface", `{"seats":3}`, document{"seats": 3}, misses, pinned)
 	checkFirstFormat(t, "own marshaler", `{"Name":"ann","Kind":"user"}`, login{"ann", "h"}, misses, pinned)
+	checkFirstFormat(t, "own text", `"2"`, rounded{3}, misses, pinned)
 	checkFirstFormat(t, "raw JSON", `{"a":1}`, json.RawMessage(`{"a": 1}`), misses)
 }
 

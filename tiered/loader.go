@@ -122,10 +122,10 @@ func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 // load completes the calls with one query, or with several if that has a bad row in it.
 func (l *loader[K, V]) load(b *loadBatch[K, V]) { l.loadSome(b, b.calls, l.database.timeout) }
 
-// loadSome begins no further query once the given time is up.
+// loadSome is load for a part of the batch, and begins no second query once the given time is up.
 func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within time.Duration) {
 	var refusal error
-	failing, priority := l.failing, l.priorityOf(b)
+	failing, priority := l.failing, l.priorityOf(b, calls)
 	if b.alone {
 		failing = l.failingAlone
 	}
@@ -136,18 +136,11 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 		}
 		began := l.local.Moment()
 		rows, result := l.database.query(b, calls, permit, began.Wall)
-		switch {
-		case result.Err == nil:
+		if result.Err == nil {
 			l.fill(b, calls, rows, began)
-		case result.Outcome != degrade.Succeeded: // the others are errors that IsFailure has excused
-		case len(calls) == 1 || time.Since(began.Wall) >= within:
-			l.fillWithError(b, calls, result.Err)
-			result.Err = nil
-		default: // the error does not say whose answer it is
-			for half := range slices.Chunk(calls, (len(calls)+1)/2) {
-				l.loadSome(b, half, within-time.Since(began.Wall))
-			}
-			result.Err = nil
+		} else if result.Outcome == degrade.Succeeded {
+			l.answerWithError(b, calls, result.Err, began.Wall.Add(within))
+			result.Err = nil // the calls are complete
 		}
 		return result
 	}
@@ -161,6 +154,25 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 	})
 }
 
+// answerWithError completes calls whose query has ended with an error that IsFailure excuses. For a batch, the error
+// does not say whose answer it is. So the batch is halved, and meanwhile no key's stale value may stand in.
+func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], err error, deadline time.Time) {
+	for _, c := range calls {
+		c.State.final = true
+	}
+	if len(calls) == 1 {
+		l.fail(b, calls, excusedError{err})
+		return
+	}
+	for half := range slices.Chunk(calls, (len(calls)+1)/2) {
+		if left := time.Until(deadline); left > 0 {
+			l.loadSome(b, half, left)
+		} else {
+			l.fail(b, half, unavailable(errUnattributed))
+		}
+	}
+}
+
 // abandon finishes a batch whose goroutine the user's loader has not given back.
 func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 	result := l.database.record(q, false, cause, degrade.Failed)
@@ -169,9 +181,9 @@ func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 }
 
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
-func (l *loader[K, V]) priorityOf(b *loadBatch[K, V]) degrade.Priority {
-	for _, c := range b.calls {
-		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.noStore {
+func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) degrade.Priority {
+	for _, c := range calls {
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.noStore || c.State.final {
 			return b.priority
 		}
 	}
@@ -224,15 +236,18 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 	l.fail(b, calls, unavailable(reason))
 }
 
-// fail gives up the calls' leases and completes them with an error.
+// fail gives up the calls' leases and completes them with an error. The entries of final calls go, in Redis too.
 func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) {
 	if len(calls) == 0 {
 		return
 	}
 	l.claimCredit.Store(0)
-	l.endLeases(b, calls, nil)
+	l.endLeases(b, calls, l.erasures(calls))
 	for _, c := range calls {
-		c.State.err, c.State.spent = err, b.budget.Spent
-		l.local.Complete(c, nil)
+		if c.State.err, c.State.spent = err, b.budget.Spent; c.State.final {
+			l.local.CompleteEmpty(c)
+		} else {
+			l.local.Complete(c, nil)
+		}
 	}
 }

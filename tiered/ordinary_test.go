@@ -61,6 +61,11 @@ func timeText(t time.Time) string {
 	return fmt.Sprint(t.Round(0), " in ", t.Location(), ", then ", t.AddDate(0, 6, 0))
 }
 
+type stamp time.Time
+
+func (s stamp) MarshalJSON() ([]byte, error)     { return time.Time(s).MarshalJSON() }
+func (s *stamp) UnmarshalJSON(data []byte) error { return (*time.Time)(s).UnmarshalJSON(data) }
+
 func TestOrdinaryRowsAreShared(t *testing.T) {
 	type row struct {
 		Name    sql.NullString
@@ -98,6 +103,7 @@ func TestOrdinaryRowsAreShared(t *testing.T) {
 		checkShared(t, fmt.Sprint("time ", i), at, timeText)
 		byName[fmt.Sprint(i)] = sql.NullTime{Time: at, Valid: true}
 	}
+	checkShared(t, "a type declared as a time", stamp(now), func(s stamp) string { return timeText(time.Time(s)) }, nil)
 	checkShared(t, "times in a map", byName, func(m map[string]sql.NullTime) (text string) {
 		for i := range times {
 			text += timeText(m[fmt.Sprint(i)].Time)

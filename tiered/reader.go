@@ -203,7 +203,7 @@ func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *
 	switch {
 	case errors.Is(err, errStatic):
 		r.counters.refusedStatic.Add(1)
-		r.fallBack(ctx, w, err)
+		r.standIn(ctx, w, nil, err)
 	case errors.Is(err, ErrNotFound):
 		w.result = Result[V]{Tier: TierL1, Err: err}
 	case err != nil:

@@ -123,8 +123,10 @@ func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls
 // overtaken reports whether a call's value may have lost a tag before a read that began at the given point joined it.
 // A write of a key keeps later reads out of its call, but tags are known only once the call is done.
 func (r *reader[K, V]) overtaken(c *call[K, V], began tags.Sequence) bool {
-	if began <= c.Began || c.State.err != nil {
+	if began <= c.Began {
 		return false
+	} else if c.State.err != nil {
+		return c.State.final // like not-found, it may be ended by any tag
 	}
 	e := &c.State.draft.Entry
 	unstorable := e.Value.Found && e.StaleUntil == 0 // its tags are not known

@@ -218,6 +218,9 @@ func (c cents) MarshalText() ([]byte, error)   { return strconv.AppendInt(nil, c
 func (r rounded) MarshalText() ([]byte, error) { return strconv.AppendInt(nil, r.amount&^1, 10), nil }
 func (s set) MarshalJSON() ([]byte, error)     { return json.Marshal(slices.Collect(maps.Keys(s.members))) }
 
+func (s set) MarshalText() ([]byte, error) { return s.MarshalJSON() }
+
+func (s *set) UnmarshalText(text []byte) error     { return s.UnmarshalJSON(text) }
 func (c *cents) UnmarshalText(text []byte) error   { return json.Unmarshal(text, &c.amount) }
 func (r *rounded) UnmarshalText(text []byte) error { return json.Unmarshal(text, &r.amount) }
 

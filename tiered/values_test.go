@@ -2,6 +2,7 @@ package tiered_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
@@ -211,6 +213,39 @@ func TestValuePastALimitIsRefusedBeforeItIsEncoded(t *testing.T) {
 	equal(t, "warnings at the limit", len(c.Stats().Warnings), 0)
 	texts := instance(t, redistest.Start(t).Addr(), giving(func() string { return "" }))
 	wantMention(t, texts.Set(t.Context(), 1, text[:tiered.MaxValueBytes/5]), "limit is 16777216") // only its encoding shows it
+}
+
+// menu leaves its parent out of its JSON.
+type menu struct {
+	Parent   *menu
+	Children []*menu
+}
+
+func (m *menu) MarshalJSON() ([]byte, error) { return json.Marshal(m.Children) }
+
+func TestCycleBehindAMarshalerIsKeptInL1(t *testing.T) {
+	root := new(menu)
+	root.Children = []*menu{{Parent: root}}
+	c := instance(t, redistest.Start(t).Addr(), giving(func() *menu { return root }))
+	expectDeep(t, c, 1, root, tiered.TierSource)
+	expectDeep(t, c, 1, root, tiered.TierL1)
+}
+
+func TestAlteredValueIsLoadedOnceByEachOfManyInstances(t *testing.T) {
+	addr, loads := redistest.Start(t).Addr(), new(atomic.Int64)
+	cfg := giving(func() member { loads.Add(1); time.Sleep(20 * time.Millisecond); return member{1, true} })
+	var fleet []*tiered.Cache[int, member]
+	for range 8 {
+		fleet = append(fleet, instance(t, addr, cfg))
+	}
+	for range 2 {
+		var readers sync.WaitGroup
+		for _, c := range fleet {
+			readers.Go(func() { lookup(t, c, 1) })
+		}
+		readers.Wait()
+	}
+	equal(t, "loads", loads.Load(), 8)
 }
 
 func TestEveryCallerGetsItsOwnValue(t *testing.T) {

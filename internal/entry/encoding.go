@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/schema"
@@ -53,11 +52,10 @@ type Encoding[V any] struct {
 
 	codec  Codec[V]
 	plan   *valuetype.Type[V]
-	limits Limits
+	limits limits
 	zones  zones.Table
 	first  schema.FirstReader
-	// Which times the values that this process has encoded had, other than zero.
-	sawUTC, sawOtherZone atomic.Bool
+	usage  zones.Usage // of the values that were encoded
 }
 
 // NewEncoding takes a codec, the default one to tell it from, and the user's Schema.
@@ -140,13 +138,7 @@ func (e *Encoding[V]) marshal(value V) ([]byte, error) {
 // noteZones is the plan's MapTimes, and keeps track of the zones that the user's times are in.
 func (e *Encoding[V]) noteZones(value V, replace func(time.Time) time.Time) V {
 	return e.plan.MapTimes(value, func(t time.Time) time.Time {
-		saw := &e.sawOtherZone
-		if zones.IsUTC(t) {
-			saw = &e.sawUTC
-		}
-		if !t.IsZero() && !saw.Load() {
-			saw.Store(true)
-		}
+		e.usage.Note(t)
 		return replace(t)
 	})
 }
@@ -183,13 +175,15 @@ func (e *Encoding[V]) decodeFirst(data []byte) (value V, err error) {
 	if again, err := e.codec.Marshal(value); err != nil || !bytes.Equal(again, data) || !e.first.Whole(reflect.ValueOf(&value).Elem()) {
 		return value, errNotShownWhole
 	}
-	// An offset of zero is also London's in winter, so it is taken for UTC only if the loader has been seen to give nothing else.
-	onlyUTC := e.sawUTC.Load() && !e.sawOtherZone.Load()
-	e.plan.MapTimes(value, func(t time.Time) time.Time {
-		if e.checked() && !t.IsZero() && (!onlyUTC || !zones.IsUTC(t)) {
+	if !e.checked() {
+		return value, nil
+	}
+	value = e.plan.MapTimes(value, func(t time.Time) time.Time {
+		placed, ok := e.usage.Place(t)
+		if !ok {
 			err = errNotShownWhole
 		}
-		return t
+		return placed
 	})
 	return value, err
 }

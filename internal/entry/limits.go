@@ -23,14 +23,19 @@ var (
 	errTooDeep = fmt.Errorf("it is cyclic, or nested more than %d deep", MaxValueDepth)
 )
 
-// Limits turns down a value before a codec can spend the stack or the heap on it. It is safe for concurrent use.
-type Limits struct {
+// limits turns down a value before a codec can spend the stack or the heap on it. It is safe for concurrent use.
+type limits struct {
 	// TagKeys are the tags that keep a field from the codec.
 	TagKeys []string
 	// Names is set if the codec writes each field's name.
 	Names bool
 
-	fields sync.Map // of []gaugedField, by struct type
+	structs sync.Map // of gaugedStruct, by type
+}
+
+type gaugedStruct struct {
+	fields   []gaugedField
+	marshals bool
 }
 
 type gaugedField struct {
@@ -41,17 +46,17 @@ type gaugedField struct {
 
 // Check returns an error if a value is too deep, or sure to be too long. What it refers to twice
 // counts twice, as a codec writes it, and so the limit on length bounds the time that Check takes.
-func (l *Limits) Check(value reflect.Value) error {
-	g := gauge{Limits: l, room: MaxValueBytes}
+func (l *limits) Check(value reflect.Value) error {
+	g := gauge{limits: l, room: MaxValueBytes}
 	return g.measure(value, 0)
 }
 
-func (l *Limits) fieldsOf(t reflect.Type) (fields []gaugedField) {
-	if known, ok := l.fields.Load(t); ok {
-		return known.([]gaugedField)
+func (l *limits) planOf(t reflect.Type) gaugedStruct {
+	if known, ok := l.structs.Load(t); ok {
+		return known.(gaugedStruct)
 	}
-	methods := reflect.PointerTo(t)
-	named := l.Names && !methods.Implements(reflect.TypeFor[json.Marshaler]()) && !methods.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	var fields []gaugedField
+	named := l.Names && !marshalsItself(t)
 	for f := range t.Fields() {
 		if tag := schema.TagOf(f, l.TagKeys...); tag.Inline {
 			fields = append(fields, gaugedField{index: f.Index[0]})
@@ -61,13 +66,20 @@ func (l *Limits) fieldsOf(t reflect.Type) (fields []gaugedField) {
 			fields = append(fields, gaugedField{f.Index[0], 1, true})
 		}
 	}
-	l.fields.Store(t, fields)
-	return fields
+	plan := gaugedStruct{fields, marshalsItself(t)}
+	l.structs.Store(t, plan)
+	return plan
+}
+
+func marshalsItself(t reflect.Type) bool {
+	methods := reflect.PointerTo(t)
+	return methods.Implements(reflect.TypeFor[json.Marshaler]()) || methods.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 }
 
 type gauge struct {
-	*Limits
-	room int
+	*limits
+	room         int
+	metMarshaler bool
 	// The last struct that was met, which is likely to be the next.
 	lastType   reflect.Type
 	lastFields []gaugedField
@@ -75,13 +87,16 @@ type gauge struct {
 
 func (g *gauge) measure(v reflect.Value, depth int) (err error) {
 	switch kind := v.Kind(); {
+	case depth > MaxValueDepth && g.metMarshaler: // its method may never go there, but could overflow the stack if it did
+		return fmt.Errorf("%w: %w", ErrUnencodable, errTooDeep)
 	case depth > MaxValueDepth:
 		return errTooDeep
 	case kind == reflect.String:
 		g.room -= v.Len()
 	case kind == reflect.Struct:
 		if v.Type() != g.lastType {
-			g.lastType, g.lastFields = v.Type(), g.fieldsOf(v.Type())
+			plan := g.planOf(v.Type())
+			g.lastType, g.lastFields, g.metMarshaler = v.Type(), plan.fields, g.metMarshaler || plan.marshals && len(plan.fields) > 0
 		}
 		for _, f := range g.lastFields {
 			if field := v.Field(f.index); err == nil && (!f.optional || !field.IsZero()) {

@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -49,15 +50,16 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wir
 	d.Value.Found = true
 	d.Value.SetVersion(m.versionOf(value))
 	m.setDeadlines(&d.Entry, at.Local, ttl, ends, at)
+	var unfit error
 	if m.Shared {
-		if err := m.CheckLimits(value); err != nil {
-			return nil, err
+		if unfit = m.CheckLimits(value); unfit != nil && !StaysLocal(unfit) {
+			return nil, unfit
 		}
 	}
 	kept, size := m.keepMeasured(value)
 	d.Value.Row, d.Size = kept, d.Size+size
-	if err := m.tag(d, key.Key, at.Tags.Sequence); err != nil || !m.Shared {
-		return nil, err
+	if err := m.tag(d, key.Key, at.Tags.Sequence); err != nil || unfit != nil || !m.Shared {
+		return nil, cmp.Or(err, unfit)
 	}
 	encoded, err := m.Encode(d.Value.Row)
 	if err == nil {
@@ -66,6 +68,7 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wir
 	if err != nil {
 		return nil, err
 	}
+	d.Size += m.unmeasured(size, encoded.Data)
 	return m.wireOf(record.Entry{Ends: ends, Value: encoded.join()}, &d.Entry, ttl, at), nil
 }
 
@@ -110,7 +113,8 @@ func (m *Maker[K, V]) Decode(d *Draft[V], key Key[K], rec *record.Entry, now Mom
 		}
 		d.Value.Found, ttl = true, m.TTL
 		d.Value.SetVersion(m.versionOf(d.Value.Row))
-		d.Size += m.sizeOf(d.Value.Row)
+		size := m.sizeOf(d.Value.Row)
+		d.Size += size + m.unmeasured(size, rec.Value)
 	}
 	if err := m.tag(d, key.Key, 0); err != nil {
 		return err

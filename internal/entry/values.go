@@ -49,6 +49,14 @@ func (v *Values[V]) sizeOf(value V) int64 {
 	return v.plan.HeapBytes(value)
 }
 
+// unmeasured is the least by which a value's estimated size falls short. The user's codec may reach what the estimate cannot.
+func (v *Values[V]) unmeasured(size int64, encoded []byte) int64 {
+	if v.Cost != nil || v.checked() {
+		return 0
+	}
+	return max(int64(len(encoded))-size, 0)
+}
+
 // Same reports whether two stored values are the same row.
 func (v *Values[V]) Same(a, b V) (same bool) {
 	defer crash.Catch(new(error))

@@ -3,7 +3,6 @@ package schema
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -90,8 +89,10 @@ func (r FirstReader) Whole(v reflect.Value) bool {
 	switch {
 	case t == timeType:
 		return true
-	case marshalsItself(t) && (!trusted || isText(t)):
-		return isText(t)
+	case isWholeText(t):
+		return true
+	case marshalsItself(t) && !trusted: // its method may have left anything out
+		return false
 	case t.Kind() == reflect.Interface: // JSON and CBOR do not say what type it held
 		return v.IsNil() || trusted && r.Whole(v.Elem())
 	case t.Kind() == reflect.Pointer:
@@ -135,8 +136,8 @@ func (r FirstReader) wholeFields(v reflect.Value) bool {
 	return true
 }
 
-// isText reports whether a type is nothing but its text, as a UUID, a decimal or an address is.
-func isText(t reflect.Type) bool {
-	return has[encoding.TextMarshaler](t) && has[encoding.TextUnmarshaler](t) &&
-		(t.Kind() != reflect.Struct || !slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported))
+// isWholeText reports whether a type is a UUID, a decimal, a large number or an address, whose text is known to be all of it.
+func isWholeText(t reflect.Type) bool {
+	known := slices.Contains([]string{"math/big.Int", "math/big.Rat", "net.IP"}, t.PkgPath()+"."+t.Name()) || t.PkgPath() == "net/netip"
+	return marshalsItself(t) && (known || t.String() == "uuid.UUID" || t.String() == "decimal.Decimal")
 }

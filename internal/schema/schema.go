@@ -43,7 +43,7 @@ type shaper struct {
 var timeType = reflect.TypeFor[time.Time]()
 
 func (s *shaper) describe(t reflect.Type) {
-	if t == timeType || valuetype.IsForeign(t) { // their insides change from build to build
+	if valuetype.IsTime(t) || valuetype.IsForeign(t) { // their insides change from build to build
 		s.WriteString(t.String())
 		return
 	}

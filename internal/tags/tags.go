@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -22,11 +23,11 @@ var ErrInvalid = errors.New("tiered: invalid tag")
 // Hash stands for a tag everywhere, in Redis too. Two tags with one hash would only invalidate each other's entries.
 type Hash uint64
 
-// All stands for every tag. It is the empty list, since an entry without tags has no list.
-var All []Hash
+// All stands for every tag. If a real tag had this hash, its entries would only end sooner.
+var All = []Hash{math.MaxUint64}
 
 // IsAll reports whether an entry's tags are [All].
-func IsAll(hashes []Hash) bool { return len(hashes) == 0 }
+func IsAll(hashes []Hash) bool { return len(hashes) == 1 && hashes[0] == All[0] }
 
 // Hashes returns the valid tags' hashes, sorted and distinct, and an error for the first tag that is not valid.
 func Hashes(tags []string) (hashes []Hash, err error) {

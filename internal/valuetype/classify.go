@@ -1,9 +1,12 @@
 package valuetype
 
 import (
+	"encoding"
+	"encoding/json"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 	"unsafe"
 )
 
@@ -26,13 +29,16 @@ func IsPadding(owner reflect.Type, f reflect.StructField) bool {
 }
 
 // IsRecursive reports whether a type has itself or an interface in it.
-func IsRecursive(t reflect.Type) bool { return compiler{}.compile(t, false).traits&recursive != 0 }
+func IsRecursive(t reflect.Type) bool { return compiler{}.compile(t, public).traits&recursive != 0 }
 
 const protobufInternals = "google.golang.org/protobuf/internal/"
 
 func isBookkeeping(t reflect.Type) bool {
 	return t.PkgPath() == "sync" && strings.HasSuffix(t.Name(), "Mutex") || t.PkgPath() == protobufInternals+"impl" && t.Name() == "MessageState"
 }
+
+// IsTime reports whether a type is time.Time, or was declared as one.
+func IsTime(t reflect.Type) bool { return t.ConvertibleTo(reflect.TypeFor[time.Time]()) }
 
 // IsForeign reports whether a type is code, or a handle to something of the program's.
 func IsForeign(t reflect.Type) bool {
@@ -41,18 +47,45 @@ func IsForeign(t reflect.Type) bool {
 		pkg == "reflect" || pkg == "unique" || pkg == "context" || strings.HasPrefix(pkg, protobufInternals)
 }
 
-// isService reports whether a type is an object that goroutines share, such as a pool of connections, and not a row.
+// isService reports whether a type is a live object, such as a pool of connections or a timer, and not a row:
+// it guards unexported state with a lock, or its methods work on a channel or on memory outside Go's heap.
 func isService(t reflect.Type) bool {
-	acts := func(f reflect.StructField) bool {
-		return f.Type.Kind() == reflect.Func || f.Type.Kind() == reflect.Chan
+	if pkg := t.PkgPath(); pkg == "sync" || pkg == "sync/atomic" {
+		return true
 	}
-	return isLock(reflect.StructField{Type: t}) || hasField(t, isLock) && (!hasField(t, IsExported) || hasField(t, acts))
+	hidesState := hasField(t, func(f reflect.StructField) bool {
+		return !IsExported(f) && !IsPadding(t, f) && f.Type.Kind() > reflect.Array && f.Type.Kind() != reflect.String && !IsTime(f.Type)
+	})
+	return hasField(t, func(f reflect.StructField) bool {
+		held := pointee(f.Type)
+		switch pkg := held.PkgPath(); {
+		case pkg == "sync" && held.Name() != "Once":
+			return hidesState || !hasField(t, IsExported)
+		case pkg == "sync" || pkg == "sync/atomic":
+			return !hasField(t, IsExported)
+		case held.Kind() == reflect.Chan, held.Kind() == reflect.UnsafePointer, strings.HasPrefix(held.Name(), "_Ctype_"):
+			return hasMethods(t)
+		}
+		return f.Type.Kind() == reflect.Struct && !IsPadding(t, f) && !IsTime(f.Type) && !IsForeign(f.Type) && isService(f.Type)
+	})
 }
 
-func isLock(f reflect.StructField) bool {
-	pkg := pointee(f.Type).PkgPath()
-	return pkg == "sync" || pkg == "sync/atomic"
+// isUnique reports whether programs tell values of a type apart by their identity, as they do errors and elliptic curves.
+func isUnique(t reflect.Type) bool {
+	return t.Implements(reflect.TypeFor[error]()) || t.Kind() == reflect.Pointer && isOpaque(t.Elem()) && !isSealed(t.Elem())
 }
+
+func isOpaque(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && hasMethods(t) && !hasField(t, IsExported) && !IsMessage(t)
+}
+
+func isSealed(t reflect.Type) bool {
+	methods := reflect.PointerTo(t)
+	return isOpaque(t) && (methods.Implements(reflect.TypeFor[json.Marshaler]()) ||
+		methods.Implements(reflect.TypeFor[encoding.TextMarshaler]()) || methods.Implements(reflect.TypeFor[encoding.BinaryMarshaler]()))
+}
+
+func hasMethods(t reflect.Type) bool { return reflect.PointerTo(t).NumMethod() > 0 }
 
 func hasField(t reflect.Type, match func(reflect.StructField) bool) bool {
 	return t.Kind() == reflect.Struct && slices.ContainsFunc(slices.Collect(t.Fields()), match)
@@ -65,6 +98,7 @@ func pointee(t reflect.Type) reflect.Type {
 	return t
 }
 
+// isDirect reports whether an interface holds the value itself, as it does a pointer. The zero value then shows as nil.
 func isDirect(t reflect.Type) bool {
 	return t.Size() == unsafe.Sizeof(uintptr(0)) && (*interfaceHeader)(unsafe.Pointer(new(reflect.Zero(t).Interface()))).data == nil
 }

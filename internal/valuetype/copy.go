@@ -64,7 +64,7 @@ func (c *copier) detach(n *node, p unsafe.Pointer, depth int) {
 	case n.kind == reflect.Array:
 		c.detachElements(n.elem, p, n.typ.Len(), depth)
 	case n.kind == reflect.Interface:
-		if held, at := c.plans.unbox(n, p); held == nil || held.isError || held.traits&c.wanted == 0 {
+		if held, at := c.plans.unbox(n, p); held == nil || held.unique || held.traits&c.wanted == 0 {
 			return
 		} else if held.direct {
 			c.detach(held, at, depth)

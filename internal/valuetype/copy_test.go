@@ -3,6 +3,7 @@ package valuetype
 import (
 	"container/ring"
 	"context"
+	"crypto/elliptic"
 	"io"
 	"math/big"
 	"net/http"
@@ -20,6 +21,7 @@ type colour struct{ definition *small }
 func (c colour) String() string { return c.definition.Name }
 
 type guardedCounts struct {
+	Tenant string
 	mu     sync.Mutex
 	counts map[string]int
 }
@@ -34,12 +36,16 @@ func TestCopyRefersToWhatBelongsToTheProgram(t *testing.T) {
 		Counts    *guardedCounts
 		Hits      *atomic.Int64
 		Transport *http.Transport
+		Timer     *time.Timer
+		Curve     elliptic.Curve
+		Nested    *struct{ Counts guardedCounts }
 		Colour    colour
 		Addr      netip.Addr
 	}
 	original := &row{
 		io.EOF, io.ErrClosedPipe, time.FixedZone("CET", 3600), reflect.TypeFor[int](), t.Context(),
-		&guardedCounts{counts: map[string]int{}}, new(atomic.Int64), new(http.Transport), colour{&small{}}, netip.IPv6Loopback(),
+		&guardedCounts{counts: map[string]int{}}, new(atomic.Int64), new(http.Transport), time.NewTimer(time.Hour), elliptic.P256(),
+		new(struct{ Counts guardedCounts }), colour{&small{}}, netip.IPv6Loopback(),
 	}
 	original.Counts.mu.Lock()
 	defer original.Counts.mu.Unlock()
@@ -52,7 +58,9 @@ func TestCopyRefersToWhatBelongsToTheProgram(t *testing.T) {
 func TestKeptValueHasFreeLocks(t *testing.T) {
 	type row struct {
 		sync.RWMutex
-		Roles []string
+		Roles  []string
+		Loaded sync.Once
+		Format func() string
 	}
 	original := &row{Roles: []string{"reader"}}
 	original.Lock()
@@ -149,10 +157,10 @@ func TestValueWithNothingToCopyAllocatesNothing(t *testing.T) {
 	}
 }
 
-// ringHolder has methods, so its copies share its ring.
+// ringHolder is sealed, so its copies share its ring and are charged for it.
 type ringHolder struct{ first *ring.Ring }
 
-func (ringHolder) String() string { return "a ring" }
+func (ringHolder) MarshalText() ([]byte, error) { return []byte("a ring"), nil }
 
 func TestKeepMeasuredEndsOnCycles(t *testing.T) {
 	self := &tree{}
@@ -162,5 +170,20 @@ func TestKeepMeasuredEndsOnCycles(t *testing.T) {
 		if kept, bytes := plan.KeepMeasured(value); bytes != plan.HeapBytes(kept) || bytes == 0 {
 			t.Errorf("%T: %d bytes, and %d when measured apart", value, bytes, plan.HeapBytes(kept))
 		}
+	}
+}
+
+// forest has one slice in an unexported field, whose pointers are not followed, and in an exported one.
+type forest struct {
+	first []*tree
+	Trees []*tree
+}
+
+func (f forest) First() *tree { return f.first[0] }
+
+func TestExportedFieldIsCopiedThoughAnUnexportedOneSharesIt(t *testing.T) {
+	trees := []*tree{{Name: "oak"}}
+	if copied := For[forest]().Copy(forest{trees, trees}); copied.Trees[0] == trees[0] || copied.First() != trees[0] {
+		t.Error("the two fields were copied alike")
 	}
 }

@@ -9,8 +9,7 @@ import (
 	"github.com/tiercache/tiercache/internal/zones"
 )
 
-// HeapBytes estimates the heap that value holds beyond its inline size. It leaves out what
-// belongs to the program, such as time zones, and what a lock guards, which it could not read safely.
+// HeapBytes estimates the heap that value holds beyond its inline size. It leaves out what belongs to the program.
 func (t *Type[V]) HeapBytes(value V) int64 { return t.measure(value, false) }
 
 // KeepMeasured is [Type.Keep] and the copy's [Type.HeapBytes]. For a long list it takes half the time of the two.
@@ -35,21 +34,19 @@ type meter struct {
 // add counts the heap that the value at p points to.
 func (m *meter) add(n *node, p unsafe.Pointer, depth int) {
 	switch {
-	case n.traits&pointers == 0 || n.foreign:
+	case n.traits&pointers == 0 || n.unowned:
 	case n.isTime:
 		m.bytes += zones.HeapBytes(*(*time.Time)(p))
 	case n.kind == reflect.String:
 		m.bytes += heapsize.Object(uintptr(len(*(*string)(p))), false)
 	case n.kind == reflect.Struct:
 		for i := range n.fields {
-			if f := &n.fields[i]; !f.guarded {
-				m.add(f.node, unsafe.Add(p, f.decl.Offset), depth)
-			}
+			m.add(n.fields[i].node, unsafe.Add(p, n.fields[i].decl.Offset), depth)
 		}
 	case n.kind == reflect.Array:
 		m.addElements(n.elem, p, n.typ.Len(), depth)
 	case n.kind == reflect.Interface:
-		if held, at := m.plans.unbox(n, p); held == nil || held.isError {
+		if held, at := m.plans.unbox(n, p); held == nil || held.unique {
 			return
 		} else if held.direct {
 			m.add(held, at, depth)
@@ -72,7 +69,7 @@ func (m *meter) follow(t target, capacity, depth int) {
 	} else {
 		m.bytes += heapsize.Object(uintptr(capacity)*t.elem.size, t.elem.traits&pointers != 0)
 	}
-	if !m.isTree || t.elem.private {
+	if !m.isTree || t.place == sealed {
 		m.note(t, t.at)
 	}
 	if depth < maxRecursion {

@@ -3,6 +3,7 @@ package valuetype
 import (
 	"encoding/json"
 	"fmt"
+	"math/big"
 	"net/netip"
 	"runtime"
 	"strings"
@@ -132,10 +133,32 @@ func TestHeapBytesLeavesOutWhatIsShared(t *testing.T) {
 	value := row{time.Now().In(zone), zone, netip.MustParseAddr("::1"), &service{table: map[int]int{1: 1}}, zone}
 	value.Service.mu.Lock()
 	defer value.Service.mu.Unlock()
-	if got := For[row]().HeapBytes(value); got != 16 {
-		t.Errorf("%d bytes, want the 16 of the service's own struct", got)
+	if got := For[row]().HeapBytes(value); got != 0 {
+		t.Errorf("%d bytes, want none", got)
 	}
-	if got := For[fmt.Stringer]().HeapBytes(&strings.Builder{}); got != 32 {
+	if got := For[fmt.Stringer]().HeapBytes(new(big.Int)); got != 32 {
 		t.Errorf("%d bytes behind an interface with methods, want 32", got)
+	}
+}
+
+// listed refers to the catalogue that it is in, and wrapped is nothing but what it hides.
+type (
+	listed struct {
+		ID        int
+		catalogue *map[int]string
+	}
+	wrapped struct{ text *string }
+)
+
+func (l listed) String() string                { return (*l.catalogue)[l.ID] }
+func (w wrapped) MarshalText() ([]byte, error) { return []byte(*w.text), nil }
+
+func TestHeapBytesFollowsOnlyTheHiddenPointersThatAValueOwns(t *testing.T) {
+	text := strings.Repeat("x", 1<<20)
+	if got := For[listed]().HeapBytes(listed{1, &map[int]string{1: text}}); got != 0 {
+		t.Errorf("a row is charged %d bytes for its catalogue", got)
+	}
+	if got := For[wrapped]().HeapBytes(wrapped{&text}); got < 1<<20 {
+		t.Errorf("a wrapped megabyte is charged %d bytes", got)
 	}
 }

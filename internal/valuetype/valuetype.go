@@ -1,14 +1,13 @@
-// Package valuetype copies, compares, measures and describes the values of a Go type, by a plan that it makes once.
+// Package valuetype copies, compares and measures the values of a Go type, by a plan that it makes once.
 //
-// Some memory belongs to the program rather than to a value, and a copy refers to it as the original does:
-// functions, channels, errors, objects that guard their state with a lock, and what the unexported pointers
-// and interfaces of a type with methods lead to, since the methods may rely on its identity.
+// Some memory belongs to the program rather than to a value. A copy refers to it as the original does, and it is not
+// measured. classify.go says which types are such. So is what the unexported pointers and interfaces of a type with
+// methods lead to, since the methods may rely on its identity.
 package valuetype
 
 import (
 	"reflect"
 	"sync"
-	"time"
 	"unsafe"
 
 	"github.com/tiercache/tiercache/internal/heapsize"
@@ -21,7 +20,7 @@ type Type[V any] struct {
 }
 
 // For makes V's plan.
-func For[V any]() *Type[V] { return &Type[V]{root: compiler{}.compile(reflect.TypeFor[V](), false)} }
+func For[V any]() *Type[V] { return &Type[V]{root: compiler{}.compile(reflect.TypeFor[V](), public)} }
 
 // Mutable reports whether two values can share memory that a caller could change.
 func (t *Type[V]) Mutable() bool { return t.root.traits&mutable != 0 }
@@ -36,13 +35,14 @@ type node struct {
 	traits    traits
 	equal     func(a, b unsafe.Pointer) bool // its own method, if it has one
 
-	private  bool // see variant
+	place    place
 	isTime   bool
-	foreign  bool  // no walk enters it
-	assigned bool  // a pointer or interface that a copy does not follow
-	isError  bool  // an interface that holds it is assigned
-	direct   bool  // an interface holds it in its data word, not behind it
-	box      *node // the pointer by which an interface holds it otherwise
+	foreign  bool  // it is compared by its own bytes alone
+	assigned bool  // a pointer or an interface that a copy does not follow
+	unowned  bool  // it is foreign or assigned, and what it leads to is not measured either
+	unique   bool  // an interface that holds it is treated as unowned
+	direct   bool  // an interface holds it in its data word
+	box      *node // stands for the data word of an interface that holds it by a pointer
 	layout   heapsize.Map
 }
 
@@ -50,7 +50,6 @@ type field struct {
 	*node
 	decl     reflect.StructField
 	exported bool // or embeds a struct that has such fields
-	guarded  bool // by a lock, so it may be changing
 }
 
 // traits are what a type has somewhere in it.
@@ -64,47 +63,56 @@ const (
 	recursive                    // itself or an interface, so values can be cyclic
 )
 
+// place is where in a value a type lies, which decides whose its pointers and interfaces are.
+type place uint8
+
+const (
+	public place = iota // they are the value's, and are copied
+	sealed              // in a type that hides all its state and marshals itself: they are the value's, but are not copied
+	hidden              // in the unexported fields of any other type with methods: they are the program's
+)
+
 type variant struct {
 	reflect.Type
-	private bool // it lies in the unexported state of a type with methods
+	place
 }
 
 type compiler map[variant]*node
 
-func (c compiler) compile(t reflect.Type, private bool) *node {
-	if n := c[variant{t, private}]; n != nil {
+func (c compiler) compile(t reflect.Type, at place) *node {
+	if n := c[variant{t, at}]; n != nil {
 		return n
 	}
 	// Only a recursive type is met again before its traits are known, and must count as having all.
-	n := &node{
-		typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), private: private,
-		direct: isDirect(t), isError: t.Implements(reflect.TypeFor[error]()),
-	}
-	c[variant{t, private}] = n
+	n := &node{typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), place: at, direct: isDirect(t), unique: isUnique(t)}
+	c[variant{t, at}] = n
 	var has traits
 	switch {
-	case t == reflect.TypeFor[time.Time]():
+	case IsTime(t):
 		n.isTime, has = true, pointers|timed
 	case isBookkeeping(t):
 		n.kind, has = reflect.Invalid, borrowed
 	case IsForeign(t):
-		n.foreign, has = true, pointers
+		n.foreign, n.unowned, has = true, true, pointers
 	case n.kind == reflect.String:
 		has = pointers | borrowed
 	case n.kind == reflect.Struct:
-		has = c.compileFields(n, private)
+		has = c.compileFields(n)
 	case n.kind == reflect.Array:
-		n.elem = c.compile(t.Elem(), private)
+		n.elem = c.compile(t.Elem(), at)
 		has = n.elem.traits
+	case n.kind == reflect.Slice:
+		n.elem = c.compile(t.Elem(), at)
+		has = pointers | mutable | n.elem.traits
 	case n.kind == reflect.Interface:
-		n.assigned, has = private, ^traits(0)
-	case n.kind == reflect.Map: // a key is found by its identity, so its pointers are assigned
-		n.key, n.elem = c.compile(t.Key(), true), c.compile(t.Elem(), private)
+		n.assigned, n.unowned, has = at != public, at == hidden, ^traits(0)
+	case n.kind == reflect.Map: // a key is found by its identity, so its pointers are not copied
+		n.key, n.elem = c.compile(t.Key(), hidden), c.compile(t.Elem(), at)
 		n.layout = heapsize.MapOf(t, [2]bool{n.key.traits&pointers != 0, n.elem.traits&pointers != 0})
 		has = pointers | mutable | n.key.traits | n.elem.traits
-	case n.kind == reflect.Pointer, n.kind == reflect.Slice:
-		n.assigned = n.kind == reflect.Pointer && (private || isService(t.Elem()))
-		n.elem = c.compile(t.Elem(), private || n.assigned)
+	case n.kind == reflect.Pointer:
+		n.unowned = at == hidden || isService(t.Elem())
+		n.assigned, n.elem = n.unowned || at == sealed, c.compile(t.Elem(), at)
 		has = pointers | mutable | n.elem.traits
 	}
 	if n.traits, n.equal = has, equalMethod(t); n.assigned {
@@ -113,16 +121,21 @@ func (c compiler) compile(t reflect.Type, private bool) *node {
 	return n
 }
 
-func (c compiler) compileFields(n *node, private bool) (has traits) {
-	// A generated protocol buffer message may keep plain data in unexported fields.
-	hides, locked := reflect.PointerTo(n.typ).NumMethod() > 0 && !IsMessage(n.typ), hasField(n.typ, isLock)
+func (c compiler) compileFields(n *node) (has traits) {
+	unexported := n.place
+	if n.place == public && isSealed(n.typ) {
+		unexported = sealed
+	} else if n.place == public && hasMethods(n.typ) && !IsMessage(n.typ) { // a message may keep plain data unexported
+		unexported = hidden
+	}
 	for decl := range n.typ.Fields() {
 		f := field{decl: decl, exported: IsExported(decl)}
-		f.guarded = locked && (private || !f.exported)
 		if IsPadding(n.typ, decl) {
 			f.node = &node{typ: decl.Type, size: decl.Type.Size(), traits: borrowed}
+		} else if f.exported {
+			f.node = c.compile(decl.Type, n.place)
 		} else {
-			f.node = c.compile(decl.Type, private || hides && !f.exported)
+			f.node = c.compile(decl.Type, unexported)
 		}
 		n.fields, has = append(n.fields, f), has|f.traits
 	}
@@ -130,7 +143,7 @@ func (c compiler) compileFields(n *node, private bool) (has traits) {
 }
 
 // plans holds the plans of the types that were met inside interfaces.
-type plans struct{ public, private sync.Map }
+type plans [hidden + 1]sync.Map
 
 // unbox returns the plan of what the interface at p holds, and its address. The plan is nil if it holds nothing.
 func (ps *plans) unbox(n *node, p unsafe.Pointer) (held *node, at unsafe.Pointer) {
@@ -138,17 +151,13 @@ func (ps *plans) unbox(n *node, p unsafe.Pointer) (held *node, at unsafe.Pointer
 	if t == nil {
 		return nil, nil
 	} else if n.typ.NumMethod() > 0 {
-		t = reflect.TypeOf(*(*error)(p)) // any interface with methods has this layout
+		t = reflect.TypeOf(*(*error)(p)) // all interfaces with methods find their type in the same way
 	}
-	known := &ps.public
-	if n.assigned {
-		known = &ps.private
-	}
-	plan, ok := known.Load(t)
+	plan, ok := ps[n.place].Load(t)
 	if !ok {
-		fresh := compiler{}.compile(t, n.assigned)
-		fresh.box = &node{kind: reflect.Pointer, elem: fresh, traits: fresh.traits}
-		plan, _ = known.LoadOrStore(t, fresh)
+		fresh := compiler{}.compile(t, n.place)
+		fresh.box = &node{kind: reflect.Pointer, elem: fresh, place: n.place, traits: fresh.traits}
+		plan, _ = ps[n.place].LoadOrStore(t, fresh)
 	}
 	if held = plan.(*node); held.direct {
 		return held, unsafe.Pointer(&(*interfaceHeader)(p).data)

@@ -2,6 +2,7 @@ package valuetype
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -31,10 +32,11 @@ type target struct {
 type identity struct {
 	elem, at unsafe.Pointer
 	count    int
+	place    place
 }
 
 func (t target) identity() identity {
-	return identity{(*interfaceHeader)(unsafe.Pointer(&t.elem.typ)).data, t.at, t.count}
+	return identity{(*interfaceHeader)(unsafe.Pointer(&t.elem.typ)).data, t.at, t.count, t.place}
 }
 
 func targetOf(n *node, p unsafe.Pointer) target {
@@ -78,25 +80,28 @@ func mapAt(n *node, m unsafe.Pointer) reflect.Value {
 }
 
 // eachEntry gives visit a copy of each key and element of a map, until that returns false.
-func eachEntry(t target, sorted bool, visit func(key, elem reflect.Value) bool) (all bool) {
+func eachEntry(t target, sorted bool, visit func(key, elem reflect.Value) bool) bool {
 	m, key, elem := mapAt(t.node, t.at), reflect.New(t.key.typ).Elem(), reflect.New(t.elem.typ).Elem()
-	if all = true; !sorted {
-		for entries := m.MapRange(); all && entries.Next(); all = visit(key, elem) {
-			key.SetIterKey(entries)
-			elem.SetIterValue(entries)
+	for entries := m.MapRange(); !sorted && entries.Next(); {
+		key.SetIterKey(entries)
+		if elem.SetIterValue(entries); !visit(key, elem) {
+			return false
 		}
-		return all
 	}
-	keys, texts := m.MapKeys(), map[reflect.Value]string{}
-	for _, k := range keys {
+	if !sorted {
+		return true
+	}
+	texts := map[reflect.Value]string{}
+	for _, k := range m.MapKeys() {
 		texts[k] = fmt.Sprint(k)
 	}
-	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(texts[a], texts[b]) })
-	for ; all && len(keys) > 0; all, keys = visit(key, elem), keys[1:] {
-		key.Set(keys[0])
-		elem.Set(m.MapIndex(keys[0]))
+	for _, k := range slices.SortedFunc(maps.Keys(texts), func(a, b reflect.Value) int { return strings.Compare(texts[a], texts[b]) }) {
+		key.Set(k)
+		if elem.Set(m.MapIndex(k)); !visit(key, elem) {
+			return false
+		}
 	}
-	return all
+	return true
 }
 
 func addressOf(v reflect.Value) unsafe.Pointer { return unsafe.Pointer(v.UnsafeAddr()) }

@@ -32,12 +32,6 @@ func Same(a, b time.Time) bool {
 		offsetA == offsetB && isFixed(a) == isFixed(b) && (isFixed(a) || a.Location().String() == b.Location().String())
 }
 
-// IsUTC reports whether a time's zone is UTC, under any name.
-func IsUTC(t time.Time) bool {
-	_, offset := t.Zone()
-	return offset == 0 && isFixed(t)
-}
-
 // HeapBytes counts the one kind of zone that parsing allocates anew for each time: an unnamed one, off the full hour.
 func HeapBytes(t time.Time) int64 {
 	const fixedZoneBytes = 160

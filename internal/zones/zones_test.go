@@ -52,3 +52,33 @@ func TestNotesThatDoNotFitAreAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestUsagePlacesOnlyAnOffsetThatStandsForOneZone(t *testing.T) {
+	london, err := time.LoadLocation("Europe/London")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func(local *time.Location) { time.Local = local }(time.Local)
+	time.Local = london
+	winter, summer := time.Date(2027, 1, 1, 9, 0, 0, 0, time.UTC), time.Date(2027, 7, 1, 9, 0, 0, 0, time.FixedZone("", 3600))
+	for name, c := range map[string]struct {
+		seen           []time.Time
+		winter, summer *time.Location // nil for neither
+	}{
+		"none":    {},
+		"UTC":     {[]time.Time{winter}, time.UTC, nil},
+		"local":   {[]time.Time{winter.Local(), {}}, london, london},
+		"both":    {[]time.Time{winter, winter.Local()}, nil, london},
+		"another": {[]time.Time{winter, summer}, nil, nil},
+	} {
+		var usage Usage
+		for _, seen := range c.seen {
+			usage.Note(seen)
+		}
+		for at, want := range map[time.Time]*time.Location{winter: c.winter, summer: c.summer} {
+			if got, ok := usage.Place(at); ok != (want != nil) || ok && got.Location() != want {
+				t.Errorf("%s: %v gives %v in %v, %t", name, at, got, got.Location(), ok)
+			}
+		}
+	}
+}
