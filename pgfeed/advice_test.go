@@ -129,7 +129,12 @@ func TestTheAdviceLeavesAPublicationThatOthersMayRead(t *testing.T) {
 	must(t, differs("statements", len(in.refused(cfg, "slot analytics may read it")), 0))
 
 	cfg.Publication = ""
+	f.db.Exec(`CREATE PUBLICATION ` + cfg.Slot + ` FOR TABLE users WITH (publish = 'insert')`)
+	must(t, differs("statements before the feed has a slot", len(in.refused(cfg, "slot analytics may read it")), 0))
+	f.db.Exec(`DROP PUBLICATION ` + cfg.Slot)
+
 	f.execAll(in.refused(cfg, "there is no publication"))
+	f.db.Exec(`SELECT pg_create_logical_replication_slot('` + cfg.Slot + `', 'pgoutput')`)
 	f.db.Exec(`ALTER PUBLICATION ` + cfg.Slot + ` DROP TABLE users`)
 	f.execAll(in.refused(cfg, "is not published"))
 	in.startFeed(cfg)

@@ -24,13 +24,16 @@ SELECT p.oid IS NOT NULL, current_setting('server_version_num')::int >= 180000 A
 	coalesce(p.puballtables, false) OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid <> ALL ($2::oid[]))
 		OR EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_publication'::regclass AND refobjid = p.oid AND classid <> 'pg_publication_rel'::regclass),
 	(SELECT coalesce(min(slot_name::text), '') FROM pg_replication_slots WHERE database = current_database() AND plugin = $4::name
-		AND slot_name <> $3::name AND NOT (temporary AND starts_with(slot_name, $3::name || '_')))
+		AND slot_name <> $3::name AND NOT (temporary AND starts_with(slot_name, $3::name || '_'))),
+	EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $3::name)
 FROM (SELECT) one LEFT JOIN pg_publication p ON pubname = $1::name`
 
 func (s *session) readPublication(ctx context.Context, followed []uint32) (p publication, err error) {
 	p.name = quote(s.cfg.Publication)
-	err = s.scan(ctx, publicationQuery, []any{s.cfg.Publication, followed, s.cfg.Slot, plugin}, &p.exists, &p.omitsStored, &p.hasOtherTables, &p.otherSlot)
-	if s.cfg.Publication == s.cfg.Slot { // it was made for the feed
+	var hasSlot bool
+	err = s.scan(ctx, publicationQuery, []any{s.cfg.Publication, followed, s.cfg.Slot, plugin},
+		&p.exists, &p.omitsStored, &p.hasOtherTables, &p.otherSlot, &hasSlot)
+	if s.cfg.Publication == s.cfg.Slot && hasSlot { // the feed has been using it; the name alone may be chance
 		p.otherSlot = ""
 	}
 	return p, err

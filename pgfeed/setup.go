@@ -85,6 +85,7 @@ func (s *session) checkWALLimit(ctx context.Context) error {
 			"set the limit now or, if you give up the feed, call pg_drop_replication_slot('%[1]s').", s.slot)
 	}
 	return setupError("%s The limit holds for every slot of the server, so choose one that the disk has room for and no standby falls behind by. "+
+		"Send each statement by itself. "+
 		"Run: ALTER SYSTEM SET max_slot_wal_keep_size = '%dGB'; SELECT pg_reload_conf();", fault, advisedWALLimitGB(heldByOthers))
 }
 
