@@ -229,3 +229,21 @@ func TestNoRowIsHiddenDuringRebuildsAndFaults(t *testing.T) {
 		}
 	}
 }
+
+func TestCacheThatIsClearedAllTheTimeScansItsKeysSeldom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("k", "v")
+		c := alone(t, db.config(func(c *config) { c.Filter = &tiered.Filter[string]{Keys: db.listKeys} }))
+		for range 3000 {
+			time.Sleep(100 * time.Millisecond)
+			must(t, c.Clear(t.Context()))
+		}
+		if builds := c.Stats().Filter.Builds; builds > 12 {
+			t.Errorf("%d scans in five minutes", builds)
+		}
+		time.Sleep(3 * time.Minute)
+		must(t, c.Clear(t.Context()))
+		time.Sleep(time.Second)
+		equal(t, "state after a single Clear", c.Stats().Filter.State, "ready")
+	})
+}

@@ -35,11 +35,15 @@ func (f *Filter) KeepBuilt(ctx context.Context) {
 
 		wait := max(f.untilDue(), time.Until(notBefore))
 		if len(requests) > 0 || wait <= 0 {
+			// A cache that is cleared all the time would have its keys scanned without end, and gain nothing by it.
+			dueAtOnce := len(requests) == 0 && time.Since(notBefore) < pause
 			err := f.build(ctx)
 			for _, request := range requests {
 				request <- err
 			}
-			if pause = min(2*pause, maxBuildPause); err == nil {
+			if pause = min(2*pause, maxBuildPause); err == nil && dueAtOnce {
+				pause = min(pause, f.cfg.RebuildEvery)
+			} else if err == nil {
 				pause = min(minBuildPause, f.cfg.RebuildEvery)
 			}
 			notBefore, wait = time.Now().Add(pause), pause
