@@ -260,7 +260,7 @@ func (s *Store) apply(entry logEntry) {
 		s.adoptClear(rest, number(first))
 		if entry.cause == disputedShape {
 			s.warnings.warn("Instances disagree on the shape of a cache's keys, so each write clears it until they agree; "+
-				"unless a deploy is changing the key type, give the caches different names", rest)
+				"unless a deploy is changing the key type or adding Normalize, give the caches different names", rest)
 		}
 	case "e":
 		s.adoptEpoch(number(first), number(rest), cause(entry.cause))

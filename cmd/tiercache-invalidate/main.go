@@ -38,9 +38,9 @@ command lacks the cache's Normalize. Another spelling is only repaired afterward
 by the running instances. So exit status 0 does not cover it, and if no instance
 is running its entry stays.
 
-A Redis key, PREFIX:@NAME:KEY, means its KEY, so the output of redis-cli --scan
-will do. The fleet's other Redis keys are passed over. Put -- before keys or tags
-that start with a hyphen.
+A Redis key, PREFIX:@NAME:KEY, means its KEY, so the output of
+redis-cli --scan --pattern 'PREFIX:@NAME:*' will do. The fleet's other Redis keys
+are passed over. Put -- before keys or tags that start with a hyphen.
 
 The exit status is 0 once Redis has confirmed everything, even if none of the keys
 was cached; the output says how many were. It is 2 for a wrong use, and else 1.
