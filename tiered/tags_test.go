@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -286,6 +287,27 @@ func TestValueWhoseTagsTheCodecChangesIsNotShared(t *testing.T) {
 	warning(t, a.Stats().Warnings, "altered-value", "tags differ")
 	hear(t, b.Group(), func() error { return a.Group().Invalidate(t.Context(), "UPPER") })
 	expect(t, b, "k", "1 UPPER", tiered.TierSource)
+}
+
+// countedJSON is the default codec, and counts what it decodes.
+type countedJSON struct {
+	tiered.JSON[string]
+	decoded *atomic.Int64
+}
+
+func (c countedJSON) Unwrap() tiered.Codec[string] { return c.JSON }
+
+func (c countedJSON) Unmarshal(data []byte) (string, error) {
+	c.decoded.Add(1)
+	return c.JSON.Unmarshal(data)
+}
+
+func TestOneDecodingChecksAValueAndItsTags(t *testing.T) {
+	addr, db := redistest.Start(t).Addr(), newDatabase("k", "1 red")
+	var decoded atomic.Int64
+	c := instance(t, addr, db.config(byWords, func(c *config) { c.Codec = countedJSON{decoded: &decoded} }))
+	expect(t, c, "k", "1 red", tiered.TierSource)
+	equal(t, "decodings", decoded.Load(), 1)
 }
 
 func TestAnyInvalidateEndsNotFoundInEveryTier(t *testing.T) {

@@ -103,25 +103,38 @@ func (e *Encoding[V]) CheckLimits(value V) error {
 
 // Encode returns [ErrUnencodable], [ErrAltered], or an error for a value that is too long.
 func (e *Encoding[V]) Encode(value V) (encoded Encoded, err error) {
-	if encoded.Data, err = e.marshal(value); err != nil || !e.checked() {
-		return encoded, err
+	if e.checked() {
+		encoded, _, err = e.roundTrip(value)
+	} else {
+		encoded.Data, err = e.marshal(value)
 	}
-	encoded.Zones = zones.Describe(value, e.noteZones)
-	back, err := e.codec.Unmarshal(bytes.Clone(encoded.Data))
-	if err != nil {
-		return encoded, fmt.Errorf("%w: %w", ErrAltered, err)
+	return encoded, err
+}
+
+// roundTrip is Encode, and also returns the value as another instance will decode it.
+func (e *Encoding[V]) roundTrip(value V) (encoded Encoded, back V, err error) {
+	if encoded.Data, err = e.marshal(value); err != nil {
+		return encoded, back, err
 	}
-	// If the notes do not fit, the codec has lost a time, and the comparison says which.
-	restored, unfit := e.RestoreZones(back, encoded.Zones)
-	if unfit != nil {
-		restored = back
+	if e.checked() {
+		encoded.Zones = zones.Describe(value, e.noteZones)
 	}
-	if place := e.plan.Difference(value, restored); place != "" {
-		return encoded, fmt.Errorf("%w: %s differs", ErrAltered, place)
-	} else if unfit != nil {
-		encoded.Zones = nil // the value is right without them
+	if back, err = e.codec.Unmarshal(bytes.Clone(encoded.Data)); err != nil {
+		return encoded, back, fmt.Errorf("%w: %w", ErrAltered, err)
 	}
-	return encoded, nil
+	if !e.checked() {
+		return encoded, back, nil
+	}
+	if restored, unfit := e.RestoreZones(back, encoded.Zones); unfit == nil {
+		back = restored
+	} else {
+		// The codec has lost a time. The comparison says which, or else the value is right without the notes.
+		encoded.Zones = nil
+	}
+	if place := e.plan.Difference(value, back); place != "" {
+		return encoded, back, fmt.Errorf("%w: %s differs", ErrAltered, place)
+	}
+	return encoded, back, nil
 }
 
 func (e *Encoding[V]) marshal(value V) ([]byte, error) {
@@ -148,23 +161,20 @@ func (e *Encoding[V]) RestoreZones(value V, notes []byte) (V, error) {
 	return zones.Restore(&e.zones, value, notes, e.plan.MapTimes)
 }
 
-func (e *Encoding[V]) decode(encoded Encoded) (value V, err error) {
-	if value, err = e.codec.Unmarshal(encoded.Data); err != nil {
+// open reads an entry's value, in the format that its schema shows.
+func (e *Encoding[V]) open(schema uint64, stored []byte) (value V, err error) {
+	if schema == e.Schemas.First {
+		return e.decodeFirst(stored)
+	}
+	length, size := binary.Uvarint(stored)
+	if size <= 0 || length > uint64(len(stored)-size) {
+		return value, errDamaged
+	}
+	notes, data := stored[size:][:length], stored[size:][length:]
+	if value, err = e.codec.Unmarshal(data); err != nil {
 		return value, err
 	}
-	return e.RestoreZones(value, encoded.Zones)
-}
-
-// open reads an entry's value, in the format that its schema shows.
-func (e *Encoding[V]) open(schema uint64, value []byte) (none V, _ error) {
-	if schema == e.Schemas.First {
-		return e.decodeFirst(value)
-	}
-	length, size := binary.Uvarint(value)
-	if size <= 0 || length > uint64(len(value)-size) {
-		return none, errDamaged
-	}
-	return e.decode(Encoded{Zones: value[size:][:length], Data: value[size:][length:]})
+	return e.RestoreZones(value, notes)
 }
 
 // decodeFirst reads the first value format, which is the codec's bytes alone, stored with no check and no shape.

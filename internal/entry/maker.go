@@ -61,10 +61,7 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wir
 	if err := m.tag(d, key.Key, at.Tags.Sequence); err != nil || unfit != nil || !m.Shared {
 		return nil, cmp.Or(err, unfit)
 	}
-	encoded, err := m.Encode(d.Value.Row)
-	if err == nil {
-		err = m.checkTagsSurvive(d, key.Key, encoded)
-	}
+	encoded, err := m.encode(d, key.Key)
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
 package entry
 
 import (
-	"bytes"
 	"fmt"
 	"math"
 	"slices"
@@ -71,21 +70,21 @@ func (m *Maker[K, V]) tag(d *Draft[V], key K, heldAt tags.Sequence) (err error) 
 	return nil
 }
 
-// checkTagsSurvive is needed because other instances have only the decoded value to find the tags in.
-func (m *Maker[K, V]) checkTagsSurvive(d *Draft[V], key K, encoded Encoded) error {
+// encode refuses a row whose tags the codec changes, because other instances have only the decoded value to find them in.
+func (m *Maker[K, V]) encode(d *Draft[V], key K) (Encoded, error) {
 	if m.Tags == nil {
-		return nil
+		return m.Encode(d.Value.Row)
+	}
+	encoded, back, err := m.roundTrip(d.Value.Row)
+	if err != nil {
+		return encoded, err
 	}
 	var own []tags.Hash
 	if set := d.Value.Tags(); set != nil {
 		own = set.Hashes()
 	}
-	decoded, err := m.decode(Encoded{bytes.Clone(encoded.Data), encoded.Zones})
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrAltered, err)
+	if theirs, _ := tags.OfEntry(m.Tags(key, back)); !slices.Equal(theirs, own) {
+		return encoded, fmt.Errorf("%w: its tags differ", ErrAltered)
 	}
-	if theirs, _ := tags.OfEntry(m.Tags(key, decoded)); !slices.Equal(theirs, own) {
-		return fmt.Errorf("%w: its tags differ", ErrAltered)
-	}
-	return nil
+	return encoded, nil
 }
