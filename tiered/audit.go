@@ -107,6 +107,7 @@ func (a *auditor[K, V]) load(key entry.Key[K]) *entry.Entry[V] {
 	waiters := []waiter[K, V]{{key: key}}
 	a.loader.loadAlone(a.life, waiters, request[K, V]{priority: degrade.Spare})
 	if s := &waiters[0].call.State; s.err == nil && s.stale == nil && !s.unconfirmed {
+		// The row is compared again seconds later, and the loader may have changed it by then.
 		if item := &s.draft.Value; item.Found && crash.Contain(func() error { item.Row = a.loader.maker.Keep(item.Row); return nil }) != nil {
 			return nil
 		}

@@ -197,10 +197,11 @@ func (d *database[K, V]) callLoadMany(ctx context.Context, calls []*call[K, V], 
 func underNormalKeys[K comparable, V any](rows map[K]V, normalize func(K) K) map[K]V {
 	normal := make(map[K]V, len(rows))
 	for key, row := range rows {
-		if exact, ok := rows[normalize(key)]; ok {
+		key = normalize(key)
+		if exact, ok := rows[key]; ok {
 			row = exact
 		}
-		normal[normalize(key)] = row
+		normal[key] = row
 	}
 	return normal
 }

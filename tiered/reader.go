@@ -138,8 +138,9 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	result := &waiters[0].result
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
-	lossy, err := r.screen(&waiters[0].key, isNoStore(ctx))
-	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !isNoStore(ctx) {
+	noStore := isNoStore(ctx)
+	lossy, err := r.screen(&waiters[0].key, noStore)
+	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !noStore {
 		r.loader.startCalls(ctx, waiters, request[K, V]{priority: degrade.Spare, background: true, redisOnly: true})
 		if w.fresh != nil {
 			r.answer(w, w.fresh, TierL1, nil)

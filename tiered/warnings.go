@@ -86,11 +86,7 @@ func (w *warnings) add(kind *warningKind, key string, detail error) {
 	if !due {
 		return
 	}
-	message := "Cache " + w.cache + " " + kind.problem
-	if detail != nil {
-		message += " (" + firstLine(detail) + ")"
-	}
-	message += ". " + kind.remedy
+	message := w.message(kind, detail)
 	w.mu.Lock()
 	w.byKind[kind].Message = message
 	w.mu.Unlock()
@@ -103,6 +99,14 @@ func (w *warnings) add(kind *warningKind, key string, detail error) {
 	w.queue.Flush(logWait)
 }
 
+func (w *warnings) message(kind *warningKind, detail error) string {
+	message := "Cache " + w.cache + " " + kind.problem
+	if detail != nil {
+		message += " (" + firstLine(detail) + ")"
+	}
+	return message + ". " + kind.remedy
+}
+
 func (w *warnings) count(kind *warningKind) (count uint64, due bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -111,7 +115,7 @@ func (w *warnings) count(kind *warningKind) (count uint64, due bool) {
 		if w.byKind == nil {
 			w.byKind = map[*warningKind]*warning{}
 		}
-		one = &warning{Warning: Warning{Kind: kind.name, Message: "Cache " + w.cache + " " + kind.problem + ". " + kind.remedy}}
+		one = &warning{Warning: Warning{Kind: kind.name, Message: w.message(kind, nil)}}
 		w.byKind[kind] = one
 	}
 	one.Count++

@@ -56,7 +56,8 @@ func (l *limits) planOf(t reflect.Type) gaugedStruct {
 		return known.(gaugedStruct)
 	}
 	var fields []gaugedField
-	named := l.Names && !marshalsItself(t)
+	marshals := marshalsItself(t)
+	named := l.Names && !marshals
 	for f := range t.Fields() {
 		if tag := schema.TagOf(f, l.TagKeys...); tag.Inline {
 			fields = append(fields, gaugedField{index: f.Index[0]})
@@ -66,7 +67,7 @@ func (l *limits) planOf(t reflect.Type) gaugedStruct {
 			fields = append(fields, gaugedField{f.Index[0], 1, true})
 		}
 	}
-	plan := gaugedStruct{fields, marshalsItself(t)}
+	plan := gaugedStruct{fields, marshals}
 	l.structs.Store(t, plan)
 	return plan
 }

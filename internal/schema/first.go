@@ -87,9 +87,7 @@ type FirstReader struct {
 func (r FirstReader) Whole(v reflect.Value) bool {
 	t, trusted := v.Type(), len(r.TagKeys) == 0
 	switch {
-	case t == timeType:
-		return true
-	case isWholeText(t):
+	case t == timeType, isWholeText(t):
 		return true
 	case marshalsItself(t) && !trusted: // its method may have left anything out
 		return false
