@@ -72,8 +72,8 @@ func TestExcusedErrorOfABatchAnswersOnlyItsOwnKey(t *testing.T) {
 }
 
 // revocable is a cache of 64 stale values, whose batches take the given time and fail if they have a revoked key.
-func revocable(t *testing.T, guard degrade.Config, each time.Duration, revoked ...string) (c *cache, keys []string) {
-	c = guarded(t, guard, config{Name: "rows", TTL: time.Minute, LoadTimeout: time.Second, StaleFor: time.Hour,
+func revocable(t *testing.T, guard degrade.Config, each time.Duration, revoked []string, options ...func(*config)) (c *cache, keys []string) {
+	cfg := config{Name: "rows", TTL: time.Minute, LoadTimeout: time.Second, StaleFor: time.Hour,
 		IsFailure: func(err error) bool { return !errors.Is(err, errRevoked) },
 		LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
 			time.Sleep(each)
@@ -84,7 +84,12 @@ func revocable(t *testing.T, guard degrade.Config, each time.Duration, revoked .
 				}
 			}
 			return rows, nil
-		}})
+		}}
+	for _, option := range options {
+		option(&cfg)
+	}
+	c = guarded(t, guard, cfg)
+	t.Cleanup(func() { time.Sleep(2 * cfg.LoadTimeout) }) // the halving outlives a reader that leaves
 	for i := range 64 {
 		keys = append(keys, fmt.Sprint(i))
 		must(t, c.Set(t.Context(), keys[i], "allowed"))
@@ -97,7 +102,7 @@ func TestBatchThatCannotBeHalvedInTimeGivesNoWrongAnswer(t *testing.T) {
 	for name, guard := range map[string]degrade.Config{"slow": {}, "limited": {Rate: 1, Burst: 2, MaxWait: -1}} {
 		synctest.Test(t, func(t *testing.T) {
 			revoked := []string{"7", "30", "60"}
-			c, keys := revocable(t, guard, 200*time.Millisecond, revoked...)
+			c, keys := revocable(t, guard, 200*time.Millisecond, revoked)
 			for i, r := range c.LookupMany(t.Context(), keys) {
 				if is := slices.Contains(revoked, keys[i]); is && r.Err == nil || !is && errors.Is(r.Err, errRevoked) || r.Stale {
 					t.Fatalf("%s: key %s got %+v", name, keys[i], r)
@@ -107,6 +112,33 @@ func TestBatchThatCannotBeHalvedInTimeGivesNoWrongAnswer(t *testing.T) {
 			wantErr(t, lookup(t, c, "60").Err, errRevoked)
 		})
 	}
+}
+
+func TestReadThatDoesNotAwaitTheHalvingGetsNoStaleValue(t *testing.T) {
+	const query, patience = 40 * time.Millisecond, 100 * time.Millisecond
+	revoked := []string{"60"}
+	t.Run("soft timeout", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			c, keys := revocable(t, degrade.Config{}, query, revoked, func(c *config) { c.SoftTimeout = patience })
+			wantErr(t, c.LookupMany(t.Context(), keys)[60].Err, errRevoked)
+		})
+	})
+	t.Run("deadline", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			c, keys := revocable(t, degrade.Config{}, query, revoked)
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			wantErr(t, c.LookupMany(ctx, keys)[60].Err, context.DeadlineExceeded)
+		})
+	})
+	t.Run("revalidating", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			c, keys := revocable(t, degrade.Config{}, query, revoked, func(c *config) { c.Revalidate = true })
+			c.LookupMany(t.Context(), keys)
+			time.Sleep(patience)
+			wantErr(t, lookup(t, c, "60").Err, errRevoked)
+		})
+	})
 }
 
 func TestExcusedErrorIsTheAnswerOfWhatIsBuiltOnIt(t *testing.T) {

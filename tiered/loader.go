@@ -159,6 +159,7 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], err error, deadline time.Time) {
 	for _, c := range calls {
 		c.State.final = true
+		l.local.Outdate(c)
 	}
 	if len(calls) == 1 {
 		l.fail(b, calls, excusedError{err})

@@ -112,10 +112,22 @@ func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
 // CompleteEmpty ends a call whose answer is not stored, and removes the entry which that has outdated.
 func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 	s := c.lock(call.Key.Key)
-	if c.IsCurrent(call) {
+	c.removeOutdated(s, call)
+	s.end(call)
+}
+
+// Outdate removes the entry that a call is to replace, so that it stands in for nobody while the call goes on.
+func (c *Cache[K, V, S]) Outdate(call *Call[K, V, S]) {
+	s := c.lock(call.Key.Key)
+	defer s.mu.Unlock()
+	c.removeOutdated(s, call)
+}
+
+// removeOutdated spares an entry that a write has stored since the call began. It needs the key's shard locked.
+func (c *Cache[K, V, S]) removeOutdated(s *shard[K, V, S], call *Call[K, V, S]) {
+	if c.IsCurrent(call) || s.calls[call.Key.Key] == call {
 		c.remove(call.Key, entry.Version{})
 	}
-	s.end(call)
 }
 
 // CompleteInPlace ends a call whose entry may only replace a value that L1 holds, and is suspect if that was.

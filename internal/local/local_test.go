@@ -130,6 +130,7 @@ func TestWriteWinsOverEveryWayInWhichACallStores(t *testing.T) {
 			func(f fixture, c *call) { f.Complete(c, f.fromRedis("old")) },
 			func(f fixture, c *call) { f.KeepStale(c, f.fromRedis("old")) },
 			func(f fixture, c *call) { f.CompleteEmpty(c) },
+			func(f fixture, c *call) { f.Outdate(c); f.Complete(c, nil) },
 			func(f fixture, c *call) { f.CompleteInPlace(c, f.entry("old")) },
 		} {
 			for _, afterGap := range []bool{false, true} {
