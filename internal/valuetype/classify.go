@@ -47,28 +47,44 @@ func IsForeign(t reflect.Type) bool {
 		pkg == "reflect" || pkg == "unique" || pkg == "context" || strings.HasPrefix(pkg, protobufInternals)
 }
 
-// isService reports whether a type is a live object, such as a pool of connections or a timer, and not a row:
-// it guards unexported state with a lock, or its methods work on a channel or on memory outside Go's heap.
+// isService reports whether a type is a live object, such as a pool of connections or a timer, and not a row.
 func isService(t reflect.Type) bool {
-	if pkg := t.PkgPath(); pkg == "sync" || pkg == "sync/atomic" {
-		return true
-	}
-	hidesState := hasField(t, func(f reflect.StructField) bool {
-		return !IsExported(f) && !IsPadding(t, f) && f.Type.Kind() > reflect.Array && f.Type.Kind() != reflect.String && !IsTime(f.Type)
-	})
-	return hasField(t, func(f reflect.StructField) bool {
+	return t == reflect.TypeFor[time.Timer]() || t == reflect.TypeFor[time.Ticker]() || hides(t, isSync) || guardsState(t)
+}
+
+// guardsState reports whether a struct, or one within it, has unexported references and a lock or
+// a channel to guard them, or has methods that work on memory outside Go's heap.
+func guardsState(t reflect.Type) bool {
+	hasState := hasField(t, func(f reflect.StructField) bool { return !IsExported(f) && holds(f.Type, isState) })
+	return isTransparent(t) && hasField(t, func(f reflect.StructField) bool {
 		held := pointee(f.Type)
-		switch pkg := held.PkgPath(); {
-		case pkg == "sync" && held.Name() != "Once":
-			return hidesState || !hasField(t, IsExported)
-		case pkg == "sync" || pkg == "sync/atomic":
-			return !hasField(t, IsExported)
-		case held.Kind() == reflect.Chan, held.Kind() == reflect.UnsafePointer, strings.HasPrefix(held.Name(), "_Ctype_"):
-			return hasMethods(t)
-		}
-		return f.Type.Kind() == reflect.Struct && !IsPadding(t, f) && !IsTime(f.Type) && !IsForeign(f.Type) && isService(f.Type)
+		outside := held.Kind() == reflect.UnsafePointer || strings.HasPrefix(held.Name(), "_Ctype_")
+		return hasState && hides(f.Type, isLock) || hasMethods(t) && (outside || hasState && held.Kind() == reflect.Chan) || guardsState(f.Type)
 	})
 }
+
+func isSync(t reflect.Type) bool { return strings.HasPrefix(pointee(t).PkgPath()+"/", "sync/") }
+
+func isLock(t reflect.Type) bool {
+	return pointee(t).PkgPath() == "sync" && pointee(t).Name() != "Once"
+}
+
+func isState(t reflect.Type) bool {
+	return !isBookkeeping(pointee(t)) && (isLock(t) || t.Kind() > reflect.Array && t.Kind() != reflect.String && t.Kind() != reflect.Struct)
+}
+
+// holds reports whether a type matches, or a struct has a part that does.
+func holds(t reflect.Type, match func(reflect.Type) bool) bool {
+	return match(t) || isTransparent(t) && hasField(t, func(f reflect.StructField) bool { return holds(f.Type, match) })
+}
+
+// hides is holds for a type that shows nothing else.
+func hides(t reflect.Type, match func(reflect.Type) bool) bool {
+	return holds(t, match) && (match(t) || !hasField(t, IsExported))
+}
+
+// isTransparent reports whether a type's fields say anything about the value that it is in.
+func isTransparent(t reflect.Type) bool { return !IsTime(t) && !IsForeign(t) && !isSync(t) }
 
 // isUnique reports whether programs tell values of a type apart by their identity, as they do errors and elliptic curves.
 func isUnique(t reflect.Type) bool {

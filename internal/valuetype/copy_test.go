@@ -4,6 +4,7 @@ import (
 	"container/ring"
 	"context"
 	"crypto/elliptic"
+	"database/sql"
 	"io"
 	"math/big"
 	"net/http"
@@ -52,6 +53,84 @@ func TestCopyRefersToWhatBelongsToTheProgram(t *testing.T) {
 	plan := For[*row]()
 	if copied := plan.Copy(plan.Keep(original)); copied == original || *copied != *original {
 		t.Errorf("got %+v of %+v", copied, original)
+	}
+}
+
+// rowWith is a row that has a part of the given type beside its data.
+type rowWith[Part any] struct {
+	Name string
+	part Part
+}
+
+type (
+	lockable  struct{ mu sync.Mutex }
+	announced struct {
+		Name    string
+		Updates chan string
+	}
+	worker struct {
+		Name string
+		jobs chan string
+	}
+)
+
+func (a *announced) String() string { return a.Name }
+func (w *worker) Stop()             { close(w.jobs) }
+
+func isCopied[T any]() bool {
+	original := new(T)
+	return For[*T]().Copy(original) != original
+}
+
+func TestRowIsNotTakenForALiveObject(t *testing.T) {
+	for name, copied := range map[string]bool{
+		"a lazy text": isCopied[rowWith[struct {
+			once sync.Once
+			text string
+		}]](),
+		"a counter":           isCopied[rowWith[struct{ n atomic.Int64 }]](),
+		"an atomic pointer":   isCopied[rowWith[atomic.Pointer[string]]](),
+		"a pointer to a lock": isCopied[rowWith[*sync.Mutex]](),
+		"an embedded lock": isCopied[struct {
+			lockable
+			Roles []string
+		}](),
+		"a lock and plain data": isCopied[struct {
+			Name  string
+			mu    sync.Mutex
+			once  sync.Once
+			alias sql.NullString
+			seen  sql.NullTime
+		}](),
+		"a lock and an exported big number": isCopied[struct {
+			mu      sync.Mutex
+			Balance big.Int
+		}](),
+		"an exported channel": isCopied[announced](),
+	} {
+		if !copied {
+			t.Errorf("a row with %s is shared", name)
+		}
+	}
+}
+
+func TestLiveObjectIsNotTakenForARow(t *testing.T) {
+	for name, copied := range map[string]bool{
+		"a counter":  isCopied[struct{ inner struct{ n atomic.Int64 } }](),
+		"a ticker":   isCopied[time.Ticker](),
+		"a pool":     isCopied[sql.DB](),
+		"a server":   isCopied[http.Server](),
+		"a worker":   isCopied[worker](),
+		"a sync.Map": isCopied[rowWith[sync.Map]](),
+		"a map behind an embedded lock": isCopied[struct {
+			Name string
+			lockable
+			state struct{ counts map[string]int }
+		}](),
+	} {
+		if copied {
+			t.Errorf("%s is copied", name)
+		}
 	}
 }
 
