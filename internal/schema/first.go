@@ -9,7 +9,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/tiercache/tiercache/internal/valuetype"
+	"github.com/tiercache/tiercache/internal/typeclass"
 )
 
 // FirstShape is the text with which users could put a type's shape in their Schema, in the first value format.
@@ -119,7 +119,7 @@ func (r FirstReader) wholeFields(v reflect.Value) bool {
 	for f, value := range v.Fields() {
 		whole := true
 		switch tag := TagOf(f, r.TagKeys...); {
-		case valuetype.IsPadding(t, f), tag.Skipped && trusted && valuetype.IsMessage(t):
+		case typeclass.IsPadding(t, f), tag.Skipped && trusted && typeclass.IsMessage(t):
 		case tag.Skipped:
 			whole = trusted && !value.IsZero()
 		case value.IsZero() && !r.SameShape && (tag.Optional || trusted):

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/typeclass"
 	"github.com/tiercache/tiercache/internal/valuetype"
 )
 
@@ -43,7 +44,7 @@ type shaper struct {
 var timeType = reflect.TypeFor[time.Time]()
 
 func (s *shaper) describe(t reflect.Type) {
-	if valuetype.IsTime(t) || valuetype.IsForeign(t) { // their insides change from build to build
+	if typeclass.IsTime(t) || typeclass.IsForeign(t) { // their insides change from build to build
 		s.WriteString(t.String())
 		return
 	}
@@ -59,7 +60,7 @@ func (s *shaper) describe(t reflect.Type) {
 	}
 	s.WriteString("{")
 	for f := range t.Fields() {
-		if !valuetype.IsPadding(t, f) || f.Tag != "" {
+		if !typeclass.IsPadding(t, f) || f.Tag != "" {
 			fmt.Fprintf(s, "%s %t %q ", f.Name, f.Anonymous, f.Tag)
 			s.describe(f.Type)
 			s.WriteString(";")

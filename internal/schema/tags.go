@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tiercache/tiercache/internal/valuetype"
+	"github.com/tiercache/tiercache/internal/typeclass"
 )
 
 // Tag is what a field's declaration asks of a codec that goes by tags.
@@ -30,7 +30,7 @@ func TagOf(f reflect.StructField, keys ...string) Tag {
 	if body.Kind() == reflect.Pointer {
 		body = body.Elem()
 	}
-	tag := Tag{Name: cmp.Or(parts[0], f.Name), Skipped: text == "-" || !valuetype.IsExported(f), Quoted: slices.Contains(parts[1:], "string")}
+	tag := Tag{Name: cmp.Or(parts[0], f.Name), Skipped: text == "-" || !typeclass.IsExported(f), Quoted: slices.Contains(parts[1:], "string")}
 	tag.Inline = !tag.Skipped && f.Anonymous && parts[0] == "" && body.Kind() == reflect.Struct
 	tag.Optional = slices.Contains(parts[1:], "omitempty") || slices.Contains(parts[1:], "omitzero") || tag.Inline && body != f.Type
 	return tag

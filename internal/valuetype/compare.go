@@ -9,6 +9,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/tiercache/tiercache/internal/typeclass"
 	"github.com/tiercache/tiercache/internal/zones"
 )
 
@@ -23,7 +24,7 @@ func (t *Type[V]) Difference(a, b V) string {
 	if c.same(t.root, unsafe.Pointer(&a), unsafe.Pointer(&b), 0) {
 		return ""
 	}
-	name, _, _ := strings.Cut(pointee(t.root.typ).Name(), "[")
+	name, _, _ := strings.Cut(typeclass.Pointee(t.root.typ).Name(), "[")
 	slices.Reverse(c.path)
 	return cmp.Or(name, "value") + strings.Join(c.path[:min(len(c.path), 20)], "")
 }
@@ -107,7 +108,7 @@ func sameBytes(a, b unsafe.Pointer, size uintptr) bool {
 // equalMethod finds Equal(T) bool or Equal(*T) bool. One promoted from an embedded field takes another type.
 func equalMethod(t reflect.Type) func(a, b unsafe.Pointer) bool {
 	m, ok := reflect.PointerTo(t).MethodByName("Equal")
-	if !ok || m.Type.NumIn() != 2 || pointee(m.Type.In(1)) != t || m.Type.NumOut() != 1 || m.Type.Out(0).Kind() != reflect.Bool {
+	if !ok || m.Type.NumIn() != 2 || typeclass.Pointee(m.Type.In(1)) != t || m.Type.NumOut() != 1 || m.Type.Out(0).Kind() != reflect.Bool {
 		return nil
 	}
 	return func(a, b unsafe.Pointer) bool {

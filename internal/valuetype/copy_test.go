@@ -59,11 +59,11 @@ func TestCopyRefersToWhatBelongsToTheProgram(t *testing.T) {
 // rowWith is a row that has a part of the given type beside its data.
 type rowWith[Part any] struct {
 	Name string
-	part Part
+	part Part //nolint:unused // only its type matters
 }
 
 type (
-	lockable  struct{ mu sync.Mutex }
+	lockable  struct{ mu sync.Mutex } //nolint:unused // only its type matters
 	announced struct {
 		Name    string
 		Updates chan string

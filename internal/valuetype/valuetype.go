@@ -1,7 +1,7 @@
 // Package valuetype copies, compares and measures the values of a Go type, by a plan that it makes once.
 //
 // Some memory belongs to the program rather than to a value. A copy refers to it as the original does, and it is not
-// measured. classify.go says which types are such. So is what the unexported pointers and interfaces of a type with
+// measured. Package typeclass says which types are such. So is what the unexported pointers and interfaces of a type with
 // methods lead to, since the methods may rely on its identity.
 package valuetype
 
@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/tiercache/tiercache/internal/heapsize"
+	"github.com/tiercache/tiercache/internal/typeclass"
 )
 
 // Type is the plan of V. It is safe for concurrent use.
@@ -24,6 +25,9 @@ func For[V any]() *Type[V] { return &Type[V]{root: compiler{}.compile(reflect.Ty
 
 // Mutable reports whether two values can share memory that a caller could change.
 func (t *Type[V]) Mutable() bool { return t.root.traits&mutable != 0 }
+
+// IsRecursive reports whether a type has itself or an interface in it.
+func IsRecursive(t reflect.Type) bool { return compiler{}.compile(t, public).traits&recursive != 0 }
 
 // node is the plan of one type.
 type node struct {
@@ -84,15 +88,15 @@ func (c compiler) compile(t reflect.Type, at place) *node {
 		return n
 	}
 	// Only a recursive type is met again before its traits are known, and must count as having all.
-	n := &node{typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), place: at, direct: isDirect(t), unique: isUnique(t)}
+	n := &node{typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), place: at, direct: isDirect(t), unique: typeclass.IsUnique(t)}
 	c[variant{t, at}] = n
 	var has traits
 	switch {
-	case IsTime(t):
+	case typeclass.IsTime(t):
 		n.isTime, has = true, pointers|timed
-	case isBookkeeping(t):
+	case typeclass.IsBookkeeping(t):
 		n.kind, has = reflect.Invalid, borrowed
-	case IsForeign(t):
+	case typeclass.IsForeign(t):
 		n.foreign, n.unowned, has = true, true, pointers
 	case n.kind == reflect.String:
 		has = pointers | borrowed
@@ -111,7 +115,7 @@ func (c compiler) compile(t reflect.Type, at place) *node {
 		n.layout = heapsize.MapOf(t, [2]bool{n.key.traits&pointers != 0, n.elem.traits&pointers != 0})
 		has = pointers | mutable | n.key.traits | n.elem.traits
 	case n.kind == reflect.Pointer:
-		n.unowned = at == hidden || isService(t.Elem())
+		n.unowned = at == hidden || typeclass.IsLive(t.Elem())
 		n.assigned, n.elem = n.unowned || at == sealed, c.compile(t.Elem(), at)
 		has = pointers | mutable | n.elem.traits
 	}
@@ -123,14 +127,14 @@ func (c compiler) compile(t reflect.Type, at place) *node {
 
 func (c compiler) compileFields(n *node) (has traits) {
 	unexported := n.place
-	if n.place == public && isSealed(n.typ) {
+	if n.place == public && typeclass.IsSealed(n.typ) {
 		unexported = sealed
-	} else if n.place == public && hasMethods(n.typ) && !IsMessage(n.typ) { // a message may keep plain data unexported
+	} else if n.place == public && typeclass.HasMethods(n.typ) && !typeclass.IsMessage(n.typ) { // a message may keep plain data unexported
 		unexported = hidden
 	}
 	for decl := range n.typ.Fields() {
-		f := field{decl: decl, exported: IsExported(decl)}
-		if IsPadding(n.typ, decl) {
+		f := field{decl: decl, exported: typeclass.IsExported(decl)}
+		if typeclass.IsPadding(n.typ, decl) {
 			f.node = &node{typ: decl.Type, size: decl.Type.Size(), traits: borrowed}
 		} else if f.exported {
 			f.node = c.compile(decl.Type, n.place)
@@ -163,4 +167,9 @@ func (ps *plans) unbox(n *node, p unsafe.Pointer) (held *node, at unsafe.Pointer
 		return held, unsafe.Pointer(&(*interfaceHeader)(p).data)
 	}
 	return held, (*interfaceHeader)(p).data
+}
+
+// isDirect reports whether an interface holds the value itself, as it does a pointer. The zero value then shows as nil.
+func isDirect(t reflect.Type) bool {
+	return t.Size() == unsafe.Sizeof(uintptr(0)) && (*interfaceHeader)(unsafe.Pointer(new(reflect.Zero(t).Interface()))).data == nil
 }
