@@ -35,13 +35,13 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 			return false
 		case <-queued:
 			// Whoever holds a stale value does not queue for the guard behind those who have none.
-			if e := r.l1.StaleEntry(w.key.Key); e != nil {
+			if e := r.l1.StaleEntry(w.key.Key); e != nil && !r.barsStandIn(w) {
 				r.answerHeld(w, e, TierL1, errQueued)
 				return false
 			}
 			queued = nil
 		case <-soft:
-			if e := r.trustedStale(w.key.Key); e != nil && !wait.Closed(w.call.Done) {
+			if e := r.trustedStale(w.key.Key); e != nil && !wait.Closed(w.call.Done) && !r.barsStandIn(w) {
 				r.counters.softTimeouts.Add(1)
 				r.answerHeld(w, e, TierL1, errSoftTimeout)
 				return false
@@ -63,21 +63,27 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 		w.renew = s.stale != nil && s.tier == TierL2
 		return true
 	}
-	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == degrade.Spare || e == nil || s.final) {
+	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == degrade.Spare || e == nil || s.final.Load()) {
 		return false // the call gave up sooner than this caller would have
 	}
-	if s.final {
-		r.fail(w, s.err)
-	} else {
-		r.standIn(ctx, w, w.call, s.err)
-	}
+	r.standIn(ctx, w, w.call, s.err)
 	return true
+}
+
+// barsStandIn reports whether the waiter's call, or the one that it would join, has met an error that IsFailure excuses.
+// The stale value stays in L1 until the call ends, since the error may be another key's and its version still counts.
+func (r *reader[K, V]) barsStandIn(w *waiter[K, V]) bool {
+	c := w.call
+	if c == nil {
+		c = r.local.CallOf(w.key.Key)
+	}
+	return c != nil && c.State.final.Load()
 }
 
 // standIn is where every failed read ends: with a stale value, the fallback or the error.
 // done is the call that has failed, or nil if the caller has left first.
 func (r *reader[K, V]) standIn(ctx context.Context, w *waiter[K, V], done *call[K, V], cause error) {
-	if errors.Is(cause, ErrClosed) || errors.Is(ctx.Err(), context.Canceled) && done == nil || isNoStore(ctx) {
+	if errors.Is(cause, ErrClosed) || errors.Is(ctx.Err(), context.Canceled) && done == nil || isNoStore(ctx) || r.barsStandIn(w) {
 		r.fail(w, cause)
 	} else if e, tier := staleEntry(r.local, w.key.Key, done); e != nil && !r.disabled.Load() {
 		r.answerHeld(w, e, tier, cause)

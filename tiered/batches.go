@@ -97,7 +97,7 @@ func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
 func (l *loader[K, V]) renew(ctx context.Context, answered []waiter[K, V], req request[K, V]) {
 	var due []waiter[K, V]
 	for i := range answered {
-		if w := &answered[i]; w.renew && !l.local.HasCall(w.key.Key) {
+		if w := &answered[i]; w.renew && l.local.CallOf(w.key.Key) == nil {
 			due = append(due, waiter[K, V]{key: w.key})
 		}
 	}

@@ -28,6 +28,8 @@ type callState[V any] struct {
 	inbox  atomic.Pointer[chan *degrade.Permit]
 	// load is set once the user's loader has been called.
 	load atomic.Pointer[loadContext]
+	// final is set once a query for the key has had an error that IsFailure excuses. Nothing may stand in after that.
+	final atomic.Bool
 
 	// The rest belongs to the loader until the call is done.
 	outcome[V]
@@ -41,8 +43,6 @@ type outcome[V any] struct {
 	stale   error // why the answer is only a stand-in, if it is
 	err     error
 	fetched *entry.Entry[V] // a stale value from Redis
-	// final is set once a query for the key has had an error that IsFailure excuses. Nothing may stand in after that.
-	final bool
 	// retryable is set if err is a refusal that a priority above this one might not get.
 	retryable bool
 	priority  degrade.Priority

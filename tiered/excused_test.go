@@ -114,7 +114,7 @@ func TestBatchThatCannotBeHalvedInTimeGivesNoWrongAnswer(t *testing.T) {
 	}
 }
 
-func TestReadThatDoesNotAwaitTheHalvingGetsNoStaleValue(t *testing.T) {
+func TestReadThatDoesNotAwaitTheHalvingGetsNoStandIn(t *testing.T) {
 	const query, patience = 40 * time.Millisecond, 100 * time.Millisecond
 	revoked := []string{"60"}
 	t.Run("soft timeout", func(t *testing.T) {
@@ -125,10 +125,14 @@ func TestReadThatDoesNotAwaitTheHalvingGetsNoStaleValue(t *testing.T) {
 	})
 	t.Run("deadline", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			c, keys := revocable(t, degrade.Config{}, query, revoked)
+			c, keys := revocable(t, degrade.Config{}, query, revoked, func(c *config) {
+				c.Fallback = func(context.Context, string, error) (string, error) { return "fallback", nil }
+			})
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
 			wantErr(t, c.LookupMany(ctx, keys)[60].Err, context.DeadlineExceeded)
+			_, err := c.Get(ctx, "60")
+			wantErr(t, err, context.DeadlineExceeded)
 		})
 	})
 	t.Run("revalidating", func(t *testing.T) {
@@ -138,6 +142,19 @@ func TestReadThatDoesNotAwaitTheHalvingGetsNoStaleValue(t *testing.T) {
 			time.Sleep(patience)
 			wantErr(t, lookup(t, c, "60").Err, errRevoked)
 		})
+	})
+}
+
+func TestHalvingKeepsTheNewerVersionOfAnInnocentKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, keys := revocable(t, degrade.Config{}, 0, []string{"60"}, func(c *config) {
+			c.Version = func(value string) int64 { return int64(len(value)) }
+		})
+		must(t, c.Set(t.Context(), "7", "allowed, and newer"))
+		time.Sleep(2 * time.Minute)
+		wantErr(t, c.LookupMany(t.Context(), keys)[7].Err, tiered.ErrOutdated)
+		time.Sleep(20 * time.Minute)
+		expectStale(t, c, "7", "allowed, and newer")
 	})
 }
 

@@ -84,7 +84,7 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 // erasures returns the fillings that remove the entries of final calls from Redis, or nil if it has none.
 func (l *loader[K, V]) erasures(calls []*call[K, V]) (fillings []filling) {
 	for i, c := range calls {
-		if c.State.final && len(c.State.seen) > 0 {
+		if c.State.final.Load() && len(c.State.seen) > 0 {
 			if fillings == nil {
 				fillings = make([]filling, len(calls))
 			}

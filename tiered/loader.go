@@ -158,8 +158,7 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 // does not say whose answer it is. So the batch is halved, and meanwhile no key's stale value may stand in.
 func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], err error, deadline time.Time) {
 	for _, c := range calls {
-		c.State.final = true
-		l.local.Outdate(c)
+		c.State.final.Store(true)
 	}
 	if len(calls) == 1 {
 		l.fail(b, calls, excusedError{err})
@@ -184,7 +183,7 @@ func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
 func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) degrade.Priority {
 	for _, c := range calls {
-		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.noStore || c.State.final {
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.noStore || c.State.final.Load() {
 			return b.priority
 		}
 	}
@@ -245,7 +244,7 @@ func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) 
 	l.claimCredit.Store(0)
 	l.endLeases(b, calls, l.erasures(calls))
 	for _, c := range calls {
-		if c.State.err, c.State.spent = err, b.budget.Spent; c.State.final {
+		if c.State.err, c.State.spent = err, b.budget.Spent; c.State.final.Load() {
 			l.local.CompleteEmpty(c)
 		} else {
 			l.local.Complete(c, nil)

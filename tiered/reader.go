@@ -191,8 +191,9 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 // answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
 func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
 	lossy, err := r.screen(&w.key, noStore)
-	if err == nil && !noStore {
-		if e := r.trustedStale(w.key.Key); e != nil && r.revalidating() {
+	// The call is looked at before the entry, which it removes as it ends.
+	if err == nil && !noStore && r.revalidating() && !r.barsStandIn(w) {
+		if e := r.trustedStale(w.key.Key); e != nil {
 			r.answerHeld(w, e, TierL1, errRenewing)
 			w.renew = w.result.Stale
 			return true

@@ -126,7 +126,7 @@ func (r *reader[K, V]) overtaken(c *call[K, V], began tags.Sequence) bool {
 	if began <= c.Began {
 		return false
 	} else if c.State.err != nil {
-		return c.State.final // like not-found, it may be ended by any tag
+		return c.State.final.Load() // like not-found, it may be ended by any tag
 	}
 	e := &c.State.draft.Entry
 	unstorable := e.Value.Found && e.StaleUntil == 0 // its tags are not known

@@ -86,11 +86,14 @@ func (c *Cache[K, V, S]) Detach(key entry.Key[K]) *Call[K, V, S] {
 	return call
 }
 
-// HasCall reports whether a reader of the key would join a call under way.
-func (c *Cache[K, V, S]) HasCall(key K) bool {
+// CallOf returns the call under way that a reader of the key would join, or nil.
+func (c *Cache[K, V, S]) CallOf(key K) *Call[K, V, S] {
 	s := c.lock(key)
 	defer s.mu.Unlock()
-	return c.joinable(s.calls[key])
+	if call := s.calls[key]; c.joinable(call) {
+		return call
+	}
+	return nil
 }
 
 // IsCurrent reports whether nothing has happened to the key since the call began.
@@ -112,22 +115,10 @@ func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
 // CompleteEmpty ends a call whose answer is not stored, and removes the entry which that has outdated.
 func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 	s := c.lock(call.Key.Key)
-	c.removeOutdated(s, call)
-	s.end(call)
-}
-
-// Outdate removes the entry that a call is to replace, so that it stands in for nobody while the call goes on.
-func (c *Cache[K, V, S]) Outdate(call *Call[K, V, S]) {
-	s := c.lock(call.Key.Key)
-	defer s.mu.Unlock()
-	c.removeOutdated(s, call)
-}
-
-// removeOutdated spares an entry that a write has stored since the call began. It needs the key's shard locked.
-func (c *Cache[K, V, S]) removeOutdated(s *shard[K, V, S], call *Call[K, V, S]) {
-	if c.IsCurrent(call) || s.calls[call.Key.Key] == call {
+	if c.IsCurrent(call) || s.calls[call.Key.Key] == call { // no write has come between, though the epoch may have moved
 		c.remove(call.Key, entry.Version{})
 	}
+	s.end(call)
 }
 
 // CompleteInPlace ends a call whose entry may only replace a value that L1 holds, and is suspect if that was.

@@ -91,7 +91,7 @@ var writes = []struct {
 func TestReadersShareACallAndThenItsEntry(t *testing.T) {
 	run(t, func(f fixture) {
 		first := f.lead()
-		if second, leads, _ := f.join(); second != first || leads || !f.HasCall(key.Key) {
+		if second, leads, _ := f.join(); second != first || leads || f.CallOf(key.Key) != first {
 			t.Fatal("the second reader did not join the first")
 		}
 		f.Complete(first, f.entry("loaded"))
@@ -105,7 +105,7 @@ func TestReadersShareACallAndThenItsEntry(t *testing.T) {
 func TestCallThatOnlyLooksGivesWayToOneThatLoads(t *testing.T) {
 	run(t, func(f fixture) {
 		look, _ := f.Look(key)
-		if f.HasCall(key.Key) {
+		if f.CallOf(key.Key) != nil {
 			t.Fatal("a lookup would keep a renewal from beginning")
 		}
 		load := f.lead()
@@ -123,6 +123,17 @@ func TestCallThatOnlyLooksGivesWayToOneThatLoads(t *testing.T) {
 	})
 }
 
+func TestEmptyAnswerRemovesAnEntryThatHasBecomeSuspect(t *testing.T) {
+	run(t, func(f fixture) {
+		c := f.lead()
+		f.KeepStale(c, f.fromRedis("old"))
+		f.Suspect(time.Time{})
+		if f.CompleteEmpty(c); f.StaleEntry(key.Key) != nil {
+			t.Error("the outdated entry can still stand in")
+		}
+	})
+}
+
 func TestWriteWinsOverEveryWayInWhichACallStores(t *testing.T) {
 	for _, write := range writes {
 		for _, store := range []func(fixture, *call){
@@ -130,7 +141,6 @@ func TestWriteWinsOverEveryWayInWhichACallStores(t *testing.T) {
 			func(f fixture, c *call) { f.Complete(c, f.fromRedis("old")) },
 			func(f fixture, c *call) { f.KeepStale(c, f.fromRedis("old")) },
 			func(f fixture, c *call) { f.CompleteEmpty(c) },
-			func(f fixture, c *call) { f.Outdate(c); f.Complete(c, nil) },
 			func(f fixture, c *call) { f.CompleteInPlace(c, f.entry("old")) },
 		} {
 			for _, afterGap := range []bool{false, true} {
