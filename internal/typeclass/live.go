@@ -11,36 +11,51 @@ func IsLive(t reflect.Type) bool {
 	return t == reflect.TypeFor[time.Timer]() || t == reflect.TypeFor[time.Ticker]() || hides(t, isSync) || guardsState(t)
 }
 
-// guardsState reports whether a struct, or one within it, has unexported references and a lock or
-// a channel to guard them, or has methods that work on memory outside Go's heap.
+// guardsState reports whether a struct, or one within it, has a lock for unexported references,
+// or has methods that work on a channel or on memory outside Go's heap.
 func guardsState(t reflect.Type) bool {
-	hasState := hasField(t, func(f reflect.StructField) bool { return !IsExported(f) && holds(f.Type, isState) })
-	return isTransparent(t) && hasField(t, func(f reflect.StructField) bool {
-		held := Pointee(f.Type)
+	hasState := hasField(t, func(f reflect.StructField) bool { return !IsExported(f) && isState(f.Type) })
+	isActive := hasState || hasPart(t, isSync) // without either, a channel is only data
+	return hasPart(t, func(part reflect.Type) bool {
+		held := Pointee(part)
 		outside := held.Kind() == reflect.UnsafePointer || strings.HasPrefix(held.Name(), "_Ctype_")
-		return hasState && hides(f.Type, isLock) || HasMethods(t) && (outside || hasState && held.Kind() == reflect.Chan) || guardsState(f.Type)
+		return hasState && hides(part, isLock) || HasMethods(t) && (outside || isActive && held.Kind() == reflect.Chan) || guardsState(part)
 	})
 }
 
 func isSync(t reflect.Type) bool { return strings.HasPrefix(Pointee(t).PkgPath()+"/", "sync/") }
 
 func isLock(t reflect.Type) bool {
-	return Pointee(t).PkgPath() == "sync" && Pointee(t).Name() != "Once"
+	t = Pointee(t)
+	return t.PkgPath() == "sync" && t.Name() != "Once" && t.Size() > 0 // a Once has an empty marker in it
 }
 
+// isState reports whether a type has more in it than numbers, strings, times and mutexes.
 func isState(t reflect.Type) bool {
-	return !IsBookkeeping(Pointee(t)) && (isLock(t) || t.Kind() > reflect.Array && t.Kind() != reflect.String && t.Kind() != reflect.Struct)
+	switch t = element(t); {
+	case IsTime(t), IsBookkeeping(Pointee(t)):
+		return false
+	case t.Kind() == reflect.Struct:
+		return isLock(t) || hasField(t, func(f reflect.StructField) bool { return isState(f.Type) })
+	}
+	return t.Kind() > reflect.Array && t.Kind() != reflect.String
 }
 
-// holds reports whether a type matches, or a struct has a part that does.
-func holds(t reflect.Type, match func(reflect.Type) bool) bool {
-	return match(t) || isTransparent(t) && hasField(t, func(f reflect.StructField) bool { return holds(f.Type, match) })
-}
-
-// hides is holds for a type that shows nothing else.
+// hides reports whether a type matches, or is a struct without exported fields that hides a part that does.
 func hides(t reflect.Type, match func(reflect.Type) bool) bool {
-	return holds(t, match) && (match(t) || !hasField(t, IsExported))
+	return match(t) || !hasField(t, IsExported) && hasPart(t, func(part reflect.Type) bool { return hides(part, match) })
 }
 
-// isTransparent reports whether a type's fields say anything about the value that it is in.
-func isTransparent(t reflect.Type) bool { return !IsTime(t) && !IsForeign(t) && !isSync(t) }
+// hasPart reports whether a field of a struct matches, or the elements of one that is an array.
+// The insides of times, handles and the types of package sync say nothing about their owner.
+func hasPart(t reflect.Type, match func(reflect.Type) bool) bool {
+	return !IsTime(t) && !IsForeign(t) && !isSync(t) && hasField(t, func(f reflect.StructField) bool { return match(element(f.Type)) })
+}
+
+// element returns what an array holds, and any other type as it is.
+func element(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Array && t.Len() > 0 {
+		t = t.Elem()
+	}
+	return t
+}

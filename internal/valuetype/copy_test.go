@@ -72,10 +72,15 @@ type (
 		Name string
 		jobs chan string
 	}
+	subscription struct {
+		Events chan string
+		once   sync.Once
+	}
 )
 
 func (a *announced) String() string { return a.Name }
 func (w *worker) Stop()             { close(w.jobs) }
+func (s *subscription) Close()      { s.once.Do(func() { close(s.Events) }) }
 
 func isCopied[T any]() bool {
 	original := new(T)
@@ -107,6 +112,7 @@ func TestRowIsNotTakenForALiveObject(t *testing.T) {
 			Balance big.Int
 		}](),
 		"an exported channel": isCopied[announced](),
+		"a wrapper around it": isCopied[struct{ row rowWith[atomic.Int64] }](),
 	} {
 		if !copied {
 			t.Errorf("a row with %s is shared", name)
@@ -116,12 +122,22 @@ func TestRowIsNotTakenForALiveObject(t *testing.T) {
 
 func TestLiveObjectIsNotTakenForARow(t *testing.T) {
 	for name, copied := range map[string]bool{
-		"a counter":  isCopied[struct{ inner struct{ n atomic.Int64 } }](),
-		"a ticker":   isCopied[time.Ticker](),
-		"a pool":     isCopied[sql.DB](),
-		"a server":   isCopied[http.Server](),
-		"a worker":   isCopied[worker](),
-		"a sync.Map": isCopied[rowWith[sync.Map]](),
+		"a counter":         isCopied[struct{ inner struct{ n atomic.Int64 } }](),
+		"a ticker":          isCopied[time.Ticker](),
+		"a pool":            isCopied[sql.DB](),
+		"a server":          isCopied[http.Server](),
+		"a worker":          isCopied[worker](),
+		"a sync.Map":        isCopied[rowWith[sync.Map]](),
+		"a subscription":    isCopied[subscription](),
+		"a table of shards": isCopied[rowWith[[4]guardedCounts]](),
+		"maps behind a lock": isCopied[rowWith[struct {
+			mu     sync.Mutex
+			shards [4]map[string]int
+		}]](),
+		"an atomic pointer behind a lock": isCopied[rowWith[struct {
+			mu      sync.Mutex
+			current atomic.Pointer[string]
+		}]](),
 		"a map behind an embedded lock": isCopied[struct {
 			Name string
 			lockable
