@@ -73,8 +73,7 @@ func TestExcusedErrorOfABatchAnswersOnlyItsOwnKey(t *testing.T) {
 
 // revocable is a cache of 64 stale values, whose batches take the given time and fail if they have a revoked key.
 func revocable(t *testing.T, guard degrade.Config, each time.Duration, revoked []string, options ...func(*config)) (c *cache, keys []string) {
-	cfg := config{Name: "rows", TTL: time.Minute, LoadTimeout: time.Second, StaleFor: time.Hour,
-		IsFailure: func(err error) bool { return !errors.Is(err, errRevoked) },
+	cfg := config{Name: "rows", TTL: time.Minute, LoadTimeout: time.Second,
 		LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
 			time.Sleep(each)
 			rows := map[string]string{}
@@ -85,6 +84,7 @@ func revocable(t *testing.T, guard degrade.Config, each time.Duration, revoked [
 			}
 			return rows, nil
 		}}
+	excuseRevoked(&cfg)
 	for _, option := range options {
 		option(&cfg)
 	}
@@ -137,7 +137,7 @@ func TestReadThatDoesNotAwaitTheHalvingGetsNoStandIn(t *testing.T) {
 	})
 	t.Run("revalidating", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			c, keys := revocable(t, degrade.Config{}, query, revoked, func(c *config) { c.Revalidate = true })
+			c, keys := revocable(t, degrade.Config{}, query, revoked, revalidate)
 			c.LookupMany(t.Context(), keys)
 			time.Sleep(patience)
 			wantErr(t, lookup(t, c, "60").Err, errRevoked)

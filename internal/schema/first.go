@@ -58,9 +58,7 @@ type encodedField struct {
 
 // encodedFields lists a struct's fields with those of the structs that it embeds.
 func encodedFields(t reflect.Type, within []reflect.Type, tagKeys ...string) (fields []encodedField) {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
+	t = typeclass.Pointee(t)
 	if slices.Contains(within, t) {
 		return nil
 	}

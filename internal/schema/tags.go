@@ -26,10 +26,7 @@ func TagOf(f reflect.StructField, keys ...string) Tag {
 	for _, key := range keys {
 		text = cmp.Or(text, f.Tag.Get(key))
 	}
-	parts, body := strings.Split(text, ","), f.Type
-	if body.Kind() == reflect.Pointer {
-		body = body.Elem()
-	}
+	parts, body := strings.Split(text, ","), typeclass.Pointee(f.Type)
 	tag := Tag{Name: cmp.Or(parts[0], f.Name), Skipped: text == "-" || !typeclass.IsExported(f), Quoted: slices.Contains(parts[1:], "string")}
 	tag.Inline = !tag.Skipped && f.Anonymous && parts[0] == "" && body.Kind() == reflect.Struct
 	tag.Optional = slices.Contains(parts[1:], "omitempty") || slices.Contains(parts[1:], "omitzero") || tag.Inline && body != f.Type
