@@ -115,7 +115,7 @@ func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
 // CompleteEmpty ends a call whose answer is not stored, and removes the entry which that has outdated.
 func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 	s := c.lock(call.Key.Key)
-	if c.IsCurrent(call) || s.calls[call.Key.Key] == call { // no write has come between, though the epoch may have moved
+	if s.calls[call.Key.Key] == call { // no write has come between, though the epoch may have moved
 		c.remove(call.Key, entry.Version{})
 	}
 	s.end(call)
