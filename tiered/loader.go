@@ -155,7 +155,7 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 }
 
 // answerWithError completes calls whose query has ended with an error that IsFailure excuses. For a batch, the error
-// does not say whose answer it is. So the batch is halved, and meanwhile no key's stale value may stand in.
+// does not say whose answer it is. So the batch is halved, and meanwhile nothing may stand in for its keys.
 func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], err error, deadline time.Time) {
 	for _, c := range calls {
 		c.State.final.Store(true)
