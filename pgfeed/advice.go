@@ -46,7 +46,7 @@ func (s *session) diagnose(ctx context.Context, definitions []definition) error 
 	return errors.Join(fault, r.advice())
 }
 
-// repair is all that decides which statements are safe.
+// repair holds the catalog's facts from which the mending statements are worked out.
 type repair struct {
 	members     []followedMember
 	publication publication
@@ -118,7 +118,8 @@ func (r repair) checkAlterable(m followedMember) error {
 	return nil
 }
 
-// tableStatements sets an identity first, because a table that becomes logged can become published.
+// tableStatements returns the ALTER TABLE statements. Replica identities come first, because SET LOGGED can add a table
+// to a publication, and a published table without an identity cannot be updated.
 func (r repair) tableStatements() (statements []string) {
 	for _, m := range r.members {
 		if m.needsFullIdentity() {
@@ -133,7 +134,8 @@ func (r repair) tableStatements() (statements []string) {
 	return statements
 }
 
-// publicationStatements returns those that have to come before the tables are altered, and those that have to come after.
+// publicationStatements returns the statements that create or alter the publication, split into those to run before the
+// ALTER TABLE statements and those to run after them.
 func (r repair) publicationStatements() (before, after []string) {
 	p, drop, add := r.publication, r.tablesToDrop(), r.tablesToAdd()
 	if !p.exists {
@@ -200,7 +202,7 @@ func (r repair) tablesToAdd() (tables []string) {
 	}
 	for _, m := range r.members {
 		needed := all || !m.Published || m.hasHarmfulEntry()
-		if m.Kind == "p" { // otherwise it is added in place of a partition that needs it
+		if m.Kind == "p" { // the loop below may also add it, in place of one of its partitions
 			needed = m.HasKey && (all || !m.HasPublication)
 		}
 		if !needed {
@@ -217,7 +219,7 @@ func (r repair) tablesToAdd() (tables []string) {
 	return tables
 }
 
-// appendNew leaves out a repeat, since Config.Tables can cover a table twice.
+// appendNew appends item unless the list has it. Config.Tables can cover a table twice, as a parent and by itself.
 func appendNew(list []string, item string) []string {
 	if slices.Contains(list, item) {
 		return list

@@ -109,9 +109,10 @@ func (b *batch) sendRule(ctx context.Context, table string, rule *pendingRule) e
 	return nil
 }
 
-// untilConfirmed repeats a write that is only pending, because the outbox dies with the process.
+// untilConfirmed repeats a write for as long as it returns ErrPending, up to a time limit. A pending write is only in
+// this process's outbox, and would be lost in a crash if the slot moved past its change.
 func untilConfirmed(ctx context.Context, write func(context.Context) error) error {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(stallTimeout); ; {
 		err := write(ctx)
 		if !errors.Is(err, tiered.ErrPending) || time.Now().After(deadline) || !wait.Sleep(ctx, redisRetry) {
 			return err

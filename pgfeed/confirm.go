@@ -21,20 +21,22 @@ import (
 // confirmsPerCheck is how often in a CheckInterval the slot can move.
 const confirmsPerCheck = 4
 
-// barrier is a position before which no commit waits once all transactions below nextXID have ended.
+// barrier pairs a WAL position with the next transaction ID at the time when the feed had reached it. Once all
+// transactions below nextXID have ended, no commit before the position can be waiting for a standby, so the position is
+// safe to confirm.
 type barrier struct {
 	position pglogrepl.LSN
 	nextXID  int64
 }
 
-// A snapshot's xmax follows the last transaction that has ended. The function age counts from
-// there to the last that has begun, without using up an ID as pg_current_xact_id would.
+// The third column is the next transaction ID to be assigned. A snapshot's xmax only follows the last transaction that
+// has ended, so age adds those that have begun since. pg_current_xact_id would use up an ID.
 const barrierQuery = `
 SELECT current_setting('synchronous_standby_names'), pg_snapshot_xmin(s)::text::bigint,
 	pg_snapshot_xmax(s)::text::bigint + age(pg_snapshot_xmax(s)::xid)
 FROM pg_current_snapshot() s`
 
-// confirm is the one place where the slot moves.
+// confirm advances the slot as far as is safe. Nothing else reports a flush position.
 func (s *stream) confirm(ctx context.Context) error {
 	var (
 		standbys  string
@@ -47,7 +49,8 @@ func (s *stream) confirm(ctx context.Context) error {
 	s.confirmAt = time.Now().Add(s.cfg.CheckInterval / confirmsPerCheck)
 	switch {
 	case matchesFeed(standbys):
-		// Until a flush position is withdrawn, the server can prefer the feed to a real standby, and ignore that one's reply.
+		// The server would count the feed as a synchronous standby for as long as it has a flush position, and could
+		// ignore a real standby's reply meanwhile. So none is sent.
 		return nil
 	case standbys == "" || oldestXID >= now.nextXID:
 		s.confirmed = now.position
@@ -57,10 +60,12 @@ func (s *stream) confirm(ctx context.Context) error {
 		return nil
 	}
 	s.barrier = now
+	// The first message advances the slot, and the second withdraws the flush position again.
 	return s.send(statusUpdate(s.confirmed, s.confirmed, false), statusUpdate(s.invalidated, 0, false))
 }
 
-// report tells the server that the feed is alive, and how far it has come. A server that shuts down waits for that.
+// report tells the server that the feed is alive and how far it has invalidated, without advancing the slot. A server
+// that is shutting down waits until the feed has reported all that it was sent.
 func (s *stream) report(wantReply bool) error {
 	return s.send(statusUpdate(s.invalidated, 0, wantReply))
 }

@@ -22,8 +22,8 @@ func newDecoder(b *batch) *decoder {
 	return &decoder{batch: b, descriptions: map[uint32]*pglogrepl.RelationMessage{}, relations: map[uint32][]relation{}}
 }
 
-// describe reports whether the relation is followed. A match by name covers a table
-// that has been replaced since the change.
+// describe records a relation's columns, and reports whether the relation is followed. It matches by name as well as by
+// OID, because the table may have been dropped and created again since the change was made.
 func (d *decoder) describe(m *pglogrepl.RelationMessage, definitions []definition) bool {
 	var relations []relation
 	for table, definition := range definitions {

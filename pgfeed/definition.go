@@ -16,17 +16,19 @@ type definition struct {
 	members []member
 	// fault says why the feed can miss the table's changes.
 	fault error
-	// misconfigured is set if no change to the table's options or to the publication would end the fault.
+	// misconfigured is set if the fault is one that altering the table's options or the publication cannot mend, such
+	// as a table or a column that does not exist.
 	misconfigured bool
 }
 
-// member is the table itself, one of its partitions or one of its children.
+// member is a followed table, one of its partitions or one of its children. Its fields are the columns of membersQuery,
+// in order.
 type member struct {
 	OID                uint32
 	Schema, Name, Text string // Text is as SQL writes it
 	Kind               string
 	Logged             bool
-	// Version changes when it leaves its parent or the publication, even if it has joined again since.
+	// Version changes when the table leaves its parent or the publication, even if it has joined again since.
 	Version string
 	// ColumnsVersion changes when a column is altered, and File when the table is rewritten.
 	ColumnsVersion string
@@ -36,11 +38,13 @@ type member struct {
 	ViaRoot                  bool // its changes are sent as those of an ancestor, or its partitions' as its own
 	Published, Filtered      bool
 	Columns                  []string
-	Sent, Identity           []string // of those columns
+	Sent, Identity           []string // the columns that the publication sends, and those of the replica identity
 	FullIdentity             bool
-	// From PostgreSQL 18 on, these make it refuse to update a published table with a full identity.
+	// HasVirtual and HasUnsentStored are set for a virtual generated column, and for a stored one that is not
+	// published. From version 18 on, PostgreSQL refuses to update such a table if it is published with REPLICA IDENTITY
+	// FULL.
 	HasVirtual, HasUnsentStored bool
-	Generated                   []string // of the columns
+	Generated                   []string // the generated columns
 
 	// Qualified is the name for statements, which may be run with another search_path.
 	Qualified             string
@@ -167,7 +171,7 @@ func (m member) checkPublication(columns []string) error {
 	switch column, unsent := missing(columns, m.Sent); {
 	case m.isUnlogged():
 		return setupError("table %s is unlogged, so its changes cannot be followed", m.Text)
-	case !m.HasPublication: // which is said once for all tables
+	case !m.HasPublication: // diagnose reports that once for all tables
 	case !m.AllKinds:
 		return setupError("the publication leaves out some kinds of change")
 	case m.ViaRoot:
@@ -211,8 +215,9 @@ func (d definition) fingerprint() fingerprint {
 	return fingerprint{members.Sum64(), columns.Sum64(), files.Sum64()}
 }
 
-// sameRows reports whether no row can have come, gone or changed unannounced between the two. ALTER
-// COLUMN TYPE changes both columns and files; a new column or VACUUM FULL changes only one of them.
+// sameRows reports whether the change from one definition to the other cannot have added, removed or altered rows
+// without a message in the stream. ALTER COLUMN TYPE can, and it changes both columns and files. Adding a column or
+// VACUUM FULL changes only one of them.
 func (f fingerprint) sameRows(other fingerprint) bool {
 	return f.Members == other.Members && (f.Columns == other.Columns || f.Files == other.Files)
 }

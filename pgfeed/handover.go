@@ -12,16 +12,19 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// handover is what the active instance keeps in Redis for the others. The slot cannot tell the
-// next reader that a table was redefined while nobody looked, nor which caches the last one served.
+// handover is the record that the slot's reader keeps in Redis for the other instances. The next reader compares it
+// with its own rules and tables, to find the caches that the last reader had no rule for, and the tables that were
+// redefined in between. The slot itself shows neither.
 type handover struct {
-	Reader uint32                   `json:"reader"` // its process in PostgreSQL
+	Reader uint32                   `json:"reader"` // the PID of the reader's WAL sender
 	Tables map[string]followedTable `json:"tables"`
-	// Position is how far the reader has invalidated. With synchronous standbys, an open transaction keeps the slot behind it.
+	// Position is how far the reader has invalidated, from which the other instances measure the lag. The slot's own
+	// position will not do: with synchronous standbys, an open transaction holds it back.
 	Position pglogrepl.LSN `json:"position,omitempty"`
 }
 
-// followedTable says that the caches are right for the table as it was then defined, up to the slot's position.
+// followedTable lists the caches that the reader invalidates for a table, and has the fingerprint of the table's
+// definition when the reader last looked.
 type followedTable struct {
 	Caches []string `json:"caches"`
 	fingerprint
@@ -51,7 +54,8 @@ func (h handover) lacks(table Table, rule Rule) string {
 	return ""
 }
 
-// addClears clears the caches that may have missed a change between the two.
+// addClears adds to b a clear of each cache that may have missed a change between the earlier handover h and now:
+// because h had no rule for it, or because its table was redefined.
 func (h handover) addClears(b *batch, now handover) {
 	for i, table := range b.tables {
 		for j, rule := range table.Rules {
@@ -65,7 +69,7 @@ func (h handover) addClears(b *batch, now handover) {
 	}
 }
 
-// withRedis does nothing in a group without Redis.
+// withRedis calls use with the group's client and the handover's key. It does nothing in a group without Redis.
 func (s *session) withRedis(ctx context.Context, use func(ctx context.Context, client redis.UniversalClient, key string) error) error {
 	if s.private {
 		return nil
@@ -76,8 +80,8 @@ func (s *session) withRedis(ctx context.Context, use func(ctx context.Context, c
 	return use(ctx, cfg.Client, cfg.Prefix+":#feed1:"+s.slot)
 }
 
-// readHandover keeps the one that this instance knows if Redis has none. An
-// outdated handover, or none at all, only makes the feed clear more than it must.
+// readHandover loads s.handover from Redis, and leaves it unchanged if Redis has none. An outdated handover, or none at
+// all, only makes the feed clear more than it must.
 func (s *session) readHandover(ctx context.Context) error {
 	return s.withRedis(ctx, func(ctx context.Context, client redis.UniversalClient, key string) error {
 		text, err := client.Get(ctx, key).Bytes()
@@ -94,7 +98,7 @@ func (s *session) readHandover(ctx context.Context) error {
 
 func (s *session) writeHandover(ctx context.Context) error {
 	return s.withRedis(ctx, func(ctx context.Context, client redis.UniversalClient, key string) error {
-		text, _ := json.Marshal(s.handover) // of strings and numbers
+		text, _ := json.Marshal(s.handover) // strings and numbers always encode
 		if err := client.Set(ctx, key, text, 0).Err(); err != nil {
 			return fmt.Errorf("cannot write %s to Redis: %w", key, err)
 		}
@@ -109,8 +113,9 @@ func (s *session) checkReader(ctx context.Context, reader uint32) error {
 		s.lastReader, s.readerSince = reader, time.Now()
 	}
 	if s.handover.Reader != reader {
-		// One of this fleet writes its handover at each inspection.
-		if time.Since(s.readerSince) < patience+2*checksPerInspection*s.cfg.CheckInterval {
+		// A reader from this fleet writes its handover each time it inspects the tables. Allow it two such periods
+		// before concluding that it belongs to another fleet.
+		if time.Since(s.readerSince) < stallTimeout+2*checksPerInspection*s.cfg.CheckInterval {
 			return nil
 		}
 		return setupError("slot %s is read by process %d of PostgreSQL, for a client that does not write to this Redis under this prefix. "+

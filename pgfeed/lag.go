@@ -8,12 +8,13 @@ import (
 
 const maxLagSamples = 4096
 
-// lagMeter turns positions into time. It needs no message from the stream and no
-// other machine's clock, so it works on every instance, also while none is active.
+// lagMeter measures the feed's lag as a time, by noting when the server reached each sampled WAL position and waiting
+// for the feed to pass it. It needs no message from the stream and no other machine's clock, so it works on every
+// instance, also while none is active.
 type lagMeter struct {
-	allowance time.Duration // a healthy feed is seen to confirm one sample by the next
-	caughtUp  time.Time     // all that was committed before has been confirmed
-	waiting   []lagSample   // oldest first
+	allowance time.Duration // subtracted from the lag, since even a healthy feed is a sample behind
+	caughtUp  time.Time     // every commit before this time has been invalidated
+	waiting   []lagSample   // the samples that the feed has not passed, oldest first
 }
 
 type lagSample struct {
@@ -23,7 +24,8 @@ type lagSample struct {
 
 // sample notes where the server and the feed were.
 func (m *lagMeter) sample(at time.Time, server, confirmed pglogrepl.LSN) {
-	// A failover or a restore can take the server's position back.
+	// Keep the positions ascending, although a failover or a restore can take the server's back. If the list is full,
+	// the new sample replaces the newest.
 	for last := len(m.waiting) - 1; last >= 0 && (m.waiting[last].position >= server || last+1 == maxLagSamples); last-- {
 		m.waiting = m.waiting[:last]
 	}

@@ -4,6 +4,17 @@
 // Every instance may run the feed. One reads the replication slot, and another
 // takes over when it stops. The slot moves past a change only once Redis has
 // confirmed its invalidations, so no fault loses one. It needs PostgreSQL 13 or later.
+//
+// # Source files
+//
+//   - Settings: config.go, rule.go (from a row to keys or tags) and row.go (what a rule can read).
+//   - Checking PostgreSQL: setup.go (the server and the role), definition.go (the tables), publication.go, and
+//     advice.go (the SQL that mends a fault).
+//   - Becoming the reader: pgfeed.go (the loop on every instance), session.go (connections), slot.go (creating and
+//     taking the slot) and handover.go (what one reader leaves in Redis for the next).
+//   - A change, in order: stream.go receives it, decoder.go and relation.go turn it into rows, batch.go runs the rules,
+//     visibility.go waits until queries see the commit, batch.go invalidates, and confirm.go advances the slot.
+//   - Statistics and logging: status.go and lag.go.
 package pgfeed
 
 import (
@@ -22,9 +33,9 @@ import (
 )
 
 const (
-	// patience is how long the active instance waits for Redis, or for a commit to
+	// stallTimeout is how long the active instance waits for Redis, or for a commit to
 	// become visible, before it leaves the slot to another.
-	patience = 3 * time.Second
+	stallTimeout = 3 * time.Second
 	// queryTimeout bounds a connection attempt or a query.
 	queryTimeout = 10 * time.Second
 	// startTimeout is how long Start waits for a server that may be away.
@@ -47,7 +58,7 @@ type Feed struct {
 	stop   context.CancelFunc
 	done   sync.WaitGroup
 
-	// handover is the last that this instance has read or made.
+	// handover is the latest one that this instance has read from Redis, or made as the slot's reader.
 	handover handover
 }
 
@@ -114,7 +125,7 @@ func (f *Feed) run(ctx context.Context) {
 			return
 		}
 		f.status.setFault(err)
-		// Longer than the others wait, so that one of them gets the slot first.
+		// The other instances look at the slot once a CheckInterval. Waiting longer lets one of them take it first.
 		if !wait.Sleep(ctx, 2*f.cfg.CheckInterval) {
 			return
 		}

@@ -6,7 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// publication is what the catalog says of Config.Publication, beyond what it says of each member.
+// publication is what the catalog says of Config.Publication as a whole. How it treats one table is in [member].
 type publication struct {
 	name   string // as SQL writes it
 	exists bool
@@ -14,7 +14,7 @@ type publication struct {
 	omitsStored bool
 	// hasOtherTables is set if it has, or can come to have, tables that the feed does not follow.
 	hasOtherTables bool
-	// otherSlot is a slot that may be reading it for somebody else, or "".
+	// otherSlot names another replication slot whose client may use this publication too, or is "".
 	otherSlot string
 }
 
@@ -33,13 +33,16 @@ func (s *session) readPublication(ctx context.Context, followed []uint32) (p pub
 	var hasSlot bool
 	err = s.scan(ctx, publicationQuery, []any{s.cfg.Publication, followed, s.cfg.Slot, plugin},
 		&p.exists, &p.omitsStored, &p.hasOtherTables, &p.otherSlot, &hasSlot)
-	if s.cfg.Publication == s.cfg.Slot && hasSlot { // the feed has been using it; the name alone may be chance
+	// A publication that is named after the feed's slot is taken to be the feed's own, but only once that slot exists.
+	// Before that, the names may match by chance.
+	if s.cfg.Publication == s.cfg.Slot && hasSlot {
 		p.otherSlot = ""
 	}
 	return p, err
 }
 
-// otherPublication is one besides the feed's that has a table, or would have it if the table were logged.
+// otherPublication is a publication, other than the feed's, that includes a followed table or would include it if the
+// table were not UNLOGGED.
 type otherPublication struct {
 	Table                     uint32
 	Name                      string

@@ -19,7 +19,7 @@ type rowData struct {
 	columns []string
 	cells   []cell
 	types   *pgtype.Map
-	err     error // the first
+	err     error // the first failure to read a column
 }
 
 // cell is a value in PostgreSQL's text form.

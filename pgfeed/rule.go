@@ -18,7 +18,7 @@ type Rule struct {
 	newPending func() pending
 }
 
-// pending is what a rule has named, and Redis has yet to confirm.
+// pending collects the keys or tags that a rule has returned, until Redis has confirmed their invalidation.
 type pending interface {
 	add(Row)
 	len() int
@@ -31,7 +31,8 @@ func Keys[K comparable, V any](cache *tiered.Cache[K, V], keysOf func(Row) []K) 
 	if cache == nil || keysOf == nil {
 		return Rule{}
 	}
-	// As with Delete, a key whose text leads to another key stands for that one.
+	// Each key is replaced by the one that its text parses to, which is the key that the cache stores. Keys that the
+	// cache would refuse are left out.
 	stored := func(key K) (K, bool) {
 		text, _ := cache.FormatKey(key)
 		key, err := cache.ParseKey(text)
@@ -66,7 +67,9 @@ type pendingSet[T comparable] struct {
 
 func (p *pendingSet[T]) add(row Row) {
 	for _, item := range p.of(row) {
-		if item, ok := p.stored(item); ok { // the error for any other would hide Redis's
+		// An invalid key or tag cannot be cached. Sending it would fail the batch with an error that hides whether
+		// Redis has confirmed the rest.
+		if item, ok := p.stored(item); ok {
 			p.items[item] = struct{}{}
 		}
 	}

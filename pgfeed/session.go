@@ -30,10 +30,12 @@ type session struct {
 	*Feed
 	sql  *pgx.Conn
 	slot string
-	// private is set without Redis: each instance then needs every change, and so a slot of its own.
+	// private is set in a group without Redis. Instances then cannot pass invalidations to each other, so each reads a
+	// temporary slot of its own.
 	private bool
 
-	// lastReader has had the slot since readerSince, as far as this instance has seen while it could ask Redis.
+	// lastReader is the PID that was last seen reading the slot, and readerSince when it was first seen. A failure to
+	// read the handover from Redis restarts that time.
 	lastReader  uint32
 	readerSince time.Time
 }
@@ -45,7 +47,8 @@ func parseURL(url string) (*pgx.ConnConfig, error) {
 		return nil, errors.New("pgfeed.Config: field URL is not valid; it looks like postgres://user:password@host:5432/database")
 	}
 	params := conn.RuntimeParams
-	maps.DeleteFunc(params, func(name, _ string) bool { return name == "replication" || strings.HasPrefix(name, "pool_") }) // pgxpool's
+	// The URL may be shared with a pgxpool, whose pool_ parameters the server would refuse.
+	maps.DeleteFunc(params, func(name, _ string) bool { return name == "replication" || strings.HasPrefix(name, "pool_") })
 	params["application_name"], params["client_encoding"], params["DateStyle"] = applicationName, "UTF8", "ISO"
 	// The server frees the slot of an instance that has been silent for this long.
 	params["wal_sender_timeout"] = cmp.Or(params["wal_sender_timeout"], "20s")
@@ -87,7 +90,8 @@ func closeConn(conn *pgconn.PgConn) {
 	_ = conn.Close(ctx)
 }
 
-// refusal tells a server that turns down the role, the database or a parameter from one that is away.
+// refusal turns a connection error into an [ErrSetup] if the server has turned down the role, the database or a
+// parameter. Other errors, as from a server that is down, are returned as they are.
 func refusal(err error) error {
 	if code := codeOf(err); code != "" && slices.Contains([]string{"22", "28", "3D", "42"}, code[:2]) {
 		return setupError("check field URL and pg_hba.conf: %v", err)

@@ -7,7 +7,8 @@ import (
 	"fmt"
 )
 
-// checkSetup is Start's check. It finds all that it can at once, in an order in which it is safe to mend.
+// checkSetup returns all the faults in PostgreSQL's set-up that it can find, in an order in which they are safe to
+// mend.
 func (f *Feed) checkSetup(ctx context.Context) error {
 	connecting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -70,7 +71,8 @@ const walLimitQuery = `
 SELECT current_setting('max_slot_wal_keep_size') = '-1', EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1::name),
 	(SELECT coalesce(max(pg_current_wal_lsn() - restart_lsn), 0)::bigint FROM pg_replication_slots WHERE slot_name <> $1::name)`
 
-// checkWALLimit makes no exception for a temporary slot, which keeps the log too while its reader is held up.
+// checkWALLimit fails if max_slot_wal_keep_size is unlimited. That holds for a temporary slot too, which also keeps WAL
+// on the disk while its reader is stalled.
 func (s *session) checkWALLimit(ctx context.Context) error {
 	var (
 		unlimited, hasSlot bool
@@ -93,7 +95,8 @@ func (s *session) checkWALLimit(ctx context.Context) error {
 // It moves in steps of ten, so that the fault is not logged anew at each check.
 func advisedWALLimitGB(held int64) int64 { return (2*held/(10<<30) + 1) * 10 }
 
-// checkStandbyNames gives no statement, because only the operator knows which standbys commits have to wait for.
+// checkStandbyNames fails if synchronous_standby_names matches the feed. Its error suggests no SQL, because only the
+// operator knows which standbys commits have to wait for.
 func (s *session) checkStandbyNames(ctx context.Context) error {
 	var names string
 	if err := s.scan(ctx, `SELECT current_setting('synchronous_standby_names')`, nil, &names); err != nil || !matchesFeed(names) {
@@ -116,7 +119,8 @@ func (s *session) checkTables(ctx context.Context) error {
 	return s.diagnose(ctx, definitions)
 }
 
-// checkPublication fails only if there is none, which is the one fault of the tables that keeps the slot from being read.
+// checkPublication fails only if the publication does not exist, since the slot can be read despite any other fault of
+// the tables. It then returns checkTables' error, which says how to create the publication.
 func (s *session) checkPublication(ctx context.Context) error {
 	const query = `SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::name)`
 	var exists bool

@@ -28,7 +28,7 @@ SELECT slot_name IS NOT NULL, coalesce(wal_status = 'lost', false), coalesce(plu
 	coalesce(active_pid, 0), pg_current_wal_flush_lsn()::text, coalesce(confirmed_flush_lsn, '0/0')::text, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint
 FROM (SELECT) one LEFT JOIN pg_replication_slots ON slot_name = $1::name`
 
-// readSlot also updates the statistics.
+// readSlot reads the slot's state, and updates the lag and the held WAL in the statistics.
 func (s *session) readSlot(ctx context.Context) (slot slotState, err error) {
 	var usable bool
 	at := time.Now()
@@ -48,7 +48,8 @@ func (s *session) readSlot(ctx context.Context) (slot slotState, err error) {
 	return slot, nil
 }
 
-// takeSlotIfFree returns nil at once if it is not this instance's turn. Otherwise it reads the slot until something fails.
+// takeSlotIfFree reads the slot until something fails, creating it first if there is none. It returns nil at once if
+// another instance has the slot, or if this one cannot reach Redis.
 func (s *session) takeSlotIfFree(ctx context.Context) error {
 	slot, err := s.readSlot(ctx)
 	switch {
@@ -60,7 +61,7 @@ func (s *session) takeSlotIfFree(ctx context.Context) error {
 	case slot.lost: // it fell further behind than max_slot_wal_keep_size
 		return s.dropSlot(ctx)
 	}
-	// A slot that exists is read even without a limit, or it would fill the disk.
+	// Without max_slot_wal_keep_size no slot is created. One that exists is still read, or its WAL would fill the disk.
 	unlimited := s.checkWALLimit(ctx)
 	if !s.private && !s.group.Stats().Redis.Up {
 		s.status.setFault(errors.Join(errNoRedis, unlimited))
@@ -81,7 +82,8 @@ func (s *session) takeSlotIfFree(ctx context.Context) error {
 	}
 	err = s.follow(ctx, conn)
 	if codeOf(err) == codeUndefined && !s.private {
-		// The slot has changes from a time without the publication, and can never get past them.
+		// The slot's next changes were made while the publication did not exist. PostgreSQL fails on them at every try,
+		// so the slot has to be replaced.
 		return errors.Join(err, s.dropSlot(ctx))
 	}
 	return err
@@ -93,7 +95,8 @@ func (s *session) dropSlot(ctx context.Context) error {
 	return s.scan(ctx, `SELECT count(pg_drop_replication_slot(slot_name)) FROM pg_replication_slots WHERE slot_name = $1::name`, []any{s.slot}, nil)
 }
 
-// temporarySlot is the slot while it is being created. Only one instance can have it.
+// temporarySlot returns the name that the slot has while it is being created. Slot names are unique, so only one
+// instance at a time can create it.
 func (s *session) temporarySlot() string {
 	if s.private {
 		return s.slot
@@ -101,8 +104,9 @@ func (s *session) temporarySlot() string {
 	return s.slot + "_creating"
 }
 
-// createSlot makes the slot lasting only after it has cleared the caches. Otherwise
-// the next instance could find a slot, and never learn that changes were missed.
+// createSlot creates a temporary slot, clears the caches, and only then copies the slot to a permanent one. If this
+// instance died between creating a permanent slot and clearing, the next would find the slot and never learn that
+// changes were missed.
 func (s *session) createSlot(ctx context.Context, conn *pgconn.PgConn) error {
 	s.status.logger.Info("Creating the slot, which waits for the transactions that are writing")
 	_, err := pglogrepl.CreateReplicationSlot(ctx, conn, s.temporarySlot(), plugin,
@@ -127,7 +131,7 @@ func (s *session) createSlot(ctx context.Context, conn *pgconn.PgConn) error {
 	return pglogrepl.DropReplicationSlot(ctx, conn, s.temporarySlot(), pglogrepl.DropReplicationSlotOptions{})
 }
 
-// clearAll covers the changes from before the slot.
+// clearAll clears the caches of every rule, because a new slot does not deliver the changes made before it.
 func (s *session) clearAll(ctx context.Context) error {
 	definitions, err := s.readDefinitions(ctx)
 	if err != nil {

@@ -61,7 +61,7 @@ func (s *status) setActive(active bool) {
 	}
 }
 
-// setFault takes nil when all is well.
+// setFault records the current fault, or with nil that there is none, and logs a change.
 func (s *status) setFault(err error) {
 	was, fault := s.snapshot().Fault, ""
 	if err != nil {
@@ -103,7 +103,7 @@ func (s *status) countRow(table string, failure error) {
 func (s *status) countClear(table, cache, cause string) {
 	s.change(func(stats *feedstats.Snapshot) { stats.Clears++ })
 	log := func() { s.logger.Warn("The feed cleared a cache", "cache", cache, "table", table, "cause", cause) }
-	if cause == causeUnmapped { // that can be every batch
+	if cause == causeUnmapped { // a broken rule can fail in every batch
 		s.clearLog.Do(log)
 	} else {
 		log()

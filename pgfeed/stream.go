@@ -35,7 +35,8 @@ type stream struct {
 	replication *pgconn.PgConn
 	decoder     *decoder
 	definitions []definition // at the last inspection
-	// reached is the position that the batch covers, invalidated the one that Redis has, and confirmed the slot's.
+	// Three WAL positions, each at or behind the one before it. Changes up to reached have been added to the batch,
+	// those up to invalidated have been confirmed by Redis, and the slot has been advanced to confirmed.
 	reached, invalidated, confirmed pglogrepl.LSN
 	barrier                         barrier // the next position to confirm
 
@@ -54,7 +55,7 @@ func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })()
-	_ = s.readHandover(ctx) // only now can its last writer have left
+	_ = s.readHandover(ctx) // only now that we hold the slot has the last reader stopped writing it
 	st := &stream{session: s, replication: conn, lastHeard: time.Now()}
 	st.decoder = newDecoder(newBatch(s.cfg.Tables, s.status))
 	if err := st.check(ctx); err != nil {
@@ -98,7 +99,7 @@ func (s *stream) receive(ctx context.Context, deadline time.Time) error {
 	if err := s.replication.Conn().SetReadDeadline(deadline); err != nil {
 		return err
 	}
-	message, err := s.replication.ReceiveMessage(context.Background()) // a context would cost a goroutine for each
+	message, err := s.replication.ReceiveMessage(context.Background()) // one that can end would be watched anew for each message
 	if pgconn.Timeout(err) {
 		return nil
 	}
@@ -161,7 +162,8 @@ func (s *stream) flush(ctx context.Context) error {
 	return s.report(false)
 }
 
-// check runs once a CheckInterval.
+// check runs once a CheckInterval. It makes sure that this instance still has the slot and that the server still
+// answers, and now and then inspects the tables.
 func (s *stream) check(ctx context.Context) error {
 	switch slot, err := s.readSlot(ctx); {
 	case err != nil:
@@ -180,7 +182,8 @@ func (s *stream) check(ctx context.Context) error {
 	return s.report(true)
 }
 
-// lastError looks through what the server sent before it let the slot go, for its reason.
+// lastError reads the messages that the server sent before it released the slot, and returns the error among them that
+// says why, if there is one.
 func (s *stream) lastError(ctx context.Context) (err error) {
 	for deadline := time.Now().Add(s.cfg.CheckInterval); err == nil && time.Now().Before(deadline); {
 		err = s.receive(ctx, deadline)
@@ -207,12 +210,14 @@ func (s *stream) inspect(ctx context.Context) error {
 	if err := cmp.Or(s.checkPublication(ctx), s.forgetDropped(ctx, s.decoder)); err != nil {
 		return err
 	}
-	// None of these stops the stream: the caches still need it, and a slot that is not read keeps the log.
+	// These faults are reported but do not stop the stream: the caches still need its changes, and a slot that is not
+	// read keeps WAL on the disk.
 	s.status.setFault(errors.Join(s.checkWALLimit(ctx), s.checkStandbyNames(ctx), s.diagnose(ctx, definitions), written))
 	return nil
 }
 
-// forgetDropped bounds the decoder's memory where all tables are published, and jobs create and drop their own.
+// forgetDropped makes the decoder forget the unfollowed tables that no longer exist. Otherwise its memory would grow
+// without end under a publication FOR ALL TABLES, if jobs keep creating and dropping tables.
 func (s *session) forgetDropped(ctx context.Context, d *decoder) error {
 	const query = `SELECT id FROM unnest($1::oid[]) id WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = id)`
 	dropped, err := collect(ctx, s, pgx.RowTo[uint32], query, d.ignored())
@@ -226,7 +231,8 @@ func (s *stream) describe(ctx context.Context, m *pglogrepl.RelationMessage) err
 	if s.decoder.describe(m, s.definitions) || seen {
 		return nil
 	}
-	// It may be a new partition, whose changes must not be passed over.
+	// The relation is unknown, and may be a new partition of a followed table. Read the definitions again, once the
+	// transaction that may have created it is visible.
 	if err := s.awaitVisible(ctx, []uint32{s.decoder.xid}); err != nil {
 		return err
 	}

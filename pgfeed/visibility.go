@@ -20,7 +20,7 @@ SELECT pg_snapshot_xmax(s)::text::bigint, ARRAY(SELECT pg_snapshot_xip(s)::text:
 
 // awaitVisible waits until a new query would see the transactions.
 func (s *session) awaitVisible(ctx context.Context, xids []uint32) error {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(stallTimeout)
 	for pause := time.Millisecond; len(xids) > 0; pause = min(2*pause, 20*time.Millisecond) {
 		var now snapshot
 		if err := s.scan(ctx, snapshotQuery, nil, &now.end, &now.running); err != nil {
@@ -34,7 +34,8 @@ func (s *session) awaitVisible(ctx context.Context, xids []uint32) error {
 	return nil
 }
 
-// snapshot has 64-bit transaction IDs. The stream has their lower halves, which wrap around.
+// snapshot says which transactions a query sees. Its IDs have 64 bits, while the stream sends only the lower 32, which
+// wrap around.
 type snapshot struct {
 	end     int64 // this and all later ones have not ended
 	running []int64
@@ -44,7 +45,7 @@ func (s snapshot) sees(xid uint32) bool {
 	return int32(xid-uint32(s.end)) < 0 && !slices.ContainsFunc(s.running, func(running int64) bool { return uint32(running) == xid })
 }
 
-// awaitEarlierTransactions waits until all that have begun to write have ended.
+// awaitEarlierTransactions waits until every transaction that has written something by now has ended.
 func (s *session) awaitEarlierTransactions(ctx context.Context) error {
 	var xid string
 	if err := s.scan(ctx, `SELECT pg_current_xact_id()::text`, nil, &xid); err != nil {
