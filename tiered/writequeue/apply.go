@@ -27,10 +27,10 @@ func (c *consumer[K, V]) attempt(ctx context.Context, m message) (o outcome) {
 		o.transient = err != nil && c.config.IsTransient != nil && c.config.IsTransient(err)
 		return err
 	})
-	// The cache runs the user's code too: its codec, Version, Clone and Cost.
+	// Storing can panic too, since the cache calls the user's codec, Version, Clone and Cost.
 	stored := applyErr == nil && !write.Delete && crash.Contain(func() error { return c.store(ctx, write) }) == nil
 	if !stored {
-		// Also after an error, because the database may have committed all the same.
+		// The key is invalidated even if Apply failed, because the database may have committed all the same.
 		o.cacheErr = c.invalidate(m)
 	}
 	if !errors.Is(applyErr, tiered.ErrOutdated) {
@@ -39,8 +39,8 @@ func (c *consumer[K, V]) attempt(ctx context.Context, m message) (o outcome) {
 	return o
 }
 
-// store asks Redis first, because a consumer that was paused in Apply may not
-// have noticed yet that it was replaced.
+// store puts the written value in the cache. It renews the lease first, because a consumer that was paused in Apply may
+// have been replaced without noticing, and would overwrite its successor's newer value.
 func (c *consumer[K, V]) store(ctx context.Context, write Write[K, V]) error {
 	if err := c.lease.renew(ctx); err != nil {
 		return err
@@ -51,8 +51,8 @@ func (c *consumer[K, V]) store(ctx context.Context, write Write[K, V]) error {
 	return nil
 }
 
-// invalidate needs no lease: a delete is right whoever does it, and whenever.
-// It fails only if the cache is closed.
+// invalidate deletes the write's key from the cache. It needs no lease, because a late delete only costs a load. It
+// fails only if the cache is closed.
 func (c *consumer[K, V]) invalidate(m message) error {
 	err := crash.Contain(func() error {
 		key, err := c.queue.cache.ParseKey(m.key)

@@ -25,7 +25,7 @@ type consumer[K comparable, V any] struct {
 	lease      *lease
 	retryDelay time.Duration // the last pause after a failure; zero if the write has not failed here
 
-	// What was logged last.
+	// Whether the last line logged about Redis, and about Apply, was a failure. Only changes are logged.
 	redisFailing, applyFailing bool
 }
 
@@ -53,14 +53,14 @@ func (c *consumer[K, V]) run() {
 	}
 }
 
-// awaitLease keeps one token until it succeeds: a request whose reply was lost
-// may have taken the lease.
+// awaitLease tries to take the partition's lease until it succeeds, and reports false if the queue closes first. All
+// tries use one lease ID, because a request whose reply was lost may have taken the lease.
 func (c *consumer[K, V]) awaitLease() bool {
-	open, token := c.queue.open, rand.Text()
+	open, id := c.queue.open, rand.Text()
 	for open.Err() == nil {
 		if c.queue.fitness.Load().consumes {
 			var err error
-			c.lease, err = acquire(open, c.partition, token, c.config.Lease)
+			c.lease, err = acquire(open, c.partition, id, c.config.Lease)
 			c.noteRedis(err)
 			if err == nil {
 				return true
@@ -82,7 +82,7 @@ func (c *consumer[K, V]) serve() error {
 		if f := c.queue.fitness.Load(); !f.consumes {
 			return f.refusal
 		}
-		reply, err := c.insist(ctx, beginScript).StringSlice()
+		reply, err := c.runWithRetry(ctx, beginScript).StringSlice()
 		if err != nil {
 			return err
 		}
@@ -116,7 +116,7 @@ func (c *consumer[K, V]) awaitWrite(ctx context.Context) {
 // handle makes one attempt at a write, and records the outcome.
 func (c *consumer[K, V]) handle(ctx context.Context, m message) error {
 	if m.attempts >= c.config.MaxAttempts {
-		// The consumer that died on it may have reached the database.
+		// The last attempt's consumer died, perhaps after the database had committed the write.
 		if err := c.invalidate(m); err != nil {
 			return err
 		}
@@ -132,7 +132,7 @@ func (c *consumer[K, V]) handle(ctx context.Context, m message) error {
 	case outcome.err == nil:
 		return c.acknowledge(ctx, m)
 	case ctx.Err() != nil:
-		return context.Cause(ctx) // no fault of the write's
+		return context.Cause(ctx) // the lease was lost or the queue is closing, so the attempt does not count
 	}
 	if !outcome.transient {
 		m.attempts++
@@ -150,8 +150,9 @@ func (c *consumer[K, V]) acknowledge(ctx context.Context, m message) error {
 		c.log(slog.LevelInfo, "write queue applies writes again")
 	}
 	c.applyFailing, c.retryDelay = false, 0
-	if err := c.insist(ctx, acknowledgeScript, m.id, m.size()).Err(); err != nil {
-		// Paused just before storing the value, we may have overwritten a successor's.
+	if err := c.runWithRetry(ctx, acknowledgeScript, m.id, m.size()).Err(); err != nil {
+		// The lease may be lost. If this process was paused just before it stored the value, it may have overwritten a
+		// newer one from the next consumer.
 		return errors.Join(err, c.invalidate(m))
 	}
 	return nil
@@ -163,7 +164,7 @@ func (c *consumer[K, V]) backOff(ctx context.Context, m message) error {
 	}
 	c.applyFailing = true
 	c.retryDelay = min(max(2*c.retryDelay, c.config.RetryDelay), maxRetryDelay)
-	if err := c.insist(ctx, failScript, m.id, m.attempts, m.reason).Err(); err != nil {
+	if err := c.runWithRetry(ctx, failScript, m.id, m.attempts, m.reason).Err(); err != nil {
 		return err
 	}
 	wait.Sleep(ctx, c.retryDelay)
@@ -172,16 +173,16 @@ func (c *consumer[K, V]) backOff(ctx context.Context, m message) error {
 
 func (c *consumer[K, V]) setAside(ctx context.Context, m message) error {
 	c.retryDelay = 0
-	err := c.insist(ctx, setAsideScript, m.id, m.attempts, m.reason).Err()
+	err := c.runWithRetry(ctx, setAsideScript, m.id, m.attempts, m.reason).Err()
 	if err == nil {
 		c.log(slog.LevelError, "write queue set a write aside", "sequence", m.sequence(), "attempts", m.attempts, "error", m.reason)
 	}
 	return err
 }
 
-// insist repeats a script until it succeeds or ctx ends. The first try is made
-// even then, so that a write applied during Close is not applied again.
-func (c *consumer[K, V]) insist(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
+// runWithRetry repeats a script until it succeeds or ctx ends. It tries once even if ctx has already ended, so that a
+// write applied during Close is acknowledged and not applied again.
+func (c *consumer[K, V]) runWithRetry(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
 	for {
 		cmd := c.lease.run(context.WithoutCancel(ctx), script, args...)
 		err := cmd.Err()

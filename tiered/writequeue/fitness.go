@@ -17,7 +17,8 @@ var (
 	policyLine = regexp.MustCompile(`(?m)^maxmemory_policy:(\S+)`)
 )
 
-// fitness is what the last conclusive check of Redis allows.
+// fitness says whether the queue may enqueue and consume, going by the last check of Redis's eviction policy and of the
+// queue's layout. A check that cannot reach Redis leaves an earlier result in force.
 type fitness struct {
 	refusal  error // why writes are refused, or nil
 	consumes bool
@@ -27,7 +28,7 @@ func isUnfit(err error) bool {
 	return errors.Is(err, ErrEvictable) || errors.Is(err, errLayout) || isRefusal(err)
 }
 
-// watchFitness keeps checking, because a policy can be changed and a promoted
+// watchFitness repeats the check until the queue closes, because the eviction policy can be changed and a promoted
 // replica may have another.
 func (q *Queue[K, V]) watchFitness() {
 	for {
@@ -51,7 +52,8 @@ func (q *Queue[K, V]) checkFitness() error {
 		}
 		err = fmt.Errorf("no check of Redis has succeeded yet: %w", err)
 	}
-	// Under a bad policy, what is already queued is best applied soon.
+	// Under a policy that could evict them, the writes already queued are best applied soon. So consumers that were
+	// running go on, unless the layout is wrong.
 	drains := last != nil && last.consumes && !errors.Is(err, errLayout)
 	q.fitness.Store(&fitness{refusal: err, consumes: err == nil || drains})
 	switch {
@@ -64,11 +66,13 @@ func (q *Queue[K, V]) checkFitness() error {
 	return err
 }
 
-// checkRedis reads the policy before the layout, so that a refused Redis is left as it was.
+// checkRedis checks the eviction policy before the layout. Checking the layout may store it, and nothing should be left
+// in a Redis that the queue refuses.
 func (q *Queue[K, V]) checkRedis(ctx context.Context) error {
 	err := q.conn.EachMaster(ctx, q.checkPolicy)
 	if errors.Is(err, ErrEvictable) {
-		// The policy may be that of a demoted master, which no write would reveal while all are refused.
+		// The connection may lead to a demoted master. The queue sends no writes while it refuses the policy, so only
+		// this probe gets the READONLY error that makes go-redis reconnect.
 		if probe := masterScript.Run(ctx, q.conn, []string{q.partitions[0].state}).Err(); redis.IsReadOnlyError(probe) {
 			return probe
 		}

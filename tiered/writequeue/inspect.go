@@ -11,14 +11,14 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
-// asidePage is small because each value can be large.
+// asidePage is how many writes SetAside reads in one call to Redis. It is small because each value can be large.
 const asidePage = 16
 
 // Stats describes the whole fleet's queue.
 type Stats struct {
 	Waiting  int64         // writes not yet applied, counting those being applied
 	SetAside int64         // writes that failed MaxAttempts times
-	Bytes    int64         // of the keys and values of both kinds
+	Bytes    int64         // of the keys and values, waiting or set aside
 	Oldest   time.Duration // how long the oldest waiting write has waited
 }
 

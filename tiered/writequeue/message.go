@@ -39,7 +39,7 @@ func parseMessage(reply []string) message {
 
 func (m message) size() int64 { return int64(len(m.key) + len(m.value)) }
 
-// sequence undoes the split of a sequence number into a stream ID.
+// sequence returns the write's sequence number n, which enqueueScript stores as the stream ID "n/1000-n%1000".
 func (m message) sequence() int64 {
 	high, low, _ := strings.Cut(m.id, "-")
 	millis, _ := strconv.ParseInt(high, 10, 64)

@@ -42,7 +42,8 @@ func (p *partition) run(ctx context.Context, script *redis.Script, args ...any) 
 	return cmd
 }
 
-// length may be a demoted master's, until a renewal of the lease drops that connection.
+// length returns how many writes are waiting. After a failover the answer may come from the demoted master, until the
+// next renewal of the lease fails there and go-redis drops the connection.
 func (p *partition) length(ctx context.Context) (waiting int64, err error) {
 	err = call(ctx, p.conn, p.timeout, func(ctx context.Context) (err error) {
 		waiting, err = p.conn.XLen(ctx, p.waiting).Result()

@@ -15,9 +15,9 @@ import (
 
 var errLate = errors.New("the write reached Redis after its deadline")
 
-// producer sends this instance's writes to one partition, one at a time and
-// numbered, so that Redis can tell a repeat or a straggler from a new write.
-// Its own goroutine lets callers leave on time, whatever the client's options.
+// producer sends this instance's writes to one partition, one at a time and numbered, so that Redis can tell a repeated
+// or delayed request from a new write. It sends from a goroutine of its own, so that a caller can return at its
+// deadline even if the Redis client ignores contexts.
 type producer struct {
 	partition *partition
 	id        string
@@ -46,7 +46,8 @@ func newProducer(p *partition, maxWrites int, maxBytes int64) *producer {
 	}
 }
 
-// submit needs a ctx with a deadline.
+// submit hands a write to the producer's goroutine and waits for the result. ctx must have a deadline, after which
+// Redis refuses the write.
 func (p *producer) submit(ctx context.Context, m message) error {
 	r := request{ctx, m, make(chan error, 1)}
 	select {
@@ -125,8 +126,9 @@ func (p *producer) send(ctx context.Context, m message) error {
 	return nil
 }
 
-// redisDeadline puts ctx's deadline on Redis's clock, erring early, so that
-// nothing lands once the caller has timed out and the clocks need not agree.
+// redisDeadline converts ctx's deadline to Redis's clock as it was last read, so the two clocks need not agree. It errs
+// early, so that no write is queued after its caller has timed out. Before the first reading it returns 0, which Redis
+// refuses as late in a reply that gives its time.
 func (p *producer) redisDeadline(ctx context.Context) int64 {
 	if p.redisClock == 0 {
 		return 0

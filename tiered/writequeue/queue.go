@@ -4,6 +4,15 @@
 // key's writes to the database, in order and at least once, and then updates the
 // cache. Until then, reads return the earlier value. The queue is only as
 // durable as its Redis, which must be version 7.0 or later.
+//
+// # Source files
+//
+//   - A write, in order: queue.go encodes it and picks its partition, producer.go sends it to Redis, consumer.go takes
+//     it from there, apply.go takes it to the database and the cache, and consumer.go removes it, retries it or sets it
+//     aside.
+//   - Redis: scripts.go (the Lua), partition.go (the keys), message.go (a stored write), lease.go (one consumer for
+//     each partition), call.go (retries) and fitness.go (the checks of the eviction policy and the layout).
+//   - Settings are in config.go. Statistics, and the writes that were set aside, are in inspect.go.
 package writequeue
 
 import (
@@ -50,7 +59,8 @@ type Queue[K comparable, V any] struct {
 	config Config[K, V]
 	values *entry.Encoding[V]
 	conn   *redisconn.Conn
-	// A consumer logs while it holds a lease, so a logger that blocked it would stop the partition for the whole fleet.
+	// log writes through logQueue. A consumer logs while it holds a lease, so a handler that blocked it would stop the
+	// partition for the whole fleet.
 	log        *slog.Logger
 	logQueue   logqueue.Queue
 	partitions []*partition

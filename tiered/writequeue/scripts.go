@@ -7,7 +7,8 @@ import "github.com/redis/go-redis/v9"
 // Times are microseconds on Redis's clock, which a Lua number holds exactly.
 
 const (
-	// A full Redis refuses new writes, but must let the queue drain.
+	// These first lines say whether a script may run on a Redis that is out of memory. Enqueueing may not. Consuming
+	// must, so that the queue can drain.
 	needsMemory = "#!lua\n"
 	evenIfFull  = "#!lua flags=allow-oom\n"
 )
@@ -31,9 +32,9 @@ const asOwner = evenIfFull + prelude + `
 if field('owner') ~= ARGV[1] then return false end
 `
 
-// onMaster starts a script that only reads. It tries a write that changes nothing,
-// because READONLY is what makes go-redis drop a connection to a demoted master.
-// It has no flags, so that it runs on a master that refuses writes for other reasons.
+// onMaster starts a script that only reads, and makes it fail on a replica. It tries a write that changes nothing,
+// because the READONLY error is what makes go-redis drop a connection to a demoted master. It has no #!lua line, with
+// which a master that refuses writes for other reasons would refuse the whole script.
 const onMaster = `
 local probe = redis.pcall('HDEL', KEYS[#KEYS], '')
 if type(probe) == 'table' and string.find(probe.err, '^READONLY') then return probe end
@@ -86,8 +87,8 @@ if not last then
 end
 return {verdict, digits(now)}`)
 
-// ARGV: token, lease. Counting an unfinished attempt here is what sets aside a
-// write that kills every process that tries it.
+// ARGV: lease ID, lease length. If the last owner's lease ran out while it was applying a write, that counts as a
+// failed attempt. So a write that kills every process that tries it is set aside in the end.
 var acquireScript = redis.NewScript(evenIfFull + prelude + `
 if field('owner') ~= ARGV[1] then
   if number('expires') > now then return false end
@@ -98,16 +99,16 @@ end
 redis.call('HSET', state, 'owner', ARGV[1], 'expires', digits(now + ARGV[2]))
 return 1`)
 
-// ARGV: token, lease.
+// ARGV: lease ID, lease length.
 var renewScript = redis.NewScript(asOwner + `
 redis.call('HSET', state, 'expires', digits(now + ARGV[2]))
 return 1`)
 
-// ARGV: token.
+// ARGV: lease ID.
 var releaseScript = redis.NewScript(asOwner + `
 return redis.call('HDEL', state, 'owner', 'expires', 'running')`)
 
-// ARGV: token. It returns the oldest write, which stays in the stream.
+// ARGV: lease ID. It returns the oldest write, which stays in the stream.
 var beginScript = redis.NewScript(asOwner + `
 local entry = redis.call('XRANGE', waiting, '-', '+', 'COUNT', 1)[1]
 if not entry then return {} end
@@ -115,7 +116,7 @@ if field('head') ~= entry[1] then redis.call('HSET', state, 'head', entry[1], 'a
 redis.call('HSET', state, 'running', 1)
 return {entry[1], 'attempts', field('attempts'), 'reason', field('reason'), unpack(entry[2])}`)
 
-// ARGV: token, id, attempts, reason.
+// ARGV: lease ID, write ID, attempts, reason.
 var failScript = redis.NewScript(asOwner + `
 if field('head') == ARGV[2] and number('attempts') <= tonumber(ARGV[3]) then
   redis.call('HSET', state, 'attempts', ARGV[3], 'reason', ARGV[4])
@@ -127,11 +128,11 @@ const forgetHead = `
 if field('head') == ARGV[2] then redis.call('HDEL', state, 'head', 'attempts', 'reason', 'running') end
 return 1`
 
-// ARGV: token, id, size.
+// ARGV: lease ID, write ID, size.
 var acknowledgeScript = redis.NewScript(asOwner + `
 remove(waiting, ARGV[2], ARGV[3])` + forgetHead)
 
-// ARGV: token, id, attempts, reason. The write keeps its ID and its share of the bounds.
+// ARGV: lease ID, write ID, attempts, reason. The write keeps its ID, and still counts towards MaxWrites and MaxBytes.
 var setAsideScript = redis.NewScript(asOwner + `
 local entry = redis.call('XRANGE', waiting, ARGV[2], ARGV[2])[1]
 if entry then
@@ -139,7 +140,7 @@ if entry then
   redis.call('XDEL', waiting, ARGV[2])
 end` + forgetHead)
 
-// ARGV: id, size.
+// ARGV: write ID, size.
 var discardScript = redis.NewScript(evenIfFull + prelude + `
 remove(aside, ARGV[1], ARGV[2])
 return 1`)
