@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -35,7 +36,7 @@ type simFleet struct {
 }
 
 type simInstance struct {
-	*degrade.Guard
+	*guard.Guard
 	name           string
 	stop           context.CancelFunc
 	demand         atomic.Int64 // loads a second
@@ -63,7 +64,7 @@ func simulateFleet(t *testing.T, client *redis.Client, cfg degrade.Config, scena
 
 // join adds an instance. One that does not lend divides the rate by the count and no more.
 func (f *simFleet) join(lends bool) *simInstance {
-	guard, err := degrade.NewGuard(f.cfg, slog.New(slog.DiscardHandler))
+	guard, err := guard.New(f.cfg, slog.New(slog.DiscardHandler))
 	if err != nil {
 		f.Fatal(err)
 	}
@@ -120,9 +121,9 @@ func (f *simFleet) exchangeFor(in *simInstance) func(context.Context, wire.Share
 	}
 }
 
-func (f *simFleet) load(life context.Context, in *simInstance, source *degrade.Source) {
+func (f *simFleet) load(life context.Context, in *simInstance, source *guard.Source) {
 	in.asked.Add(1)
-	permit, err := source.Acquire(life, degrade.Patient, nil, func() {})
+	permit, err := source.Acquire(life, guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit { return nil })
 	if err != nil {
 		in.refused.Add(1)
 		return
@@ -131,7 +132,7 @@ func (f *simFleet) load(life context.Context, in *simInstance, source *degrade.S
 	f.starts = append(f.starts, time.Now())
 	f.mu.Unlock()
 	permit.Release()
-	permit.Record(degrade.Succeeded)
+	permit.Record(guard.Succeeded)
 }
 
 // watch lets time pass, and requires all the while that the shares add up to no more than the rate.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
@@ -63,7 +63,7 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 		w.renew = s.stale != nil && s.tier == TierL2
 		return true
 	}
-	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == degrade.Spare || e == nil || s.final.Load()) {
+	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == guard.Spare || e == nil || s.final.Load()) {
 		return false // the call gave up sooner than this caller would have
 	}
 	r.standIn(ctx, w, w.call, s.err)

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/local"
 	"github.com/tiercache/tiercache/internal/wait"
 )
@@ -105,7 +105,7 @@ func (a *auditor[K, V]) trusted(key entry.Key[K], e *entry.Entry[V]) bool {
 // load returns nil if the database gives no answer to compare with.
 func (a *auditor[K, V]) load(key entry.Key[K]) *entry.Entry[V] {
 	waiters := []waiter[K, V]{{key: key}}
-	a.loader.loadAlone(a.life, waiters, request[K, V]{priority: degrade.Spare})
+	a.loader.loadAlone(a.life, waiters, request[K, V]{priority: guard.Spare})
 	if s := &waiters[0].call.State; s.err == nil && s.stale == nil && !s.unconfirmed {
 		// The row is compared again seconds later, and the loader may have changed it by then.
 		if item := &s.draft.Value; item.Found && crash.Contain(func() error { item.Row = a.loader.maker.Keep(item.Row); return nil }) != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 const (
@@ -78,11 +79,11 @@ func (l *loader[K, V]) loadAlone(ctx context.Context, waiters []waiter[K, V], re
 }
 
 func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
-	var past degrade.KeyHistory
+	var past guard.KeyHistory
 	if b.noStore {
-		past = degrade.Blameless()
+		past = guard.Blameless()
 	}
-	if err := l.database.guard.AdmitFor(past, b.loan != nil); err != nil {
+	if err := l.database.guard.Admit(past, b.loan != nil); err != nil {
 		l.refuse(b, b.calls, b.priority, err)
 		return
 	}
@@ -102,7 +103,7 @@ func (l *loader[K, V]) renew(ctx context.Context, answered []waiter[K, V], req r
 		}
 	}
 	if len(due) > 0 {
-		l.startRenewal(context.WithoutCancel(ctx), due, request[K, V]{priority: degrade.Immediate, loadOne: req.loadOne, batch: req.batch, background: true})
+		l.startRenewal(context.WithoutCancel(ctx), due, request[K, V]{priority: guard.Immediate, loadOne: req.loadOne, batch: req.batch, background: true})
 	}
 }
 
@@ -150,9 +151,9 @@ func (b *loadBatch[K, V]) part(calls []*call[K, V]) *loadBatch[K, V] {
 }
 
 // collectOffers returns the channel on which loaders that wait for the calls offer their slots, now or later.
-func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *degrade.Permit {
+func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *guard.Permit {
 	if b.inbox == nil {
-		b.inbox = make(chan *degrade.Permit, 1)
+		b.inbox = make(chan *guard.Permit, 1)
 	}
 	for _, c := range calls {
 		c.State.inbox.Store(&b.inbox)

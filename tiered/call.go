@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/local"
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -24,8 +24,8 @@ type callState[V any] struct {
 	// staleFetched is closed if Redis gives L1 a stale value. It is nil without SoftTimeout.
 	staleFetched chan struct{}
 	// A reader that is itself a loader lends its slot, through the inbox of the call's batch.
-	lender atomic.Pointer[degrade.Permit]
-	inbox  atomic.Pointer[chan *degrade.Permit]
+	lender atomic.Pointer[guard.Permit]
+	inbox  atomic.Pointer[chan *guard.Permit]
 	// load is set once the user's loader has been called.
 	load atomic.Pointer[loadContext]
 	// final is set once a query for the key has had an error that IsFailure excuses. Nothing may stand in after that.
@@ -45,7 +45,7 @@ type outcome[V any] struct {
 	fetched *entry.Entry[V] // a stale value from Redis
 	// retryable is set if err is a refusal that a priority above this one might not get.
 	retryable bool
-	priority  degrade.Priority
+	priority  guard.Priority
 	// unconfirmed is set if the row was absent from a batch that had rows under other keys than those asked for.
 	unconfirmed bool
 }

@@ -7,9 +7,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 var errAbsentInBatch = errors.New("LoadMany must leave absent rows out")
@@ -23,7 +23,7 @@ type database[K comparable, V any] struct {
 	isFailure func(error) bool
 	batchSize int
 	timeout   time.Duration
-	guard     *degrade.Source
+	guard     *guard.Source
 	life      *lifetime
 	counters  *counters
 	warnings  *warnings
@@ -70,7 +70,7 @@ type query[K comparable, V any] struct {
 //
 // Nobody is stranded by a shared load that outlasts its deadline or the group, or that ends
 // the goroutine: the watchdog gives it up, and query does not return.
-func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *degrade.Permit, began time.Time) (*rows[K, V], backoff.Result) {
+func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *guard.Permit, began time.Time) (*rows[K, V], backoff.Result) {
 	ctx, span := d.tracer.startInner(b.ctx, "load")
 	q := &query[K, V]{batch: b, calls: calls, span: span, load: loadContext{
 		parent: ctx, shared: !b.alone, deadline: began.Add(d.timeout),
@@ -85,7 +85,7 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 	}
 	if load.shared && !d.watchdog.watch(q) {
 		permit.Release()
-		return found, d.record(q, false, ErrClosed, degrade.Inconclusive)
+		return found, d.record(q, false, ErrClosed, guard.Inconclusive)
 	}
 
 	returned := false
@@ -94,7 +94,7 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 			return
 		}
 		if load.release(); !load.shared {
-			d.record(q, false, crash.ErrExited, degrade.Inconclusive)
+			d.record(q, false, crash.ErrExited, guard.Inconclusive)
 		} else if b.abandoned = true; d.watchdog.forget(q) {
 			d.watchdog.giveUp(q, crash.ErrExited)
 		}
@@ -112,15 +112,15 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 }
 
 // record tells the span, the guard and the counters how a query has ended.
-func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome degrade.Outcome) backoff.Result {
+func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome guard.Outcome) backoff.Result {
 	load := &q.load
 	endCalls(q.span, q.calls, err)
 	if err != nil && d.life.ended() {
-		load.permit.Record(degrade.Inconclusive)
-		return backoff.Result{Err: ErrClosed, Outcome: degrade.Inconclusive}
+		load.permit.Record(guard.Inconclusive)
+		return backoff.Result{Err: ErrClosed, Outcome: guard.Inconclusive}
 	}
 	took := d.timeout - time.Until(load.deadline)
-	result := backoff.Result{Outcome: outcome, History: load.permit.RecordFor(outcome)}
+	result := backoff.Result{Outcome: outcome, History: load.permit.Record(outcome)}
 	if errors.Is(err, context.DeadlineExceeded) && took >= d.timeout {
 		err = fmt.Errorf("no result within LoadTimeout (%v): %w", d.timeout, err)
 	}
@@ -130,16 +130,16 @@ func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome d
 		d.warnings.loadFailed(err)
 	}
 	if errors.Is(err, errAbsentInBatch) {
-		result.Outcome = degrade.Inconclusive // no row's fault, and split down to one key it would pass for not-found
+		result.Outcome = guard.Inconclusive // no row's fault, and split down to one key it would pass for not-found
 	}
 	return result
 }
 
 // callLoader leaves absent rows out, whichever loader it calls.
-func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls []*call[K, V], found *rows[K, V]) (outcome degrade.Outcome, err error) {
-	failed := degrade.Failed
+func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls []*call[K, V], found *rows[K, V]) (outcome guard.Outcome, err error) {
+	failed := guard.Failed
 	if b.noStore { // the caller's transaction may be at fault, not the database
-		failed = degrade.Inconclusive
+		failed = guard.Inconclusive
 	}
 	outcome = failed //nolint:wastedassign // returned if the loader panics
 	defer crash.Catch(&err)
@@ -155,13 +155,13 @@ func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls 
 	}
 	switch {
 	case err == nil, errors.Is(err, ErrNotFound):
-		return degrade.Succeeded, nil
+		return guard.Succeeded, nil
 	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrCycle): // of another cache that the loader read
-		return degrade.Inconclusive, err
+		return guard.Inconclusive, err
 	case !ctx.shared && b.ctx.Err() != nil: // its caller has left
-		return degrade.Inconclusive, err
+		return guard.Inconclusive, err
 	case errors.As(err, new(excusedError)), d.isFailure != nil && ctx.Err() == nil && !d.isFailure(err):
-		return degrade.Succeeded, err
+		return guard.Succeeded, err
 	}
 	return failed, err
 }

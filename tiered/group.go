@@ -20,6 +20,7 @@ import (
 	"github.com/tiercache/tiercache/internal/logqueue"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/switches"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -44,7 +45,7 @@ type Group struct {
 	instance string
 	logger   *slog.Logger
 	tracer   tracer
-	guard    *degrade.Guard
+	guard    *guard.Guard
 	redis    redisTier
 	switches *switches.Set
 	life     *lifetime
@@ -81,7 +82,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	g.switches, g.redis = switches.New(g.queuedLogger, g.obey), noRedis{fleet{g}, rand.Text()}
 
 	var err error
-	if g.guard, err = degrade.NewGuard(cfg.Degrade, g.queuedLogger); err != nil {
+	if g.guard, err = guard.New(cfg.Degrade, g.queuedLogger); err != nil {
 		return nil, err
 	}
 	if cfg.Redis != (l2.Config{}) {

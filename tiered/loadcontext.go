@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 // loadContext is the context of one call of the user's loader. The reads that
@@ -20,7 +20,7 @@ type loadContext struct {
 	deadline time.Time
 
 	group  *lifetime
-	permit *degrade.Permit
+	permit *guard.Permit
 	outer  *loadContext // of the loader that has caused this load
 	cache  string
 	key    *string // nil for several keys
@@ -114,7 +114,7 @@ func (l *loadContext) ifRunning() *loadContext {
 }
 
 // permitIn returns the permit of the nearest load of this group, from l outwards. l may be nil.
-func (l *loadContext) permitIn(group *lifetime) *degrade.Permit {
+func (l *loadContext) permitIn(group *lifetime) *guard.Permit {
 	for ; l != nil; l = l.outer.ifRunning() {
 		if l.group == group {
 			return l.permit

@@ -10,6 +10,7 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -39,10 +40,10 @@ type loader[K comparable, V any] struct {
 
 // request is how a caller wants its calls run.
 type request[K comparable, V any] struct {
-	priority   degrade.Priority
+	priority   guard.Priority
 	loadOne    func(context.Context) (V, error) // in place of the cache's loaders
 	outer      *loadContext                     // of the loader that is the caller
-	loan       *degrade.Permit                  // that loader's slot, or that of one further out, if it is of this group
+	loan       *guard.Permit                    // that loader's slot, or that of one further out, if it is of this group
 	notBefore  time.Time                        // entries loaded earlier are no answer
 	began      time.Time                        // of a read that is served in parts, which share one SoftTimeout
 	batch      bool                             // use LoadMany
@@ -62,7 +63,7 @@ type loadBatch[K comparable, V any] struct {
 	calls  []*call[K, V] // those that it still has to complete, and perhaps some that it has
 	one    [1]*call[K, V]
 	budget wire.Budget
-	inbox  chan *degrade.Permit
+	inbox  chan *guard.Permit
 
 	fetched      bool
 	waitingSince time.Time // for another instance's lease
@@ -104,7 +105,7 @@ func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 
 // admit completes the calls whose keys are backing off, and reports whether the level and the breaker let the others load.
 func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
-	var past degrade.KeyHistory
+	var past guard.KeyHistory
 	b.calls, past = backoff.Screen(l.failing, b.calls, textOf, func(calls []*call[K, V], err error) {
 		l.counters.refusedBackoff.Add(1)
 		l.fail(b, calls, err)
@@ -112,7 +113,7 @@ func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 	if len(b.calls) == 0 {
 		return false
 	}
-	err := l.database.guard.AdmitFor(past, b.loan != nil)
+	err := l.database.guard.Admit(past, b.loan != nil)
 	if err != nil {
 		l.refuse(b, b.calls, b.priority, err)
 	}
@@ -129,22 +130,22 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 	if b.alone {
 		failing = l.failingAlone
 	}
-	query := func(calls []*call[K, V], past degrade.KeyHistory) backoff.Result {
+	query := func(calls []*call[K, V], past guard.KeyHistory) backoff.Result {
 		permit, err := l.acquire(b, calls, past, priority)
 		if refusal = err; err != nil {
-			return backoff.Result{Err: err, Outcome: degrade.Inconclusive}
+			return backoff.Result{Err: err, Outcome: guard.Inconclusive}
 		}
 		began := l.local.Moment()
 		rows, result := l.database.query(b, calls, permit, began.Wall)
 		if result.Err == nil {
 			l.fill(b, calls, rows, began)
-		} else if result.Outcome == degrade.Succeeded {
+		} else if result.Outcome == guard.Succeeded {
 			l.answerWithError(b, calls, result.Err, began.Wall.Add(within))
 			result.Err = nil // the calls are complete
 		}
 		return result
 	}
-	limits := backoff.Limits{Within: within, Retried: b.priority == degrade.Spare}
+	limits := backoff.Limits{Within: within, Retried: b.priority == guard.Spare}
 	backoff.Load(failing, calls, textOf, limits, query, func(calls []*call[K, V], err error) {
 		if refusal != nil && errors.Is(err, refusal) {
 			l.refuse(b, calls, priority, err)
@@ -175,35 +176,35 @@ func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], 
 
 // abandon finishes a batch whose goroutine the user's loader has not given back.
 func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
-	result := l.database.record(q, false, cause, degrade.Failed)
+	result := l.database.record(q, false, cause, guard.Failed)
 	backoff.Remember(l.failing, q.calls, textOf, result)
 	l.finish(q.batch, result.Err)
 }
 
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
-func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) degrade.Priority {
+func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) guard.Priority {
 	for _, c := range calls {
 		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.noStore || c.State.final.Load() {
 			return b.priority
 		}
 	}
-	return min(b.priority, degrade.Immediate)
+	return min(b.priority, guard.Immediate)
 }
 
-func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past degrade.KeyHistory, priority degrade.Priority) (_ *degrade.Permit, err error) {
+func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past guard.KeyHistory, priority guard.Priority) (_ *guard.Permit, err error) {
 	ctx := context.Context(l.life)
 	if b.alone {
 		ctx = b.ctx
 	}
 	if b.noStore {
-		past = degrade.Blameless()
+		past = guard.Blameless()
 	}
 	if slices.ContainsFunc(b.calls, func(c *call[K, V]) bool { return c.State.lender.Load() != nil }) {
 		b.collectOffers(unfinished(b.calls))
 	}
 	var waiting span
 	defer func() { endCalls(waiting, calls, err) }()
-	return l.database.guard.AcquireFor(ctx, past, priority, b.inbox, func() <-chan *degrade.Permit {
+	return l.database.guard.Acquire(ctx, past, priority, b.inbox, func() <-chan *guard.Permit {
 		if waiting.Span == nil {
 			_, waiting = l.tracer.startInner(b.ctx, "wait.budget")
 		}
@@ -215,7 +216,7 @@ func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past deg
 }
 
 // refuse completes calls that may not load.
-func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority degrade.Priority, reason error) {
+func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority guard.Priority, reason error) {
 	if len(calls) == 0 {
 		return
 	}
@@ -223,7 +224,7 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 		l.fail(b, calls, ErrClosed)
 		return
 	}
-	if b.priority != degrade.Spare {
+	if b.priority != guard.Spare {
 		l.counters.countRefusal(reason)
 		if errors.Is(reason, degrade.ErrShed) {
 			defer l.countShed(b, l.shed.news(textsOf(calls))) // once the readers have their answers
@@ -231,7 +232,7 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 	}
 	noRoom := errors.Is(reason, degrade.ErrOverloaded) || errors.Is(reason, degrade.ErrRateLimited)
 	for _, c := range calls {
-		c.State.retryable, c.State.priority = noRoom && priority < degrade.Patient, priority
+		c.State.retryable, c.State.priority = noRoom && priority < guard.Patient, priority
 	}
 	l.fail(b, calls, unavailable(reason))
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
@@ -34,7 +34,7 @@ type preloader[K comparable, V any] struct {
 }
 
 func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) []Preloaded {
-	req := request[K, V]{priority: degrade.Spare, batch: true, background: true, preload: true}
+	req := request[K, V]{priority: guard.Spare, batch: true, background: true, preload: true}
 	if reload {
 		req.notBefore = time.Now().Truncate(time.Microsecond)
 	}

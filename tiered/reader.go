@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/keyfilter"
 	"github.com/tiercache/tiercache/internal/local"
 )
@@ -89,7 +89,7 @@ func (r *reader[K, V]) miss(ctx context.Context, key K, req request[K, V]) Resul
 func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
-	req.priority, req.outer = degrade.Patient, loadOf(ctx)
+	req.priority, req.outer = guard.Patient, loadOf(ctx)
 	if permit := req.outer.permitIn(r.life); permit != nil {
 		req.loan = permit.Lend()
 		defer req.loan.Reclaim(r.life) // the loader must not go on beside a load that has its slot
@@ -141,7 +141,7 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	noStore := isNoStore(ctx)
 	lossy, err := r.screen(&waiters[0].key, noStore)
 	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !noStore {
-		r.loader.startCalls(ctx, waiters, request[K, V]{priority: degrade.Spare, background: true, redisOnly: true})
+		r.loader.startCalls(ctx, waiters, request[K, V]{priority: guard.Spare, background: true, redisOnly: true})
 		if w.fresh != nil {
 			r.answer(w, w.fresh, TierL1, nil)
 		} else if s := &w.call.State; s.err == nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 var errRow = errors.New("cannot scan the row")
@@ -20,17 +21,17 @@ func itself(key rowID) rowID { return key }
 // loader loads through a table and a real guard.
 type loader struct {
 	Table[rowID]
-	source *degrade.Source
+	source *guard.Source
 }
 
 func withLoader(t *testing.T, scenario func(*testing.T, *loader)) {
 	synctest.Test(t, func(t *testing.T) {
-		guard, err := degrade.NewGuard(degrade.Config{BreakerFailures: 1_000_000}, slog.New(slog.DiscardHandler))
+		g, err := guard.New(degrade.Config{BreakerFailures: 1_000_000}, slog.New(slog.DiscardHandler))
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer guard.Close()
-		scenario(t, &loader{source: guard.Source("rows", false)})
+		defer g.Close()
+		scenario(t, &loader{source: g.Source("rows", false)})
 	})
 }
 
@@ -40,17 +41,17 @@ func (l *loader) load(key rowID, query func() error) {
 	if len(keys) == 0 {
 		return
 	}
-	Load(&l.Table, keys, itself, Limits{Within: time.Second}, func(_ []rowID, past degrade.KeyHistory) Result {
-		permit, err := l.source.AcquireFor(context.Background(), past, degrade.Patient, nil, func() <-chan *degrade.Permit { return nil })
+	Load(&l.Table, keys, itself, Limits{Within: time.Second}, func(_ []rowID, past guard.KeyHistory) Result {
+		permit, err := l.source.Acquire(context.Background(), past, guard.Patient, nil, func() <-chan *guard.Permit { return nil })
 		if err != nil {
-			return Result{Err: err, Outcome: degrade.Inconclusive}
+			return Result{Err: err, Outcome: guard.Inconclusive}
 		}
 		defer permit.Release()
 		result := Result{Err: query()}
 		if result.Err != nil {
-			result.Outcome = degrade.Failed
+			result.Outcome = guard.Failed
 		}
-		result.History = permit.RecordFor(result.Outcome)
+		result.History = permit.Record(result.Outcome)
 		return result
 	}, ignore)
 }
@@ -124,7 +125,7 @@ func TestGoodKeyAllocatesNothing(t *testing.T) {
 			allocations := testing.AllocsPerRun(100, func() {
 				fail := func([]rowID, error) { t.Error("a good key failed") }
 				rest, _ := Screen(&l.Table, keys, itself, fail)
-				Load(&l.Table, rest, itself, Limits{}, func([]rowID, degrade.KeyHistory) Result { queries++; return Result{} }, fail)
+				Load(&l.Table, rest, itself, Limits{}, func([]rowID, guard.KeyHistory) Result { queries++; return Result{} }, fail)
 				l.Written(keys[0])
 			})
 			if allocations != 0 || queries == 0 {

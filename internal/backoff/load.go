@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 const (
@@ -23,9 +23,9 @@ type Result struct {
 	// Err is nil if the items have their answers.
 	Err error
 	// Outcome is Inconclusive if Err says nothing of the keys, as when the guard refused the call.
-	Outcome degrade.Outcome
-	// History is what [degrade.Permit.RecordFor] returned.
-	History degrade.KeyHistory
+	Outcome guard.Outcome
+	// History is what [guard.Permit.Record] returned.
+	History guard.KeyHistory
 }
 
 // Limits bounds the calls that [Load] makes after its first.
@@ -38,7 +38,7 @@ type Limits struct {
 
 // Screen passes each paused item to fail, with its last error. It returns the
 // others, in the same array, and the history with which to ask the guard for them.
-func Screen[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, fail func([]T, error)) (rest []T, past degrade.KeyHistory) {
+func Screen[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, fail func([]T, error)) (rest []T, past guard.KeyHistory) {
 	if !t.occupied.Load() {
 		return items, past
 	}
@@ -61,7 +61,7 @@ func Screen[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, fail f
 // Load gets each item answered by query or passed to fail. Items that have never
 // failed take one query. After a failure it makes more only while the database answers some.
 func Load[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, limits Limits,
-	query func([]T, degrade.KeyHistory) Result, fail func([]T, error),
+	query func([]T, guard.KeyHistory) Result, fail func([]T, error),
 ) {
 	s := split[K, T]{table: t}
 	known := t.occupied.Load() && slices.ContainsFunc(items, func(item T) bool { return t.get(keyOf(item)) != nil })
@@ -69,7 +69,7 @@ func Load[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, limits L
 	if known {
 		s.add(items, keyOf, t.get)
 	} else {
-		result := query(items, degrade.KeyHistory{})
+		result := query(items, guard.KeyHistory{})
 		if result.Err == nil {
 			return
 		}
@@ -136,7 +136,7 @@ func (s *split[K, T]) hopeless(limits Limits) bool {
 }
 
 // next puts the keys likeliest to load first, and returns how many of them to query.
-func (s *split[K, T]) next() (size int, past degrade.KeyHistory) {
+func (s *split[K, T]) next() (size int, past guard.KeyHistory) {
 	slices.SortStableFunc(s.pending, func(a, b candidate[K, T]) int {
 		return cmp.Or(a.history.Compare(b.history), cmp.Compare(b.limit(), a.limit()))
 	})
@@ -149,7 +149,7 @@ func (s *split[K, T]) next() (size int, past degrade.KeyHistory) {
 		}
 	}
 	switch {
-	case size == 1 && first.history != (degrade.KeyHistory{}):
+	case size == 1 && first.history != (guard.KeyHistory{}):
 		past = first.history
 	case s.answered:
 		// The guard has counted the batch's failure, and a part that repeats it holds a bad row.
@@ -161,14 +161,14 @@ func (s *split[K, T]) next() (size int, past degrade.KeyHistory) {
 // settle takes in the result of a query for the first size keys.
 func (s *split[K, T]) settle(size int, result Result, fail func([]T, error)) {
 	switch result.Outcome {
-	case degrade.Succeeded:
+	case guard.Succeeded:
 		s.answered, s.failures = true, 0
 		for _, c := range s.pending[:size] {
 			if c.entry != &unknown {
 				s.table.forget(c.key)
 			}
 		}
-	case degrade.Failed:
+	case guard.Failed:
 		s.failures++
 		s.err = result.Err
 		s.remember(size, result)

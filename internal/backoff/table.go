@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 const (
@@ -35,18 +35,18 @@ type Table[K comparable] struct {
 
 // entry is what is known of a key. It is replaced whole, so a load can tell whether a write came in between.
 type entry struct {
-	history degrade.KeyHistory // of the loads of this key alone
+	history guard.KeyHistory // of the loads of this key alone
 	err     error
 	pause   time.Duration
 	retryAt time.Time
 
-	batchHistory degrade.KeyHistory // of the last batch that failed with this key in it
-	batchLimit   int                // half of that batch's size; 0 if there was none
+	batchHistory guard.KeyHistory // of the last batch that failed with this key in it
+	batchLimit   int              // half of that batch's size; 0 if there was none
 
 	forgetAt time.Time
 }
 
-func (e entry) failedAlone(history degrade.KeyHistory, err error) *entry {
+func (e entry) failedAlone(history guard.KeyHistory, err error) *entry {
 	now := time.Now()
 	e.history, e.forgetAt = history, now.Add(keepFailed)
 	if history.BadRow() {
@@ -56,7 +56,7 @@ func (e entry) failedAlone(history degrade.KeyHistory, err error) *entry {
 	return &e
 }
 
-func (e entry) failedInBatch(history degrade.KeyHistory, size int) *entry {
+func (e entry) failedInBatch(history guard.KeyHistory, size int) *entry {
 	e.batchHistory, e.batchLimit = history, (size+1)/2
 	if at := time.Now().Add(keepBatched); at.After(e.forgetAt) {
 		e.forgetAt = at

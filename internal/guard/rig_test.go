@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -22,7 +23,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // rig is a guard with a core and an optional cache, in a synctest bubble.
 type rig struct {
 	*testing.T
-	*degrade.Guard
+	*guard.Guard
 	core, optional *feed
 	traffic        sync.WaitGroup
 }
@@ -32,23 +33,23 @@ func simulate(t *testing.T, cfg degrade.Config, scenario func(*rig)) {
 }
 
 func newRig(t *testing.T, cfg degrade.Config, log slog.Handler) *rig {
-	guard, err := degrade.NewGuard(cfg, slog.New(log))
+	g, err := guard.New(cfg, slog.New(log))
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &rig{T: t, Guard: guard}
-	r.core = &feed{Source: guard.Source("core", false), rig: r}
-	r.optional = &feed{Source: guard.Source("optional", true), rig: r}
+	r := &rig{T: t, Guard: g}
+	r.core = &feed{Source: g.Source("core", false), rig: r}
+	r.optional = &feed{Source: g.Source("optional", true), rig: r}
 	t.Cleanup(func() {
 		r.traffic.Wait()
-		guard.Close()
+		g.Close()
 	})
 	return r
 }
 
 // feed loads through one source, as package tiered does.
 type feed struct {
-	*degrade.Source
+	*guard.Source
 	rig   *rig
 	calls atomic.Int64
 }
@@ -63,15 +64,15 @@ type pattern struct {
 	seed uint64
 }
 
-func (f *feed) acquire(priority degrade.Priority) (*degrade.Permit, error) {
-	if err := f.Admit(false); err != nil {
+func (f *feed) acquire(priority guard.Priority) (*guard.Permit, error) {
+	if err := f.Admit(guard.KeyHistory{}, false); err != nil {
 		return nil, err
 	}
-	return f.Acquire(f.rig.Context(), priority, nil, func() {})
+	return f.Acquire(f.rig.Context(), guard.KeyHistory{}, priority, nil, func() <-chan *guard.Permit { return nil })
 }
 
-func (f *feed) load(takes time.Duration, outcome degrade.Outcome) error {
-	permit, err := f.acquire(degrade.Patient)
+func (f *feed) load(takes time.Duration, outcome guard.Outcome) error {
+	permit, err := f.acquire(guard.Patient)
 	if errors.Is(err, degrade.ErrShed) {
 		f.CountDemand()
 	}
@@ -95,9 +96,9 @@ func (f *feed) run(p pattern) (stop func()) {
 			if p.seed != 0 {
 				gap, fails = random.ExpFloat64(), random.Float64() < p.failing
 			}
-			outcome := degrade.Succeeded
+			outcome := guard.Succeeded
 			if fails {
-				outcome = degrade.Failed
+				outcome = guard.Failed
 			}
 			if p.takes == 0 && f.rig.Stats().Rate == 0 {
 				_ = f.load(0, outcome)
@@ -114,7 +115,7 @@ func (f *feed) run(p pattern) (stop func()) {
 func (f *feed) trip() {
 	f.rig.Helper()
 	for range 10 {
-		f.rig.wantErr(f.load(0, degrade.Failed), nil)
+		f.rig.wantErr(f.load(0, guard.Failed), nil)
 	}
 	f.wantBreaker("open")
 }
@@ -126,9 +127,9 @@ func (f *feed) wantBreaker(state string) {
 	}
 }
 
-func (f *feed) mustAcquire() *degrade.Permit {
+func (f *feed) mustAcquire() *guard.Permit {
 	f.rig.Helper()
-	permit, err := f.acquire(degrade.Patient)
+	permit, err := f.acquire(guard.Patient)
 	f.rig.wantErr(err, nil)
 	return permit
 }

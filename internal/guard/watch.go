@@ -1,4 +1,4 @@
-package degrade
+package guard
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"slices"
 	"time"
+
+	"github.com/tiercache/tiercache/degrade"
 )
 
 const historyLength = 64
@@ -34,7 +36,7 @@ func (g *Guard) judge() {
 	e := g.gather()
 	raised := e.raises()
 	loaded, estimated := e.staysLoaded()
-	g.overloaded = e.overload() != "" || g.overloaded && g.auto.level >= Error
+	g.overloaded = e.overload() != "" || g.overloaded && g.auto.level >= degrade.Error
 	g.estimated = g.overloaded && estimated
 	held := e.holds(g.overloaded && loaded)
 
@@ -49,17 +51,17 @@ func (g *Guard) judge() {
 			g.auto.reason += ", but " + raised.reason
 		}
 		g.calmSince = time.Now()
-		if current == Error && g.confirmed {
+		if current == degrade.Error && g.confirmed {
 			g.catchUp.begin()
 		}
 	}
-	g.confirmed = g.auto.level >= Error && (g.confirmed || e.confirmsError())
-	g.tentative.Store(g.auto.level >= Error && !g.confirmed)
+	g.confirmed = g.auto.level >= degrade.Error && (g.confirmed || e.confirmsError())
+	g.tentative.Store(g.auto.level >= degrade.Error && !g.confirmed)
 	g.catchUp.update(g.auto.level, e.behind, g.cfg.Calm)
 
 	everyone := e.redisDown || g.overloaded
 	for _, s := range g.sources {
-		s.affected.Store(g.auto.level > Normal && (everyone || s.affected.Load() || s.past.staysNear(g.cfg.WarningBelow)))
+		s.affected.Store(g.auto.level > degrade.Normal && (everyone || s.affected.Load() || s.past.staysNear(g.cfg.WarningBelow)))
 	}
 }
 
@@ -97,7 +99,7 @@ func (g *Guard) gather() evidence {
 }
 
 // SetManual overrides the automatic level, or with nil returns to it.
-func (g *Guard) SetManual(level *Level, reason string) {
+func (g *Guard) SetManual(level *degrade.Level, reason string) {
 	var manual *verdict
 	if level != nil {
 		manual = &verdict{*level, cmp.Or(reason, "set by hand")}
@@ -129,9 +131,9 @@ func (g *Guard) transition(update func()) {
 		"from", change.From, "to", change.To, "reason", change.Reason, "manual", change.Manual)
 }
 
-func (g *Guard) publish() (change Change, changed bool) {
+func (g *Guard) publish() (change degrade.Change, changed bool) {
 	now, manual := g.inForce(), g.manual != nil
-	change = Change{At: time.Now(), From: g.Level(), To: now.level, Reason: now.reason, Manual: manual}
+	change = degrade.Change{At: time.Now(), From: g.Level(), To: now.level, Reason: now.reason, Manual: manual}
 	wasManual := g.byHand.Swap(manual)
 	if change.From == change.To && manual == wasManual || g.closed {
 		return change, false
@@ -157,7 +159,7 @@ func (g *Guard) alert() {
 	}
 }
 
-func (g *Guard) callOnChange(change Change) {
+func (g *Guard) callOnChange(change degrade.Change) {
 	defer func() {
 		if r := recover(); r != nil {
 			g.logger.Error("OnChange panicked", "panic", r)

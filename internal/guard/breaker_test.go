@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"context"
@@ -6,20 +6,21 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 func TestBreakerLetsOneProbeThroughAfterItsDelay(t *testing.T) {
 	simulate(t, degrade.Config{}, func(r *rig) {
 		r.core.trip()
-		r.wantErr(r.optional.load(0, degrade.Succeeded), nil)
-		for _, outcome := range []degrade.Outcome{degrade.Failed, degrade.Inconclusive, degrade.Succeeded} {
+		r.wantErr(r.optional.load(0, guard.Succeeded), nil)
+		for _, outcome := range []guard.Outcome{guard.Failed, guard.Inconclusive, guard.Succeeded} {
 			r.core.wantBreaker("open")
 			time.Sleep(999 * time.Millisecond)
-			r.wantErr(r.core.load(0, degrade.Succeeded), degrade.ErrBreakerOpen)
+			r.wantErr(r.core.load(0, guard.Succeeded), degrade.ErrBreakerOpen)
 			time.Sleep(time.Millisecond)
 			probe := r.core.mustAcquire()
 			r.core.wantBreaker("half-open")
-			r.wantErr(r.core.load(0, degrade.Succeeded), degrade.ErrBreakerOpen)
+			r.wantErr(r.core.load(0, guard.Succeeded), degrade.ErrBreakerOpen)
 			probe.Release()
 			probe.Record(outcome)
 		}
@@ -33,9 +34,9 @@ func TestLateResultDoesNotDecideAProbe(t *testing.T) {
 		r.core.trip()
 		time.Sleep(time.Second)
 		probe := r.core.mustAcquire()
-		early.Record(degrade.Succeeded)
+		early.Record(guard.Succeeded)
 		r.core.wantBreaker("half-open")
-		probe.Record(degrade.Failed)
+		probe.Record(guard.Failed)
 		r.core.wantBreaker("open")
 	})
 }
@@ -44,14 +45,14 @@ func TestProbeThatNeverRunsIsNotLost(t *testing.T) {
 	simulate(t, degrade.Config{Rate: 0.5, Burst: 10, MaxWait: 2 * time.Second}, func(r *rig) {
 		r.core.trip()
 		time.Sleep(time.Second)
-		_, err := r.core.acquire(degrade.Immediate)
+		_, err := r.core.acquire(guard.Immediate)
 		r.wantErr(err, degrade.ErrRateLimited)
 		ctx, cancel := context.WithCancel(r.Context())
-		_, err = r.core.Acquire(ctx, degrade.Patient, nil, cancel)
+		_, err = r.core.Acquire(ctx, guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit { cancel(); return nil })
 		r.wantErr(err, context.Canceled)
 
 		time.Sleep(2 * time.Second)
-		r.wantErr(r.core.load(0, degrade.Succeeded), nil)
+		r.wantErr(r.core.load(0, guard.Succeeded), nil)
 		r.core.wantBreaker("closed")
 		if running := r.Stats().Running; running != 0 {
 			r.Errorf("%d slots are still taken", running)
@@ -67,7 +68,7 @@ func TestProbeThatHangsHoldsTheLevel(t *testing.T) {
 		r.core.run(pattern{perSecond: 100})
 		time.Sleep(time.Minute)
 		r.wantLevels(errorLevel)
-		probe.Record(degrade.Failed)
+		probe.Record(guard.Failed)
 		r.reaches(normal, recovery)
 	})
 }
@@ -75,15 +76,15 @@ func TestProbeThatHangsHoldsTheLevel(t *testing.T) {
 func TestRefusalsAndInconclusiveLoadsAreNoFailures(t *testing.T) {
 	simulate(t, degrade.Config{Rate: 1, Burst: 1001, MaxConcurrent: 1, MaxWait: -1}, func(r *rig) {
 		for range 1000 {
-			r.wantErr(r.core.load(0, degrade.Inconclusive), nil)
+			r.wantErr(r.core.load(0, guard.Inconclusive), nil)
 		}
 		running := r.core.mustAcquire()
 		for range 1000 {
-			r.wantErr(r.core.load(0, degrade.Failed), degrade.ErrOverloaded)
+			r.wantErr(r.core.load(0, guard.Failed), degrade.ErrOverloaded)
 		}
 		running.Release()
 		for range 1000 {
-			r.wantErr(r.core.load(0, degrade.Failed), degrade.ErrRateLimited)
+			r.wantErr(r.core.load(0, guard.Failed), degrade.ErrRateLimited)
 		}
 		time.Sleep(5 * time.Second)
 		r.core.wantBreaker("closed")
@@ -102,7 +103,7 @@ func TestBreakerAndLevelClearWhenTrafficStops(t *testing.T) {
 				late := func() {}
 				if state == "half-open" {
 					probe := r.core.mustAcquire()
-					late = func() { probe.Record(degrade.Failed) }
+					late = func() { probe.Record(guard.Failed) }
 				}
 				r.core.wantBreaker(state)
 				time.Sleep(62 * time.Second)
@@ -122,8 +123,8 @@ func TestBreakerStaysOpenWhileItIsAskedNowAndThen(t *testing.T) {
 		r.SetManual(new(errorLevel), "")
 		for range 5 {
 			time.Sleep(50 * time.Second)
-			r.wantErr(r.core.load(0, degrade.Failed), nil)
-			r.wantErr(r.optional.load(0, degrade.Failed), degrade.ErrShed)
+			r.wantErr(r.core.load(0, guard.Failed), nil)
+			r.wantErr(r.optional.load(0, guard.Failed), degrade.ErrShed)
 			r.core.wantBreaker("open")
 			r.optional.wantBreaker("open")
 		}

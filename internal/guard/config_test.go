@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"log/slog"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 func TestWrongSettingIsNamed(t *testing.T) {
@@ -27,7 +28,7 @@ func TestWrongSettingIsNamed(t *testing.T) {
 		"Calm":            {{Calm: -time.Second}},
 	} {
 		for _, cfg := range configs {
-			if _, err := degrade.NewGuard(cfg, slog.Default()); err == nil || !strings.Contains(err.Error(), "field "+field+" is") {
+			if _, err := guard.New(cfg, slog.Default()); err == nil || !strings.Contains(err.Error(), "field "+field+" is") {
 				t.Errorf("%+v: got error %v, want one about %s", cfg, err, field)
 			}
 		}
@@ -48,16 +49,4 @@ func TestThresholdsAndWindowsAreSettings(t *testing.T) {
 		stop()
 		r.reaches(normal, 7*time.Second)
 	})
-}
-
-func TestLevelNames(t *testing.T) {
-	for text, want := range map[string]degrade.Level{"normal": normal, "Warning": warning, "ERROR": errorLevel, "sEvErE": severe} {
-		var got degrade.Level
-		if err := got.UnmarshalText([]byte(text)); err != nil || got != want || got.String() != strings.ToLower(text) {
-			t.Errorf("%q: got %v and error %v", text, got, err)
-		}
-	}
-	if err := new(degrade.Level).UnmarshalText([]byte("fatal")); err == nil || !strings.Contains(err.Error(), `"fatal"`) {
-		t.Errorf("got error %v, want one that names the text", err)
-	}
 }

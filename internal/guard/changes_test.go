@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"log/slog"
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 func TestEachChangeGoesToTheCallbackTheLogAndTheHistory(t *testing.T) {
@@ -22,7 +23,7 @@ func TestEachChangeGoesToTheCallbackTheLogAndTheHistory(t *testing.T) {
 		r.SetManual(nil, "")
 		start := time.Now()
 		for range 10 {
-			r.wantErr(r.core.load(0, degrade.Succeeded), nil)
+			r.wantErr(r.core.load(0, guard.Succeeded), nil)
 		}
 		r.core.trip()
 		time.Sleep(recovery)
@@ -85,7 +86,7 @@ func TestLoggerThatBlocksHoldsUpNoOtherCaller(t *testing.T) {
 		"automatic level": func(r *rig) { r.SetRedis(false) },
 		"breaker": func(r *rig) {
 			for range 10 {
-				_ = r.core.load(0, degrade.Failed)
+				_ = r.core.load(0, guard.Failed)
 			}
 		},
 	} {
@@ -100,7 +101,7 @@ func TestLoggerThatBlocksHoldsUpNoOtherCaller(t *testing.T) {
 			answered := make(chan struct{})
 			r.traffic.Go(func() {
 				defer close(answered)
-				_, _ = r.Stats(), r.core.Admit(false)
+				_, _ = r.Stats(), r.core.Admit(guard.KeyHistory{}, false)
 			})
 			select {
 			case <-answered:

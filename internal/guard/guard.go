@@ -1,13 +1,9 @@
-// Package degrade guards a database with a rate limit, a concurrency limit and
+// Package guard protects a database with a rate limit, a concurrency limit and
 // breakers, and sets the level of degradation from how its loads fare.
-//
-// Programs need [Config], [Level], [Change], [Stats] and the errors. The rest
-// is how package tiered drives the guard.
-package degrade
+package guard
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"math"
 	"slices"
@@ -17,19 +13,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/logqueue"
-)
-
-// Why a load was refused. Package tiered wraps them in its ErrUnavailable.
-var (
-	// ErrRateLimited means that the rate limit had no turn to give in time.
-	ErrRateLimited = errors.New("the database's rate limit is used up")
-	// ErrOverloaded means that no slot came free in time.
-	ErrOverloaded = errors.New("the database's concurrency limit is reached")
-	// ErrBreakerOpen means that the cache's recent loads have failed.
-	ErrBreakerOpen = errors.New("the database's breaker is open")
-	// ErrShed means that the level does not allow this cache to load.
-	ErrShed = errors.New("loads are shed at this level")
 )
 
 const (
@@ -41,7 +26,7 @@ const (
 
 // Guard is one group's protection of its database.
 type Guard struct {
-	cfg       Config
+	cfg       degrade.Config
 	logger    *slog.Logger // writes through lines, so it may be called under a lock
 	lines     logqueue.Queue
 	slots     chan struct{} // holds one value for each running load
@@ -72,25 +57,25 @@ type Guard struct {
 	counted    int       // the last count of the fleet; 0 if there was none
 	uncounted  bool      // the fleet cannot be counted now
 	recounted  time.Time // when it could be again
-	history    []Change
+	history    []degrade.Change
 	closed     bool
 
-	alerts  chan Change
+	alerts  chan degrade.Change
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-// NewGuard starts a guard. Close it when done.
-func NewGuard(cfg Config, logger *slog.Logger) (*Guard, error) {
-	cfg = cfg.withDefaults()
-	if err := cfg.validate(); err != nil {
+// New starts a guard. Close it when done.
+func New(cfg degrade.Config, logger *slog.Logger) (*Guard, error) {
+	cfg = withDefaults(cfg)
+	if err := validate(cfg); err != nil {
 		return nil, err
 	}
 	g := &Guard{
 		cfg:     cfg,
 		slots:   make(chan struct{}, cfg.MaxConcurrent),
 		trickle: rate.NewLimiter(probesPerSecond, 1),
-		alerts:  make(chan Change, historyLength),
+		alerts:  make(chan degrade.Change, historyLength),
 	}
 	g.logger = g.lines.Logger(logger)
 	g.budget.init(cfg)
@@ -109,7 +94,7 @@ func (g *Guard) Close() {
 }
 
 // Level returns the level in force.
-func (g *Guard) Level() Level { return Level(g.level.Load()) }
+func (g *Guard) Level() degrade.Level { return degrade.Level(g.level.Load()) }
 
 // SetRedis says whether Redis is in use.
 func (g *Guard) SetRedis(up bool) {
@@ -155,35 +140,13 @@ func (g *Guard) SetRate(rate float64) {
 	g.budget.limit(rate, int(min(math.Round(burst), math.MaxInt32)))
 }
 
-// Stats is a snapshot of a guard.
-type Stats struct {
-	Level  Level  `json:"level"`
-	Reason string `json:"reason"`
-	// Manual is set if Level was set by hand. Automatic is what it would be otherwise.
-	Manual    bool  `json:"manual"`
-	Automatic Level `json:"automatic"`
-	// History holds the last 64 changes, oldest first.
-	History []Change `json:"history"`
-
-	// Rate is the fleet's loads a second, and Share this instance's at present; 0 is no limit.
-	Rate  float64 `json:"rate"`
-	Share float64 `json:"share"`
-	// ConfiguredRate is what Rate is while the rate switch is off.
-	ConfiguredRate float64 `json:"configured_rate"`
-	// Instances is what Rate is divided by for an equal share.
-	Instances     int `json:"instances"`
-	MaxConcurrent int `json:"max_concurrent"`
-	Running       int `json:"running"`
-	Waiting       int `json:"waiting"`
-}
-
 // Stats returns the guard's state.
-func (g *Guard) Stats() Stats {
+func (g *Guard) Stats() degrade.Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	current := g.inForce()
 	share := g.budget.share()
-	return Stats{
+	return degrade.Stats{
 		Level:          current.level,
 		Reason:         current.reason,
 		Manual:         g.manual != nil,

@@ -1,4 +1,4 @@
-package degrade
+package guard
 
 import (
 	"slices"
@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/failsafe-go/failsafe-go/circuitbreaker"
+
+	"github.com/tiercache/tiercache/degrade"
 )
 
 // idleAfter is how long no load may ask a breaker that is due for a probe before it
@@ -30,7 +32,7 @@ type breaker struct {
 	secondProbeAt     time.Time
 }
 
-func (b *breaker) init(cfg Config) {
+func (b *breaker) init(cfg degrade.Config) {
 	b.keys.limit, b.delay = cfg.BreakerFailures, cfg.BreakerDelay
 	b.loads = circuitbreaker.NewBuilder[struct{}]().
 		WithFailureThresholdRatio(uint(cfg.BreakerFailures), 2*uint(cfg.BreakerFailures)).

@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"context"
@@ -7,26 +7,27 @@ import (
 	"testing"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 func healthyLoad(tb testing.TB, rate float64) func() {
-	guard, err := degrade.NewGuard(degrade.Config{Rate: rate}, slog.New(slog.DiscardHandler))
+	g, err := guard.New(degrade.Config{Rate: rate}, slog.New(slog.DiscardHandler))
 	if err != nil {
 		tb.Fatal(err)
 	}
-	tb.Cleanup(guard.Close)
-	source := guard.Source("rows", false)
+	tb.Cleanup(g.Close)
+	source := g.Source("rows", false)
 	return func() {
-		if err := source.Admit(false); err != nil {
+		if err := source.Admit(guard.KeyHistory{}, false); err != nil {
 			tb.Error(err)
 		}
-		permit, err := source.Acquire(context.Background(), degrade.Patient, nil, func() {})
+		permit, err := source.Acquire(context.Background(), guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit { return nil })
 		if err != nil {
 			tb.Error(err)
 			return
 		}
 		permit.Release()
-		permit.Record(degrade.Succeeded)
+		permit.Record(guard.Succeeded)
 	}
 }
 

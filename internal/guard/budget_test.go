@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"math/rand/v2"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 func TestNoStretchOfTimeExceedsTheBudget(t *testing.T) {
@@ -29,7 +30,7 @@ func TestNoStretchOfTimeExceedsTheBudget(t *testing.T) {
 				}
 			}
 			for range 600 {
-				f, priority := []*feed{r.core, r.optional}[random.IntN(2)], degrade.Priority(random.IntN(3))
+				f, priority := []*feed{r.core, r.optional}[random.IntN(2)], guard.Priority(random.IntN(3))
 				takes := time.Duration(random.IntN(20)) * time.Millisecond
 				switch random.IntN(100) {
 				case 0:
@@ -43,7 +44,7 @@ func TestNoStretchOfTimeExceedsTheBudget(t *testing.T) {
 						time.Sleep(takes)
 						count(-1)
 						permit.Release()
-						permit.Record(degrade.Succeeded)
+						permit.Record(guard.Succeeded)
 					}
 				})
 				time.Sleep(time.Duration(random.IntN(8)) * time.Millisecond)
@@ -68,14 +69,14 @@ func TestNoStretchOfTimeExceedsTheBudget(t *testing.T) {
 func TestSlotIsHeldUntilTheLoaderReturns(t *testing.T) {
 	simulate(t, degrade.Config{MaxConcurrent: 1}, func(r *rig) {
 		hung := r.core.mustAcquire()
-		hung.Record(degrade.Failed)
+		hung.Record(guard.Failed)
 		start := time.Now()
-		r.wantErr(r.core.load(0, degrade.Succeeded), degrade.ErrOverloaded)
+		r.wantErr(r.core.load(0, guard.Succeeded), degrade.ErrOverloaded)
 		if waited := time.Since(start); waited != time.Second {
 			r.Errorf("waited %v, want MaxWait", waited)
 		}
 		hung.Release()
-		r.wantErr(r.core.load(0, degrade.Succeeded), nil)
+		r.wantErr(r.core.load(0, guard.Succeeded), nil)
 	})
 }
 
@@ -83,7 +84,7 @@ func TestQueueIsBounded(t *testing.T) {
 	simulate(t, degrade.Config{MaxConcurrent: 1, MaxWaiting: 3}, func(r *rig) {
 		r.core.mustAcquire()
 		for range 10 {
-			r.traffic.Go(func() { _ = r.core.load(0, degrade.Succeeded) })
+			r.traffic.Go(func() { _ = r.core.load(0, guard.Succeeded) })
 		}
 		synctest.Wait()
 		if s := r.Stats(); s.Running != 1 || s.Waiting != 3 {
@@ -94,11 +95,11 @@ func TestQueueIsBounded(t *testing.T) {
 
 func TestSlotIsLentToOneInnerLoadAtATime(t *testing.T) {
 	simulate(t, degrade.Config{MaxConcurrent: 1}, func(r *rig) {
-		borrow := func(from *degrade.Permit, want error) *degrade.Permit {
+		borrow := func(from *guard.Permit, want error) *guard.Permit {
 			r.Helper()
 			// The outer permit arrives late, as when its loader joins a load that is already waiting.
-			outer := make(chan *degrade.Permit, 1)
-			permit, err := r.core.Acquire(r.Context(), degrade.Patient, outer, func() { outer <- from })
+			outer := make(chan *guard.Permit, 1)
+			permit, err := r.core.Acquire(r.Context(), guard.KeyHistory{}, guard.Patient, outer, func() <-chan *guard.Permit { outer <- from; return outer })
 			r.wantErr(err, want)
 			return permit
 		}
@@ -110,7 +111,7 @@ func TestSlotIsLentToOneInnerLoadAtATime(t *testing.T) {
 
 		outer.Release()
 		middle.Release()
-		r.wantErr(r.core.load(0, degrade.Succeeded), degrade.ErrOverloaded)
+		r.wantErr(r.core.load(0, guard.Succeeded), degrade.ErrOverloaded)
 		inner.Release()
 		r.core.mustAcquire()
 		borrow(outer, degrade.ErrOverloaded) // what has been given back cannot be lent
@@ -120,7 +121,7 @@ func TestSlotIsLentToOneInnerLoadAtATime(t *testing.T) {
 func TestSpareLoadsLeaveHalfToLiveTraffic(t *testing.T) {
 	for _, cfg := range []degrade.Config{{MaxConcurrent: 10}, {Rate: 10}} {
 		simulate(t, cfg, func(r *rig) {
-			spare, live := r.core.drain(degrade.Spare), r.core.drain(degrade.Immediate)
+			spare, live := r.core.drain(guard.Spare), r.core.drain(guard.Immediate)
 			if spare != 5 || live != 5 {
 				r.Errorf("%+v: %d spare and %d live loads, want 5 of each", cfg, spare, live)
 			}
@@ -129,7 +130,7 @@ func TestSpareLoadsLeaveHalfToLiveTraffic(t *testing.T) {
 }
 
 // drain counts the permits that can be had at once.
-func (f *feed) drain(priority degrade.Priority) (n int) {
+func (f *feed) drain(priority guard.Priority) (n int) {
 	for ; ; n++ {
 		if _, err := f.acquire(priority); err != nil {
 			return n
@@ -148,11 +149,11 @@ func TestShareFollowsTheFleet(t *testing.T) {
 		want("before any count", 40)
 		r.SetInstances(6)
 		want("counted", 20)
-		if burst := r.core.drain(degrade.Immediate); burst != 1 {
+		if burst := r.core.drain(guard.Immediate); burst != 1 {
 			r.Errorf("a newcomer made %d loads at once, want 1", burst)
 		}
 		time.Sleep(time.Minute)
-		if burst := r.core.drain(degrade.Immediate); burst != 20 {
+		if burst := r.core.drain(guard.Immediate); burst != 20 {
 			r.Errorf("%d loads at once, want a sixth of the burst", burst)
 		}
 		r.SetInstances(0)
@@ -175,7 +176,7 @@ func TestLargerShareDoesNotHandOutBookedTimesAgain(t *testing.T) {
 			r.SetInstances(instances)
 			for range 50 {
 				r.traffic.Go(func() {
-					if r.core.load(0, degrade.Succeeded) == nil {
+					if r.core.load(0, guard.Succeeded) == nil {
 						mu.Lock()
 						defer mu.Unlock()
 						starts = append(starts, time.Now())

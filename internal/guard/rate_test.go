@@ -1,16 +1,17 @@
-package degrade_test
+package guard_test
 
 import (
 	"testing"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 // turns counts the loads, up to 1,000, that can begin at this instant.
 func (f *feed) turns() (n int) {
 	for ; n < 1000; n++ {
-		permit, err := f.acquire(degrade.Immediate)
+		permit, err := f.acquire(guard.Immediate)
 		if err != nil {
 			break
 		}
@@ -62,7 +63,7 @@ func TestWaitingLoadGoesOnAtTheNewRate(t *testing.T) {
 			r.core.turns()
 			start := time.Now()
 			time.AfterFunc(time.Second, func() { r.SetRate(rate) })
-			r.wantErr(r.core.load(0, degrade.Succeeded), nil)
+			r.wantErr(r.core.load(0, guard.Succeeded), nil)
 			if took := time.Since(start).Round(time.Millisecond); took != want {
 				r.Fatalf("at a rate of %v the load waited %v, want %v", rate, took, want)
 			}

@@ -1,10 +1,11 @@
-package degrade
+package guard
 
 import (
 	"context"
 	"sync"
 	"time"
 
+	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
@@ -102,7 +103,7 @@ func (p *Permit) takeSlot(ctx context.Context, deadline time.Time, outer <-chan 
 
 	defer g.waiting.Add(-1)
 	if g.waiting.Add(1) > int64(g.cfg.MaxWaiting) || time.Until(deadline) <= 0 {
-		return ErrOverloaded
+		return degrade.ErrOverloaded
 	}
 	outer = queued()
 	timeout := time.After(time.Until(deadline))
@@ -127,7 +128,7 @@ func (p *Permit) takeSlot(ctx context.Context, deadline time.Time, outer <-chan 
 			lender = nil
 		case lender = <-offers:
 		case <-timeout:
-			return ErrOverloaded
+			return degrade.ErrOverloaded
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -1,9 +1,11 @@
-package degrade
+package guard
 
 import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tiercache/tiercache/degrade"
 )
 
 // remeasureAfter is how long a level may rest on the last known duration of a
@@ -48,21 +50,18 @@ func (g *Guard) Source(name string, optional bool) *Source {
 
 // Revalidating reports whether the level has this cache answer with stale values at once.
 func (s *Source) Revalidating() bool {
-	return s.guard.Level() >= Warning && (s.affected.Load() || s.guard.byHand.Load())
+	return s.guard.Level() >= degrade.Warning && (s.affected.Load() || s.guard.byHand.Load())
 }
 
 // Breaker returns "closed", "open" or "half-open".
 func (s *Source) Breaker() string { return s.breaker.loads.State().String() }
 
-// Admit is [Source.AdmitFor] for a key that has not failed.
-func (s *Source) Admit(nested bool) error { return s.AdmitFor(KeyHistory{}, nested) }
-
-// AdmitFor says, without waiting, whether the level and the breaker allow a load of a key with
+// Admit says, without waiting, whether the level and the breaker allow a load of a key with
 // this history. One that is nested in another is part of that one's probe, if it is one.
-func (s *Source) AdmitFor(past KeyHistory, nested bool) error {
+func (s *Source) Admit(past KeyHistory, nested bool) error {
 	g := s.guard
 	level := g.Level()
-	if level < Error && s.breaker.closed() {
+	if level < degrade.Error && s.breaker.closed() {
 		return nil
 	}
 	a := g.timeline.attempt(past)
@@ -71,15 +70,15 @@ func (s *Source) AdmitFor(past KeyHistory, nested bool) error {
 	s.breaker.askedAt = time.Now()
 	switch {
 	case s.shedByHand():
-		return ErrShed
+		return degrade.ErrShed
 	case a.informative && g.tentative.Load(): // only such loads can show that the level is wrong
-	case level >= Error && s.optional:
+	case level >= degrade.Error && s.optional:
 		if !s.remeasure {
-			return ErrShed
+			return degrade.ErrShed
 		}
 		s.remeasure, s.outdated, s.measuredAt = false, true, time.Now()
-	case level == Severe && !nested && !s.breaker.secondProbeDue(a) && !g.trickle.Allow():
-		return ErrShed
+	case level == degrade.Severe && !nested && !s.breaker.secondProbeDue(a) && !g.trickle.Allow():
+		return degrade.ErrShed
 	}
 	if !s.breaker.admits(a) {
 		return s.refuse(a)
@@ -96,12 +95,12 @@ func (s *Source) refuse(a attempt) error {
 			s.current.repeated++
 		}
 	}
-	return ErrBreakerOpen
+	return degrade.ErrBreakerOpen
 }
 
 func (s *Source) shedByHand() bool {
 	level := s.guard.Level()
-	return s.guard.byHand.Load() && (level == Severe || level == Error && s.optional)
+	return s.guard.byHand.Load() && (level == degrade.Severe || level == degrade.Error && s.optional)
 }
 
 // CountDemand notes a load that was wanted. [Source.Acquire] does so itself; call
@@ -114,7 +113,7 @@ func (s *Source) CountDemand() {
 // pass gets the breaker's consent, which must come last: a probe that is never recorded is lost.
 func (s *Source) pass(p *Permit, past KeyHistory) error {
 	if s.shedByHand() {
-		return ErrShed
+		return degrade.ErrShed
 	}
 	p.attempt, p.failuresBefore = s.guard.timeline.attempt(past), s.guard.timeline.failures.Load()
 	if p.period = s.breaker.period.Load(); closedIn(p.period) {

@@ -1,10 +1,12 @@
-package degrade
+package guard
 
 import (
 	"context"
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/tiercache/tiercache/degrade"
 )
 
 // Priority says how a load competes for the budget.
@@ -58,15 +60,10 @@ func (g *Guard) hasRoom(share float64) bool {
 	return g.waiting.Load() == 0 && float64(len(g.slots)) < share*float64(cap(g.slots)) && g.budget.ample()
 }
 
-// Acquire is [Source.AcquireFor] for a key that has not failed.
-func (s *Source) Acquire(ctx context.Context, priority Priority, outer <-chan *Permit, queued func()) (*Permit, error) {
-	return s.AcquireFor(ctx, KeyHistory{}, priority, outer, func() <-chan *Permit { queued(); return outer })
-}
-
-// AcquireFor gets a slot, a turn and the breaker's consent for a key with this history.
+// Acquire gets a slot, a turn and the breaker's consent for a key with this history.
 // If a load under way needs this one, what its [Permit.Lend] returned arrives on outer, and its slot can be borrowed.
 // queued is called before any waiting, and returns the channel to use as outer from then on.
-func (s *Source) AcquireFor(ctx context.Context, past KeyHistory, priority Priority, outer <-chan *Permit, queued func() <-chan *Permit) (*Permit, error) {
+func (s *Source) Acquire(ctx context.Context, past KeyHistory, priority Priority, outer <-chan *Permit, queued func() <-chan *Permit) (*Permit, error) {
 	g := s.guard
 	deadline := time.Now()
 	if priority == Patient {
@@ -75,12 +72,12 @@ func (s *Source) AcquireFor(ctx context.Context, past KeyHistory, priority Prior
 	switch {
 	case priority == Spare:
 		if !s.HasSpare() {
-			return nil, ErrOverloaded
+			return nil, degrade.ErrOverloaded
 		}
 	case s.optional && g.catchUp.on.Load() && !g.byHand.Load():
 		if !g.hasRoom(holdShare) {
 			g.catchUp.behind.Store(true)
-			return nil, ErrShed
+			return nil, degrade.ErrShed
 		}
 		g.budget.want()
 	default:
@@ -91,7 +88,7 @@ func (s *Source) AcquireFor(ctx context.Context, past KeyHistory, priority Prior
 	permit := &Permit{source: s}
 	err := permit.takeSlot(ctx, deadline, outer, queued)
 	if err != nil {
-		if priority != Spare && errors.Is(err, ErrOverloaded) {
+		if priority != Spare && errors.Is(err, degrade.ErrOverloaded) {
 			g.crowded.Store(true)
 		}
 		return nil, err
@@ -114,14 +111,12 @@ func (g *Guard) takeTurn(ctx context.Context, deadline time.Time, queued func() 
 	}
 	g.throttled.Store(true)
 	if !ok {
-		return ErrRateLimited
+		return degrade.ErrRateLimited
 	}
 	queued()
 	return g.budget.await(ctx, turn, deadline)
 }
 
-// Record tells the breaker and the level how the load went. Call it, or RecordFor, exactly once.
-func (p *Permit) Record(outcome Outcome) { p.RecordFor(outcome) }
-
-// RecordFor is [Permit.Record], and returns the history to give with the key's next load.
-func (p *Permit) RecordFor(outcome Outcome) KeyHistory { return p.source.record(p, outcome) }
+// Record tells the breaker and the level how the load went, and returns the history
+// to give with the key's next load. Call it exactly once.
+func (p *Permit) Record(outcome Outcome) KeyHistory { return p.source.record(p, outcome) }

@@ -1,8 +1,10 @@
-package degrade
+package guard
 
 import (
 	"fmt"
 	"time"
+
+	"github.com/tiercache/tiercache/degrade"
 )
 
 const (
@@ -19,13 +21,13 @@ const (
 
 // verdict is a level and why.
 type verdict struct {
-	level  Level
+	level  degrade.Level
 	reason string
 }
 
 // evidence is all that the automatic level depends on.
 type evidence struct {
-	cfg       *Config
+	cfg       *degrade.Config
 	all, core series
 	share     float64 // the largest within reach, in loads a second
 	redisDown bool
@@ -35,19 +37,19 @@ type evidence struct {
 // raises returns the highest level whose condition is met.
 func (e evidence) raises() verdict {
 	if recent, below := e.core.fallsBelow(e.cfg.SevereBelow, e.cfg.MinSample); below && e.redisDown {
-		return verdict{Severe, "Redis is down and " + shortfall("core loads", recent, e.cfg.SevereBelow)}
+		return verdict{degrade.Severe, "Redis is down and " + shortfall("core loads", recent, e.cfg.SevereBelow)}
 	}
 	if recent, below := e.core.fallsBelow(e.cfg.ErrorBelow, e.cfg.MinSample); below {
-		return verdict{Error, shortfall("core loads", recent, e.cfg.ErrorBelow)}
+		return verdict{degrade.Error, shortfall("core loads", recent, e.cfg.ErrorBelow)}
 	}
 	if reason := e.overload(); reason != "" {
-		return verdict{Error, reason}
+		return verdict{degrade.Error, reason}
 	}
 	if recent, below := e.all.fallsBelow(e.cfg.WarningBelow, e.cfg.MinSample); below {
-		return verdict{Warning, shortfall("loads", recent, e.cfg.WarningBelow)}
+		return verdict{degrade.Warning, shortfall("loads", recent, e.cfg.WarningBelow)}
 	}
 	if e.redisDown {
-		return verdict{Warning, "Redis is down or bypassed"}
+		return verdict{degrade.Warning, "Redis is down or bypassed"}
 	}
 	return verdict{}
 }
@@ -55,7 +57,7 @@ func (e evidence) raises() verdict {
 // confirmsError reports whether more than a few keys that fail again and again call for Error.
 func (e evidence) confirmsError() bool {
 	e.all, e.core = e.all.withoutRepeats(), e.core.withoutRepeats()
-	return e.raises().level >= Error
+	return e.raises().level >= degrade.Error
 }
 
 func shortfall(what string, recent sample, threshold float64) string {
@@ -104,14 +106,14 @@ func (e evidence) staysLoaded() (loaded, estimated bool) {
 
 // holds returns the highest level that it is too early to leave. Its conditions
 // are wider than those of raises, so that the level does not flap at a threshold.
-func (e evidence) holds(overloaded bool) Level {
+func (e evidence) holds(overloaded bool) degrade.Level {
 	switch {
 	case e.redisDown && e.core.staysNear(e.cfg.SevereBelow):
-		return Severe
+		return degrade.Severe
 	case overloaded || e.core.staysNear(e.cfg.ErrorBelow):
-		return Error
+		return degrade.Error
 	case e.behind || e.all.staysNear(e.cfg.WarningBelow):
-		return Warning
+		return degrade.Warning
 	}
-	return Normal
+	return degrade.Normal
 }

@@ -1,8 +1,10 @@
-package degrade
+package guard
 
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/tiercache/tiercache/degrade"
 )
 
 // maxCatchUp is when optional caches that are still behind count as demand again.
@@ -23,11 +25,11 @@ func (c *catchUp) begin() {
 	c.on.Store(true)
 }
 
-func (c *catchUp) update(level Level, behind bool, calm time.Duration) {
+func (c *catchUp) update(level degrade.Level, behind bool, calm time.Duration) {
 	if behind {
 		c.behindAt = time.Now()
 	}
-	if level != Warning || time.Since(c.behindAt) >= calm || time.Since(c.began) >= maxCatchUp {
+	if level != degrade.Warning || time.Since(c.behindAt) >= calm || time.Since(c.began) >= maxCatchUp {
 		c.on.Store(false)
 	}
 }

@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 const (
@@ -160,7 +161,7 @@ func TestCallersThatWaitTheirTurnAreOverload(t *testing.T) {
 		for range 20 {
 			r.traffic.Go(func() {
 				for r.Context().Err() == nil {
-					_ = r.core.load(time.Millisecond, degrade.Succeeded)
+					_ = r.core.load(time.Millisecond, guard.Succeeded)
 				}
 			})
 		}
@@ -221,7 +222,7 @@ func TestOverloadThatReturnsDuringCatchUpRaisesTheLevelAgain(t *testing.T) {
 			r.reaches(warning, recovery)
 			r.optional.run(pattern{perSecond: perSecond})
 			time.Sleep(time.Second)
-			r.wantErr(r.core.load(0, degrade.Succeeded), nil)
+			r.wantErr(r.core.load(0, guard.Succeeded), nil)
 			r.reaches(errorLevel, within)
 			r.wantLevels(errorLevel, warning, errorLevel)
 		})
@@ -240,7 +241,7 @@ func TestSevereLetsOnlyATrickleThrough(t *testing.T) {
 		if probes := r.core.calls.Load() - core; probes < 30 || probes > 41 || r.optional.calls.Load() != optional {
 			r.Errorf("in 10 s: %d core and %d optional loads, want about 40 and 0", probes, r.optional.calls.Load()-optional)
 		}
-		r.wantErr(r.core.Admit(true), nil) // a probe's loader may read another cache
+		r.wantErr(r.core.Admit(guard.KeyHistory{}, true), nil) // a probe's loader may read another cache
 	})
 }
 
@@ -288,8 +289,8 @@ func TestOnlyAffectedCachesRevalidate(t *testing.T) {
 func TestManualLevelOverridesTheAutomaticOne(t *testing.T) {
 	simulate(t, degrade.Config{}, func(r *rig) {
 		r.SetManual(new(errorLevel), "maintenance")
-		r.wantErr(r.core.load(0, degrade.Succeeded), nil)
-		r.wantErr(r.optional.load(0, degrade.Succeeded), degrade.ErrShed)
+		r.wantErr(r.core.load(0, guard.Succeeded), nil)
+		r.wantErr(r.optional.load(0, guard.Succeeded), degrade.ErrShed)
 
 		r.SetManual(new(severe), "maintenance")
 		stop := r.core.run(pattern{perSecond: 100})
@@ -305,7 +306,7 @@ func TestManualLevelOverridesTheAutomaticOne(t *testing.T) {
 		if s := r.Stats(); s.Level != normal || s.Automatic != errorLevel {
 			r.Fatalf("got %+v, want normal over an automatic error", s)
 		}
-		r.wantErr(r.optional.load(0, degrade.Succeeded), nil)
+		r.wantErr(r.optional.load(0, guard.Succeeded), nil)
 		r.SetManual(nil, "")
 		r.wantLevels(errorLevel, severe, normal, errorLevel)
 	})
@@ -314,9 +315,10 @@ func TestManualLevelOverridesTheAutomaticOne(t *testing.T) {
 func TestManualSevereStopsLoadsThatAreQueued(t *testing.T) {
 	simulate(t, degrade.Config{MaxConcurrent: 1}, func(r *rig) {
 		running := r.core.mustAcquire()
-		_, err := r.core.Acquire(r.Context(), degrade.Patient, nil, func() {
+		_, err := r.core.Acquire(r.Context(), guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit {
 			r.SetManual(new(severe), "")
 			running.Release()
+			return nil
 		})
 		r.wantErr(err, degrade.ErrShed)
 	})

@@ -1,4 +1,4 @@
-package degrade_test
+package guard_test
 
 import (
 	"context"
@@ -10,14 +10,15 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
-func (f *feed) acquireWith(loan *degrade.Permit) (*degrade.Permit, error) {
-	inbox := make(chan *degrade.Permit, 1)
+func (f *feed) acquireWith(loan *guard.Permit) (*guard.Permit, error) {
+	inbox := make(chan *guard.Permit, 1)
 	if loan != nil {
 		inbox <- loan
 	}
-	return f.Acquire(f.rig.Context(), degrade.Patient, inbox, func() {})
+	return f.Acquire(f.rig.Context(), guard.KeyHistory{}, guard.Patient, inbox, func() <-chan *guard.Permit { return inbox })
 }
 
 func (r *rig) wantRunning(n int) {
@@ -33,7 +34,7 @@ func TestReclaimWaitsForTheBorrowerOrAFreeSlot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, degrade.Config{MaxConcurrent: 2}, func(r *rig) {
 				outer := r.core.mustAcquire()
-				running := map[string]*degrade.Permit{"bystander": r.core.mustAcquire()}
+				running := map[string]*guard.Permit{"bystander": r.core.mustAcquire()}
 				loan := outer.Lend()
 				borrower, err := r.core.acquireWith(loan)
 				r.wantErr(err, nil)
@@ -70,10 +71,10 @@ func TestOfferThatHasEndedLendsNothing(t *testing.T) {
 		_, err := r.core.acquireWith(ended)
 		r.wantErr(err, degrade.ErrOverloaded)
 
-		inbox := make(chan *degrade.Permit, 1)
+		inbox := make(chan *guard.Permit, 1)
 		inbox <- ended
 		time.AfterFunc(time.Millisecond, func() { inbox <- outer.Lend() })
-		borrower, err := r.core.Acquire(r.Context(), degrade.Patient, inbox, func() {})
+		borrower, err := r.core.Acquire(r.Context(), guard.KeyHistory{}, guard.Patient, inbox, func() <-chan *guard.Permit { return inbox })
 		r.wantErr(err, nil)
 		borrower.Release()
 	})
@@ -84,8 +85,8 @@ func TestLoadersThatGiveUpOnNestedLoadsKeepToMaxConcurrent(t *testing.T) {
 	simulate(t, degrade.Config{MaxConcurrent: slots, Rate: 200, Burst: 2}, func(r *rig) {
 		var querying, abandoned atomic.Int64
 		var loads sync.WaitGroup
-		var load func(loan *degrade.Permit, seed uint64, depth int)
-		load = func(loan *degrade.Permit, seed uint64, depth int) {
+		var load func(loan *guard.Permit, seed uint64, depth int)
+		load = func(loan *guard.Permit, seed uint64, depth int) {
 			random := rand.New(rand.NewPCG(seed, uint64(depth)))
 			pause := func() time.Duration { return time.Duration(random.IntN(20)) * time.Millisecond }
 			permit, err := r.core.acquireWith(loan)

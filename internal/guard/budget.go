@@ -1,4 +1,4 @@
-package degrade
+package guard
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
@@ -47,7 +48,7 @@ type share struct {
 // canGrow reports whether more demand would get a larger share.
 func (s share) canGrow() bool { return s.reach > 1.1*s.held }
 
-func (b *budget) init(cfg Config) {
+func (b *budget) init(cfg degrade.Config) {
 	b.rate, b.burst, b.instances = cfg.Rate, cfg.Burst, cfg.Instances
 	b.weights = weights{held: 1, reach: 1, fallback: 1}
 	b.tokens, b.filledAt = b.capacity(), time.Now()
@@ -174,7 +175,7 @@ func (b *budget) await(ctx context.Context, turn chan struct{}, deadline time.Ti
 		b.update(func() { b.queue = slices.DeleteFunc(b.queue, func(c chan struct{}) bool { return c == turn }) })
 	}
 	if ctx.Err() == nil && !wait.Closed(turn) {
-		return ErrRateLimited
+		return degrade.ErrRateLimited
 	}
 	return ctx.Err()
 }
