@@ -13,8 +13,8 @@ const (
 	// maxTrials is how many keys of a failed batch are tried alone before the
 	// database is taken to be down. One of them may be the bad row.
 	maxTrials = 2
-	// Once the database has answered, halves of a batch may fail trialAfter times
-	// in a row before keys are tried alone again, and anything giveUpAfter times.
+	// Once the database has answered a query, trialAfter failures in a row suggest that it has gone down since, and
+	// keys are tried alone again. After giveUpAfter in a row, the remaining keys fail without a query.
 	trialAfter, giveUpAfter = 4, 8
 )
 
@@ -30,14 +30,15 @@ type Result struct {
 
 // Limits bounds the calls that [Load] makes after its first.
 type Limits struct {
-	// Within is the time after which it begins no more.
+	// Within is how long after its start Load may still follow a failure with another query.
 	Within time.Duration
-	// Retried says that the caller tries again by itself, so the split of a failed batch can wait until then.
+	// Retried says that the caller will load the keys again later. Load then gives up at the first failure, unless the
+	// database has answered one of its queries.
 	Retried bool
 }
 
-// Screen passes each paused item to fail, with its last error. It returns the
-// others, in the same array, and the history with which to ask the guard for them.
+// Screen passes each paused item to fail, with its last error, and returns the others in the same array. It also
+// returns the history of the one that is likeliest to load, by which the guard decides whether to admit the batch.
 func Screen[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, fail func([]T, error)) (rest []T, past guard.KeyHistory) {
 	if !t.occupied.Load() {
 		return items, past
@@ -58,8 +59,9 @@ func Screen[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, fail f
 	return items[:kept], past
 }
 
-// Load gets each item answered by query or passed to fail. Items that have never
-// failed take one query. After a failure it makes more only while the database answers some.
+// Load sees to it that each item is either answered by query or passed to fail. Items that have never failed share one
+// query. If a query fails, Load tries a few keys alone to see whether the database is up, and if so it halves the batch
+// until it has found the keys that fail.
 func Load[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, limits Limits,
 	query func([]T, guard.KeyHistory) Result, fail func([]T, error),
 ) {
@@ -74,27 +76,27 @@ func Load[K comparable, T any](t *Table[K], items []T, keyOf func(T) K, limits L
 			return
 		}
 		s.add(items, keyOf, func(K) *entry { return nil })
-		s.settle(len(items), result, fail)
+		s.recordResult(len(items), result, fail)
 	}
 	for len(s.pending) > 0 {
-		if s.err != nil && (s.hopeless(limits) || time.Since(began) >= limits.Within) {
+		if s.err != nil && (s.shouldGiveUp(limits) || time.Since(began) >= limits.Within) {
 			fail(s.items(len(s.pending)), s.err)
 			return
 		}
 		size, past := s.next()
-		s.settle(size, query(s.items(size), past), fail)
+		s.recordResult(size, query(s.items(size), past), fail)
 	}
 }
 
 // unknown stands for a key without an entry.
 var unknown entry
 
-// split is the state of one [Load] that has met a failure, now or earlier.
+// split is the state of a [Load] whose first query failed, or some of whose keys have failed before.
 type split[K comparable, T any] struct {
 	table    *Table[K]
 	pending  []candidate[K, T]
 	answered bool  // the database has answered one of the queries
-	failures int   // since then
+	failures int   // of queries since the last that was answered
 	err      error // of the last failure
 }
 
@@ -128,23 +130,25 @@ func (s *split[K, T]) items(size int) []T {
 	return items
 }
 
-func (s *split[K, T]) hopeless(limits Limits) bool {
+func (s *split[K, T]) shouldGiveUp(limits Limits) bool {
 	if s.answered {
 		return s.failures >= giveUpAfter
 	}
 	return limits.Retried || s.failures > maxTrials
 }
 
-// next puts the keys likeliest to load first, and returns how many of them to query.
+// next sorts the pending keys so that those likeliest to load come first. It returns how many of them to query
+// together, and the history to give the guard for that query. While the database may be down, a key that has failed
+// before is never added to another's query.
 func (s *split[K, T]) next() (size int, past guard.KeyHistory) {
 	slices.SortStableFunc(s.pending, func(a, b candidate[K, T]) int {
 		return cmp.Or(a.history.Compare(b.history), cmp.Compare(b.limit(), a.limit()))
 	})
-	first, inDoubt := s.pending[0], !s.answered || s.failures >= trialAfter
+	first, mayBeDown := s.pending[0], !s.answered || s.failures >= trialAfter
 	limit := first.limit()
 	for size = 1; size < len(s.pending); size++ {
 		c := s.pending[size]
-		if limit = min(limit, c.limit()); size >= limit || inDoubt && c.entry != &unknown {
+		if limit = min(limit, c.limit()); size >= limit || mayBeDown && c.entry != &unknown {
 			break
 		}
 	}
@@ -152,14 +156,16 @@ func (s *split[K, T]) next() (size int, past guard.KeyHistory) {
 	case size == 1 && first.history != (guard.KeyHistory{}):
 		past = first.history
 	case s.answered:
-		// The guard has counted the batch's failure, and a part that repeats it holds a bad row.
+		// The guard has already counted the failure of the whole batch. With the batch's history, it takes a second
+		// failure for a bad row and does not count it against the database.
 		past = s.pending[size-1].batchHistory
 	}
 	return size, past
 }
 
-// settle takes in the result of a query for the first size keys.
-func (s *split[K, T]) settle(size int, result Result, fail func([]T, error)) {
+// recordResult records the result of a query for the first size pending keys, and removes those that are finished. The
+// keys of a failed batch stay pending, to be tried in smaller ones. An inconclusive result ends all pending keys.
+func (s *split[K, T]) recordResult(size int, result Result, fail func([]T, error)) {
 	switch result.Outcome {
 	case guard.Succeeded:
 		s.answered, s.failures = true, 0
@@ -175,7 +181,8 @@ func (s *split[K, T]) settle(size int, result Result, fail func([]T, error)) {
 		if size > 1 {
 			return
 		}
-		// A key that failed before any other was answered gets a second try, which shows whose fault that was.
+		// No query has been answered yet, so the fault may be the key's or the database's. The key stays pending, and a
+		// second try after the other keys shows which.
 		if c := &s.pending[0]; !s.answered && !c.alone && !c.history.BadRow() && len(s.pending) > 1 {
 			c.alone = true
 			return

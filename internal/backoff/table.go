@@ -1,6 +1,9 @@
-// Package backoff keeps a row that cannot be loaded from costing other rows
-// anything. It remembers the keys whose loads have failed, pauses those that the
-// guard has found to be bad rows, and splits a failed batch to find them.
+// Package backoff keeps a row that cannot be loaded from failing the loads of other rows. It remembers the keys whose
+// loads have failed, splits a failed batch to find them, and pauses the bad rows: keys that fail again although the
+// database has answered another load in between.
+//
+// table.go holds what is remembered of each key. load.go decides which keys are queried together, and when to give up.
+// remember.go records a query that never returned.
 package backoff
 
 import (
@@ -33,7 +36,8 @@ type Table[K comparable] struct {
 	sweptAt time.Time
 }
 
-// entry is what is known of a key. It is replaced whole, so a load can tell whether a write came in between.
+// entry is what is known of a key's failures. It is replaced and never changed, so a load can tell by comparing
+// pointers whether the key was written in the meantime.
 type entry struct {
 	history guard.KeyHistory // of the loads of this key alone
 	err     error
@@ -79,16 +83,17 @@ func (t *Table[K]) Paused() (keys int) {
 	return keys
 }
 
-// Written ends a key's pause. Its history stays for a moment, or a bad row that
-// is written often would pass for many failing rows.
+// Written ends a key's pause, since the write may have mended the row. The key's history is kept for a moment.
+// Otherwise each failure of a bad row that is written often would look like that of a new key, and together they would
+// look like a failing database.
 func (t *Table[K]) Written(key K) {
 	if !t.occupied.Load() {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e := t.lookup(key, time.Now()); e != nil {
-		// Only a failure earns the history more time, so that it does not outlive a mended row.
+	if e := t.lookupLocked(key, time.Now()); e != nil {
+		// A write never puts off forgetAt, or frequent writes would keep the history of a mended row for ever.
 		written := &entry{history: e.history, forgetAt: time.Now().Add(keepWritten)}
 		if e.forgetAt.Before(written.forgetAt) {
 			written.forgetAt = e.forgetAt
@@ -101,10 +106,10 @@ func (t *Table[K]) Written(key K) {
 func (t *Table[K]) Clear() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.clear()
+	t.clearLocked()
 }
 
-func (t *Table[K]) clear() {
+func (t *Table[K]) clearLocked() {
 	t.entries = nil
 	t.occupied.Store(false)
 }
@@ -115,16 +120,16 @@ func (t *Table[K]) get(key K) *entry {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.lookup(key, time.Now())
+	return t.lookupLocked(key, time.Now())
 }
 
-// lookup needs t.mu.
-func (t *Table[K]) lookup(key K, now time.Time) *entry {
+// lookupLocked returns the key's entry or nil. Once in sweepEvery it first removes the entries that have expired.
+func (t *Table[K]) lookupLocked(key K, now time.Time) *entry {
 	if now.Sub(t.sweptAt) >= sweepEvery {
 		t.sweptAt = now
 		maps.DeleteFunc(t.entries, func(_ K, e *entry) bool { return !now.Before(e.forgetAt) })
 		if len(t.entries) == 0 {
-			t.clear()
+			t.clearLocked()
 		}
 	}
 	return t.entries[key]
@@ -142,13 +147,14 @@ func (t *Table[K]) replace(key K, old, next *entry) {
 		t.occupied.Store(true)
 	}
 	if old == nil && len(t.entries) >= maxKeys {
-		t.evict()
+		t.evictLocked()
 	}
 	t.entries[key] = next
 }
 
-// evict spares bad rows if it can, since an outage fills the table with keys that are well.
-func (t *Table[K]) evict() {
+// evictLocked removes one entry. It keeps bad rows if it can, since an outage fills the table with keys that have
+// nothing wrong with them.
+func (t *Table[K]) evictLocked() {
 	seen := 0
 	for key, e := range t.entries {
 		if seen++; !e.history.BadRow() || seen == evictionSample {
@@ -162,6 +168,6 @@ func (t *Table[K]) forget(key K) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if delete(t.entries, key); len(t.entries) == 0 {
-		t.clear()
+		t.clearLocked()
 	}
 }

@@ -24,8 +24,8 @@ const (
 // MaxRate is the largest rate that a switch may set.
 const MaxRate = math.MaxInt32
 
-// ratePrefix starts the rate switch's setting, and names the format's version. It makes the
-// setting no JSON, so a release that cannot obey the switch does not show it as on either.
+// ratePrefix starts the rate switch's stored setting, and names the format's version. With it the setting is not valid
+// JSON, so a release that has no rate switch ignores it, and does not list a switch that it cannot obey.
 const ratePrefix = "rate1 "
 
 // StaticFor names a cache's static switch, or with "" the one for all caches.
@@ -117,10 +117,10 @@ func (s *Set) Apply() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	on := s.On()
-	s.logChanges(on)
+	s.logChangesLocked(on)
 	s.applied = on
 	s.effect(on)
-	s.awaitExpiry()
+	s.awaitExpiryLocked()
 }
 
 // Stop applies the switches once more, and waits for no further expiry.
@@ -131,7 +131,7 @@ func (s *Set) Stop() {
 	s.Apply()
 }
 
-func (s *Set) logChanges(on map[string]Status) {
+func (s *Set) logChangesLocked(on map[string]Status) {
 	for name, sw := range on {
 		if was, ok := s.applied[name]; !ok || !was.Since.Equal(sw.Since) {
 			until := slog.Time("until", sw.Until)
@@ -152,7 +152,7 @@ func (s *Set) logChanges(on map[string]Status) {
 	}
 }
 
-func (s *Set) awaitExpiry() {
+func (s *Set) awaitExpiryLocked() {
 	if s.nextExpiry != nil {
 		s.nextExpiry.Stop()
 	}
