@@ -10,7 +10,7 @@ import (
 var (
 	// Err is wrapped by the error of a function that did not return.
 	Err = errors.New("panic")
-	// ErrExited is the error of one that ended its goroutine.
+	// ErrExited is the error of a function that called runtime.Goexit.
 	ErrExited = fmt.Errorf("%w: runtime.Goexit", Err)
 )
 

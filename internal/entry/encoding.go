@@ -22,8 +22,8 @@ var (
 )
 
 var (
-	errNotShownWhole = errors.New("the entry is of the first value format, and may lack something that the loader gave")
-	errDamaged       = errors.New("the entry's value is damaged")
+	errMayBeIncomplete = errors.New("the entry is of the first value format, and may lack something that the loader gave")
+	errDamaged         = errors.New("the entry's value is damaged")
 )
 
 // StaysLocal reports whether an error says that a value is good for this process, but not for Redis.
@@ -41,7 +41,7 @@ type Encoded struct {
 	Zones []byte // see package zones
 }
 
-// join gives the second value format: the length of the zones as an unsigned varint, the zones, and the data.
+// join returns the value as Redis stores it: the length of Zones as an unsigned varint, Zones, and Data.
 func (e Encoded) join() []byte {
 	return slices.Concat(binary.AppendUvarint(nil, uint64(len(e.Zones))), e.Zones, e.Data)
 }
@@ -58,7 +58,8 @@ type Encoding[V any] struct {
 	usage  zones.Usage // of the values that were encoded
 }
 
-// NewEncoding takes a codec, the default one to tell it from, and the user's Schema.
+// NewEncoding returns the encoding for a codec. json is the default codec, passed in only so that its type can be
+// recognised without importing package tiered. given is the user's Config.Schema.
 func NewEncoding[V any, C Codec[V]](codec, json C, given string) *Encoding[V] {
 	e := &Encoding[V]{codec: codec, plan: valuetype.For[V]()}
 	inner := innermost(codec)
@@ -93,10 +94,12 @@ func nameOf[C any](codec C) (name string, ok bool) {
 	return "", false
 }
 
-// checked reports whether the codec is JSON or CBOR, which take any type and lose parts of some. Others are trusted.
+// checked reports whether encoded values are decoded again and compared with the original. That is so for JSON and
+// CBOR, which accept any type and silently lose parts of some. Other codecs are trusted.
 func (e *Encoding[V]) checked() bool { return len(e.first.TagKeys) > 0 }
 
-// CheckLimits is quick, however large or deep the value. Call it before [Encoding.Encode].
+// CheckLimits returns an error for a value that is too deep or sure to be too long. Its time is bounded however large
+// the value, so call it before [Encoding.Encode].
 func (e *Encoding[V]) CheckLimits(value V) error {
 	return e.limits.Check(reflect.ValueOf(&value).Elem())
 }
@@ -128,7 +131,8 @@ func (e *Encoding[V]) roundTrip(value V) (encoded Encoded, back V, err error) {
 	if restored, unfit := e.RestoreZones(back, encoded.Zones); unfit == nil {
 		back = restored
 	} else {
-		// The codec has lost a time. The comparison says which, or else the value is right without the notes.
+		// The zones do not fit the decoded times, so the codec has lost or changed one. Either the comparison below
+		// names it, or the value comes back the same without the zones.
 		encoded.Zones = nil
 	}
 	if place := e.plan.Difference(value, back); place != "" {
@@ -148,7 +152,7 @@ func (e *Encoding[V]) marshal(value V) ([]byte, error) {
 	return data, nil
 }
 
-// noteZones is the plan's MapTimes, and keeps track of the zones that the user's times are in.
+// noteZones calls the plan's MapTimes, and records in e.usage the zone of each time, for decodeFirst.
 func (e *Encoding[V]) noteZones(value V, replace func(time.Time) time.Time) V {
 	return e.plan.MapTimes(value, func(t time.Time) time.Time {
 		e.usage.Note(t)
@@ -161,7 +165,7 @@ func (e *Encoding[V]) RestoreZones(value V, notes []byte) (V, error) {
 	return zones.Restore(&e.zones, value, notes, e.plan.MapTimes)
 }
 
-// open reads an entry's value, in the format that its schema shows.
+// open decodes an entry's value. The entry's schema hash says whether it is in the current format or the first.
 func (e *Encoding[V]) open(schema uint64, stored []byte) (value V, err error) {
 	if schema == e.Schemas.First {
 		return e.decodeFirst(stored)
@@ -177,13 +181,15 @@ func (e *Encoding[V]) open(schema uint64, stored []byte) (value V, err error) {
 	return e.RestoreZones(value, notes)
 }
 
-// decodeFirst reads the first value format, which is the codec's bytes alone, stored with no check and no shape.
+// decodeFirst reads the first value format, which is the codec's bytes alone. Its writer neither checked that the value
+// survived the codec nor recorded its type or its time zones, so a value is accepted only if nothing can have been
+// lost.
 func (e *Encoding[V]) decodeFirst(data []byte) (value V, err error) {
 	if value, err = e.codec.Unmarshal(bytes.Clone(data)); err != nil {
 		return value, err
 	}
 	if again, err := e.codec.Marshal(value); err != nil || !bytes.Equal(again, data) || !e.first.Whole(reflect.ValueOf(&value).Elem()) {
-		return value, errNotShownWhole
+		return value, errMayBeIncomplete
 	}
 	if !e.checked() {
 		return value, nil
@@ -191,7 +197,7 @@ func (e *Encoding[V]) decodeFirst(data []byte) (value V, err error) {
 	value = e.plan.MapTimes(value, func(t time.Time) time.Time {
 		placed, ok := e.usage.Place(t)
 		if !ok {
-			err = errNotShownWhole
+			err = errMayBeIncomplete
 		}
 		return placed
 	})

@@ -1,4 +1,10 @@
 // Package entry turns keys into text and values into what the tiers store, and back.
+//
+//   - Keys: keys.go (to text and back) and shape.go (their description for programs that lack the key type).
+//   - Entries: entry.go (what L1 holds), maker.go (making one from a loaded value or from Redis, with its deadlines)
+//     and tags.go (its tags).
+//   - Values: values.go (copying and measuring), limits.go (the check of size and depth before encoding) and
+//     encoding.go (to bytes and back).
 package entry
 
 import (
@@ -21,7 +27,8 @@ type Entry[V any] = l1.Entry[Item[V]]
 type Item[V any] struct {
 	Found   bool
 	summary tags.Summary // zero without tags
-	// word is fetched in an item without tags. In one with tags it is a time at which they held, and changes atomically.
+	// word has two uses, to keep the item small. Without tags it is the time that the method fetched returns. With tags
+	// it is a [tags.Sequence] at which none of them had been invalidated, and is accessed atomically.
 	word   uint32
 	Row    V
 	Loaded time.Duration // on L1's clock
@@ -59,7 +66,8 @@ func (it *Item[V]) fetched() uint32 {
 // FromRedis reports whether SetFetched was called.
 func (it *Item[V]) FromRedis() bool { return it.fetched() != 0 }
 
-// FetchedWithin reports whether the item came from Redis at most ago before now. If in doubt it says yes.
+// FetchedWithin reports whether the item came from Redis at most ago before now. It errs towards true, by a millisecond
+// for rounding and for an item that was fetched after now.
 func (it *Item[V]) FetchedWithin(ago, now time.Duration) bool {
 	const future = math.MaxUint32 - 24*60*60*1000 // ages above this are of items fetched after now was read
 	age := uint32(now.Milliseconds()) - it.fetched()

@@ -20,7 +20,7 @@ const MaxKeyBytes = 16 << 10
 // ErrInvalidKey is tiered.ErrInvalidKey.
 var ErrInvalidKey = errors.New("tiered: invalid key")
 
-// ErrLossyKey says of a key that other keys may have its text.
+// ErrLossyKey means that a key's text parses to a different key, so several keys may share that text.
 var ErrLossyKey = fmt.Errorf("%w: its text does not lead back to it; give its type a MarshalText that leaves nothing out, "+
 	"or an Equal method if it normalises on purpose", ErrInvalidKey)
 
@@ -83,7 +83,8 @@ func (k Keys[K]) Normal(given K) (K, error) {
 	return k.normalized(given)
 }
 
-// normalized insists on a fixed point, since the instances that read a key in the log normalise it again.
+// normalized applies the user's Normalize, and fails if applying it again would change the result. Instances that read
+// the key in the invalidation log normalise it again, and must arrive at the same key.
 func (k Keys[K]) normalized(given K) (key K, err error) {
 	defer crash.Catch(&err)
 	if key = k.normalize(given); key != given && k.normalize(key) != key {
@@ -92,7 +93,8 @@ func (k Keys[K]) normalized(given K) (key K, err error) {
 	return key, nil
 }
 
-// Of gives a normal key its text. With [ErrLossyKey] it returns the key that the text leads to, if ok is set.
+// Of pairs a key, which must be normalised already, with its text. ok reports whether key is set. It can be set
+// together with [ErrLossyKey], and key is then the one that the text parses to.
 func (k Keys[K]) Of(given K) (key Key[K], ok bool, err error) {
 	text, err := k.format(given)
 	switch {
@@ -139,12 +141,13 @@ func (k Keys[K]) Size(key Key[K]) int64 {
 	return int64(len(key.Text)+7) &^ 7
 }
 
-// Fingerprint tells apart, within this process, keys that have no text of their own.
+// Fingerprint returns a hash that stands in for the text of a key that has no usable one. It is valid only in this
+// process.
 func (k Keys[K]) Fingerprint(key K) string {
 	return "#" + strconv.FormatUint(maphash.Comparable(fingerprintSeed, key), 36)
 }
 
-// OfText gives a text its normal key.
+// OfText parses a text, and returns the normalised key with that key's own text.
 func (k Keys[K]) OfText(text string) (Key[K], error) {
 	key, err := k.Parse(text)
 	if err == nil {
@@ -203,7 +206,8 @@ func marshalKey[K comparable](key K) (_ string, err error) {
 	return string(text), err
 }
 
-// unmarshalKey gets texts from the log and the hot set, on goroutines where a panic would end the process.
+// unmarshalKey turns a panic in the user's UnmarshalText into an error. Texts from Redis are parsed on background
+// goroutines, where a panic would end the process.
 func unmarshalKey[K comparable](key *K, text string) (err error) {
 	defer crash.Catch(&err)
 	return any(key).(textKey).UnmarshalText([]byte(text))

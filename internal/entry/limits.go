@@ -23,51 +23,52 @@ var (
 	errTooDeep = fmt.Errorf("it is cyclic, or nested more than %d deep", MaxValueDepth)
 )
 
-// limits turns down a value before a codec can spend the stack or the heap on it. It is safe for concurrent use.
+// limits refuses a value that is too deep or too long, before a codec can overflow the stack or fill the heap with it.
+// It is safe for concurrent use.
 type limits struct {
-	// TagKeys are the tags that keep a field from the codec.
+	// TagKeys are the keys of the struct tags, such as "json", by which the codec names and skips fields.
 	TagKeys []string
 	// Names is set if the codec writes each field's name.
 	Names bool
 
-	structs sync.Map // of gaugedStruct, by type
+	structs sync.Map // of structPlan, by type
 }
 
-type gaugedStruct struct {
-	fields   []gaugedField
+type structPlan struct {
+	fields   []fieldPlan
 	marshals bool
 }
 
-type gaugedField struct {
+type fieldPlan struct {
 	index    int
 	label    int // the least that the codec spends on it, beside its value
 	optional bool
 }
 
-// Check returns an error if a value is too deep, or sure to be too long. What it refers to twice
-// counts twice, as a codec writes it, and so the limit on length bounds the time that Check takes.
+// Check returns an error if a value is too deep, or sure to be too long. Data that the value refers to twice counts
+// twice, since a codec writes it twice. So the limit on length also bounds the time that Check takes.
 func (l *limits) Check(value reflect.Value) error {
 	g := gauge{limits: l, room: MaxValueBytes}
 	return g.measure(value, 0)
 }
 
-func (l *limits) planOf(t reflect.Type) gaugedStruct {
+func (l *limits) planOf(t reflect.Type) structPlan {
 	if known, ok := l.structs.Load(t); ok {
-		return known.(gaugedStruct)
+		return known.(structPlan)
 	}
-	var fields []gaugedField
+	var fields []fieldPlan
 	marshals := marshalsItself(t)
 	named := l.Names && !marshals
 	for f := range t.Fields() {
 		if tag := schema.TagOf(f, l.TagKeys...); tag.Inline {
-			fields = append(fields, gaugedField{index: f.Index[0]})
+			fields = append(fields, fieldPlan{index: f.Index[0]})
 		} else if !tag.Skipped && named {
-			fields = append(fields, gaugedField{f.Index[0], len(tag.Name) + len(`"":0`), tag.Optional})
+			fields = append(fields, fieldPlan{f.Index[0], len(tag.Name) + len(`"":0`), tag.Optional})
 		} else if !tag.Skipped {
-			fields = append(fields, gaugedField{f.Index[0], 1, true})
+			fields = append(fields, fieldPlan{f.Index[0], 1, true})
 		}
 	}
-	plan := gaugedStruct{fields, marshals}
+	plan := structPlan{fields, marshals}
 	l.structs.Store(t, plan)
 	return plan
 }
@@ -77,18 +78,21 @@ func marshalsItself(t reflect.Type) bool {
 	return methods.Implements(reflect.TypeFor[json.Marshaler]()) || methods.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 }
 
+// gauge is the state of one Check. room is how many bytes are left of MaxValueBytes.
 type gauge struct {
 	*limits
 	room         int
 	metMarshaler bool
 	// The last struct that was met, which is likely to be the next.
 	lastType   reflect.Type
-	lastFields []gaugedField
+	lastFields []fieldPlan
 }
 
 func (g *gauge) measure(v reflect.Value, depth int) (err error) {
 	switch kind := v.Kind(); {
-	case depth > MaxValueDepth && g.metMarshaler: // its method may never go there, but could overflow the stack if it did
+	case depth > MaxValueDepth && g.metMarshaler:
+		// A type's own marshal method may skip the deep part, so the value need not be invalid. But calling the method
+		// could overflow the stack, so the value stays in this process.
 		return fmt.Errorf("%w: %w", ErrUnencodable, errTooDeep)
 	case depth > MaxValueDepth:
 		return errTooDeep

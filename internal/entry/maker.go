@@ -31,8 +31,9 @@ type Maker[K comparable, V any] struct {
 	Tags    func(K, V) []string
 }
 
-// Found drafts the entry of a value that was true at the given moment. The wire value is nil if entries
-// are not shared, or this one is already dead. If [StaysLocal] holds for the error, the draft is good for this process.
+// Found fills d with the L1 entry of a value that was current at the given moment, and returns the entry for Redis.
+// That is nil in a cache without Redis, and if the entry has already expired. If [StaysLocal] reports true for the
+// error, d may still be stored in L1.
 func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wire.Value, err error) {
 	defer crash.Catch(&err)
 	ttl := m.TTL
@@ -69,7 +70,7 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wir
 	return m.wireOf(record.Entry{Ends: ends, Value: encoded.join()}, &d.Entry, ttl, at), nil
 }
 
-// Unstored drafts an answer that no tier is to keep.
+// Unstored fills d with a value that is returned to callers but stored in neither tier.
 func (m *Maker[K, V]) Unstored(d *Draft[V], value V, at Moment) {
 	*d = Draft[V]{Entry: Entry[V]{Value: Item[V]{Row: value, Found: true, Loaded: at.Local}}}
 	defer crash.Catch(new(error))
@@ -89,13 +90,13 @@ func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], newest Version, at Momen
 	return m.wireOf(record.Entry{NotFound: true}, &d.Entry, ttl, at)
 }
 
-// Erasure is what replaces an entry in Redis with nothing but a version.
+// Erasure returns a tombstone for Redis, which replaces an entry's value and keeps only the version.
 func (m *Maker[K, V]) Erasure(version Version) *wire.Value {
 	return &wire.Value{Keep: max(m.TombstoneTTL, time.Millisecond), Mark: version}
 }
 
-// Decode drafts an L1 entry of one from Redis. Neither a clock that runs ahead nor
-// a longer TTL on the writer's side makes it last longer than this cache allows.
+// Decode fills d with the L1 entry for a record from Redis. The entry lasts no longer than this cache's settings allow,
+// even if the writer's clock ran ahead or its TTL was longer.
 func (m *Maker[K, V]) Decode(d *Draft[V], key Key[K], rec *record.Entry, now Moment) (err error) {
 	defer crash.Catch(&err)
 	if rec.Schema != m.Schemas.Current && rec.Schema != m.Schemas.First {

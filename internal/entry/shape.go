@@ -11,7 +11,8 @@ import (
 
 const normalizedMark = "+normalized"
 
-// Shape describes the keys to programs that lack their type.
+// Shape describes the form of the keys' text, so that a program without the key type, such as the invalidation command,
+// can check a key.
 func (k Keys[K]) Shape() wire.KeyShape {
 	shape := wire.KeyShape{Text: structkey.ShapeOf(reflect.TypeFor[K]())}
 	if k.form == structKey {
@@ -23,13 +24,15 @@ func (k Keys[K]) Shape() wire.KeyShape {
 			return key.Text, err
 		}
 	}
-	if k.normalize != nil { // an instance without it spells some keys another way
+	// Instances with and without Normalize give some keys different texts, so their shapes must differ too.
+	if k.normalize != nil {
 		shape.Text += normalizedMark
 	}
 	return shape
 }
 
-// CheckText returns [ErrInvalidKey] if the text of a shape shows that no key has this text.
+// CheckText returns [ErrInvalidKey] if no key of the given shape can have this text. shape is the Text of a
+// [Keys.Shape].
 func CheckText(shape, text string) error {
 	if err := checkKeyLength(text); err != nil {
 		return err

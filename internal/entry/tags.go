@@ -38,7 +38,8 @@ func (it *Item[V]) Holds(table *tags.Table) bool {
 	if !table.Holds(set) {
 		return false
 	}
-	// Past 32 bits the word stays behind, which only costs each hit the look at the set.
+	// Record the check, so that the next hit can take the fast path above. A sequence beyond 32 bits does not fit, and
+	// hits then check the set itself, which is only slower.
 	if checked := set.Checked(); checked <= math.MaxUint32 {
 		atomic.StoreUint32(&it.word, uint32(checked))
 	}
@@ -51,8 +52,8 @@ type Stamp struct {
 	Generation uint64
 }
 
-// tag gives a draft the tags of its row, which held at the given point. Not-found has
-// no row to take them from, and any tag may be that of a new row, so it has them all.
+// tag sets a draft's tags from its row. Invalidations up to heldAt do not affect the entry. A not-found entry gets
+// [tags.All]: it has no row to take tags from, and any invalidated tag may belong to the row's insertion.
 func (m *Maker[K, V]) tag(d *Draft[V], key K, heldAt tags.Sequence) (err error) {
 	if m.Tags == nil {
 		return nil
@@ -70,7 +71,8 @@ func (m *Maker[K, V]) tag(d *Draft[V], key K, heldAt tags.Sequence) (err error) 
 	return nil
 }
 
-// encode refuses a row whose tags the codec changes, because other instances have only the decoded value to find them in.
+// encode encodes the draft's row, and fails if the decoded row would have other tags. Tags are not stored in Redis:
+// other instances compute them from the decoded value.
 func (m *Maker[K, V]) encode(d *Draft[V], key K) (Encoded, error) {
 	if m.Tags == nil {
 		return m.Encode(d.Value.Row)

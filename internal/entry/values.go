@@ -15,7 +15,7 @@ type Values[V any] struct {
 	Cost      func(V) int64
 }
 
-// Copier returns what gives a caller its own copy of a stored value, or nil if assignment does.
+// Copier returns the function that gives a caller its own copy of a stored value, or nil if assignment is enough.
 func (v *Values[V]) Copier() func(V) V {
 	if v.Clone == nil && !v.Immutable && v.plan.Mutable() {
 		return v.plan.Copy
@@ -23,7 +23,7 @@ func (v *Values[V]) Copier() func(V) V {
 	return v.Clone
 }
 
-// Keep returns the value to store, which whoever gave the original cannot change.
+// Keep returns the value to store: a copy that later changes to the original cannot reach, unless values are immutable.
 func (v *Values[V]) Keep(value V) V {
 	switch {
 	case v.Immutable:
@@ -49,7 +49,8 @@ func (v *Values[V]) sizeOf(value V) int64 {
 	return v.plan.HeapBytes(value)
 }
 
-// unmeasured is the least by which a value's estimated size falls short. The user's codec may reach what the estimate cannot.
+// unmeasured returns how much to add to a value's estimated size to make it at least the length of its encoding. A
+// custom codec may encode data that the estimate does not follow, such as that behind unexported pointers.
 func (v *Values[V]) unmeasured(size int64, encoded []byte) int64 {
 	if v.Cost != nil || v.checked() {
 		return 0
@@ -63,7 +64,8 @@ func (v *Values[V]) Same(a, b V) (same bool) {
 	if same = v.plan.Difference(a, b) == ""; same || v.checked() {
 		return same
 	}
-	// A trusted codec may leave out what does not matter. It gets copies, since it may write to them, as protocol buffers do.
+	// The values may differ only in parts that a custom codec leaves out on purpose, so compare their encodings. The
+	// codec gets copies because it may write to a value, as protocol buffers do.
 	first, errA := v.marshal(v.Keep(a))
 	second, errB := v.marshal(v.Keep(b))
 	return errA == nil && errB == nil && bytes.Equal(first, second)

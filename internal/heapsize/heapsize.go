@@ -23,7 +23,8 @@ const (
 	maxInSlot      = 128 // a larger key or value is allocated apart
 )
 
-// MaxTableLen is the most entries that a map can be made for and still be as large as one that grew.
+// MaxTableLen is how many entries fit in one of a map's tables. Up to this size hint, make gives a map of the same size
+// as one that grew entry by entry, which is what [Map.Bytes] assumes.
 const MaxTableLen = maxTableSlots * 7 / 8
 
 // sizeClasses gives the allocation for each size, in steps of 8 bytes.
@@ -62,7 +63,7 @@ type Map struct {
 	pointers bool
 }
 
-// MapOf is told whether the map's keys and its values have pointers in them.
+// MapOf returns the layout of map type t. pointers says whether its keys, and whether its values, contain pointers.
 func MapOf(t reflect.Type, pointers [2]bool) (m Map) {
 	slot := []reflect.StructField{{Name: "Key", Type: t.Key()}, {Name: "Elem", Type: t.Elem()}}
 	for i := range slot {

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxLineBytes is far above the longest key: what exceeds it is no key file.
+// maxLineBytes is far above the longest key, so a file with a longer line is not a list of keys.
 const maxLineBytes = 128 << 10
 
 // TrialLines is how many lines that are not blank may go by without a key before the file counts as the wrong one.

@@ -22,8 +22,9 @@ var (
 // Cache says where a cache's entries are in Redis. One without Redis has no Prefix.
 type Cache struct{ Prefix, Name string }
 
-// Resolve reads a line that is a Redis key, bare or as redis-cli shows it on a terminal. One of this
-// cache's entries becomes its key, and the others get [ErrUnrelated]. Any other line is left as it is.
+// Resolve handles a line that is a Redis key, bare or as redis-cli shows it on a terminal. The Redis key of one of this
+// cache's entries is replaced by the cache's key, and other Redis keys get [ErrUnrelated]. Any other line is left as it
+// is.
 func (c Cache) Resolve(line Line) Line {
 	if c.Prefix == "" {
 		return line

@@ -11,7 +11,8 @@ import (
 	"github.com/tiercache/tiercache/internal/crash"
 )
 
-// Builds that nobody asked for are this far apart, and further after each failure.
+// Automatic builds are at least minBuildPause apart. The pause doubles, up to maxBuildPause, while they fail or keep
+// falling due at once.
 const minBuildPause, maxBuildPause = time.Second, time.Minute
 
 // Rebuild asks for a build, whose error arrives on the channel.
@@ -35,7 +36,8 @@ func (f *Filter) KeepBuilt(ctx context.Context) {
 
 		wait := max(f.untilDue(), time.Until(notBefore))
 		if len(requests) > 0 || wait <= 0 {
-			// A cache that is cleared all the time would have its keys scanned without end, and gain nothing by it.
+			// A build that falls due soon after the last one lengthens the pause, as a failure does. Each Clear makes a
+			// build due, so a cache that is cleared all the time would otherwise scan its keys without end.
 			dueAtOnce := len(requests) == 0 && time.Since(notBefore) < pause
 			err := f.build(ctx)
 			for _, request := range requests {
@@ -57,8 +59,9 @@ func (f *Filter) KeepBuilt(ctx context.Context) {
 	}
 }
 
-// untilDue holds a routine rebuild back from the warning level on. A filter
-// that protects nothing is worth a scan until the database itself is in trouble.
+// untilDue returns how long to wait for the next build. A build scans the database, so a routine one waits while the
+// level is above Normal. If the filter is unbuilt or may have missed a write, it rejects nothing, and its build waits
+// only while the level is above Warning.
 func (f *Filter) untilDue() time.Duration {
 	s, level := f.current.Load(), f.cfg.Level()
 	var wait time.Duration

@@ -23,7 +23,8 @@ type Config struct {
 	RebuildEvery      time.Duration
 	// List passes the text of every key to add.
 	List func(ctx context.Context, add func(text string)) error
-	// Following reports whether the filter is hearing of all writes.
+	// Following reports whether this instance is receiving the other instances' writes. While it is not, the filter may
+	// lack new keys, and rejects nothing.
 	Following func() bool
 	Level     func() degrade.Level
 	Logger    *slog.Logger
@@ -41,7 +42,7 @@ type Filter struct {
 
 	mu        sync.Mutex // guards the rest
 	capacity  int
-	requests  []chan error // of those who wait for the next build
+	requests  []chan error // one for each Rebuild that waits for the next build
 	lastError error
 }
 
@@ -49,7 +50,7 @@ type Filter struct {
 type snapshot struct {
 	capacity int
 	began    time.Time
-	doubts   uint64 // the filter's, when the build began
+	doubts   uint64 // Filter.doubts when the build began
 
 	mu    sync.RWMutex // guards the rest
 	bloom *bloom.BloomFilter
@@ -61,9 +62,9 @@ func New(cfg Config) *Filter {
 	return &Filter{cfg: cfg, capacity: cfg.Capacity, wake: make(chan struct{}, 1)}
 }
 
-// Add is called after the row's commit. So a build that begins later finds the
-// row, and one that has begun gets the key here: next is read before current
-// because a finished build moves from the one to the other.
+// Add adds a key, and must be called after its row is committed. A build that begins later then finds the row in the
+// database, and one that is under way gets the key here. Add reads next before current, because a build that finishes
+// in between moves from next to current, and would be missed in the other order.
 func (f *Filter) Add(text string) {
 	if f == nil {
 		return
@@ -76,7 +77,7 @@ func (f *Filter) Add(text string) {
 	}
 }
 
-// add reports whether this key was the one too many.
+// add adds a key, and reports whether it is the first beyond the capacity.
 func (s *snapshot) add(text string) (overflowed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -117,7 +118,7 @@ func (f *Filter) Rejects(text string) bool {
 	s.mu.RLock()
 	absent := !s.bloom.TestString(text)
 	s.mu.RUnlock()
-	// A build that has just replaced s gets later writes in its place.
+	// If a new build has replaced s meanwhile, recent keys went only to that build, and s cannot rule the key out.
 	if !absent || f.current.Load() != s {
 		return false
 	}

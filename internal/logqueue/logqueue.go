@@ -1,5 +1,5 @@
-// Package logqueue calls the user's log handler on a goroutine of its own, so that
-// one that blocks holds up no lock, lease or read.
+// Package logqueue calls the user's log handler on a goroutine of its own, so that a handler that blocks cannot hold up
+// code that logs while it has a lock or a lease, or serves a read.
 package logqueue
 
 import (
@@ -37,7 +37,8 @@ type line struct {
 // Logger returns a logger that writes to another through the queue.
 func (q *Queue) Logger(to *slog.Logger) *slog.Logger { return slog.New(handler{q, to.Handler()}) }
 
-// Flush waits for the queue to empty, for at most limit. It does not wait twice for the same hold-up.
+// Flush waits for the queue to empty, for at most limit. Once it has timed out, further calls return at once until the
+// queue has emptied.
 func (q *Queue) Flush(limit time.Duration) {
 	q.mu.Lock()
 	drained, stuck := q.drained, q.stuck
@@ -50,7 +51,7 @@ func (q *Queue) Flush(limit time.Duration) {
 	q.stuck = q.drained == drained
 }
 
-// Close waits for the last lines, as long as the handler takes some.
+// Close waits for the queue to empty, and gives up if the handler finishes no line for closeWait.
 func (q *Queue) Close() {
 	q.mu.Lock()
 	drained := q.drained
@@ -109,7 +110,7 @@ type handler struct {
 	to    slog.Handler
 }
 
-// Enabled leaves the question to the writing goroutine: it is the user's code too.
+// Enabled always reports true. The user's Enabled could block too, so only the writing goroutine calls it.
 func (handler) Enabled(context.Context, slog.Level) bool { return true }
 
 func (h handler) Handle(_ context.Context, r slog.Record) error {

@@ -12,8 +12,9 @@ import (
 	"github.com/tiercache/tiercache/internal/typeclass"
 )
 
-// FirstShape is the text with which users could put a type's shape in their Schema, in the first value format.
-// It has only what JSON writes, and must stay as it is for their entries to be found.
+// FirstShape returns the text of tiered.SchemaOf, which users could put in Config.Schema before the hash included the
+// type's shape. It covers only what JSON writes. It must not change, or the entries stored under it would become
+// misses.
 func FirstShape(t reflect.Type) string {
 	s := shaper{numbers: map[reflect.Type]int{}}
 	s.describeEncoded(t)
@@ -72,16 +73,19 @@ func encodedFields(t reflect.Type, within []reflect.Type, tagKeys ...string) (fi
 	return fields
 }
 
-// FirstReader judges values that were decoded from the first format. Their writer had a type of unknown shape, and
-// stored whatever the codec made of the row, so a zero in them may stand for something that was lost or did not exist yet.
+// FirstReader decides whether a value decoded from the first value format is complete. That format did not record the
+// writer's type, nor check what the codec dropped. So a zero field may be one that was lost, or that the writer's type
+// did not have yet.
 type FirstReader struct {
-	// TagKeys are the tags that the codec goes by. They are empty for a codec that is trusted to lose nothing.
+	// TagKeys are the keys of the struct tags that the codec follows. They are empty for a codec that is trusted to
+	// lose nothing.
 	TagKeys []string
 	// SameShape is set if the entry's schema has [FirstShape] in it.
 	SameShape bool
 }
 
-// Whole reports whether a value that encodes again to its entry's bytes has lost nothing but its times' zones.
+// Whole reports whether v is sure to have lost nothing but its times' zones. The caller must have checked that v
+// encodes to the bytes that it was decoded from.
 func (r FirstReader) Whole(v reflect.Value) bool {
 	t, trusted := v.Type(), len(r.TagKeys) == 0
 	switch {
@@ -109,7 +113,7 @@ func (r FirstReader) wholeFields(v reflect.Value) bool {
 	t, trusted := v.Type(), len(r.TagKeys) == 0
 	names := map[string]bool{}
 	for _, f := range encodedFields(t, nil, r.TagKeys...) {
-		if names[f.tag.Name] { // one of the two was left out
+		if names[f.tag.Name] { // of two fields with one name, the codec keeps at most one
 			return false
 		}
 		names[f.tag.Name] = true
@@ -132,7 +136,8 @@ func (r FirstReader) wholeFields(v reflect.Value) bool {
 	return true
 }
 
-// isWholeText reports whether a type is a UUID, a decimal, a large number or an address, whose text is known to be all of it.
+// isWholeText reports whether a type is a UUID, a decimal, a big number or a network address, whose marshal methods are
+// known to lose nothing.
 func isWholeText(t reflect.Type) bool {
 	known := slices.Contains([]string{"math/big.Int", "math/big.Rat", "net.IP"}, t.PkgPath()+"."+t.Name()) || t.PkgPath() == "net/netip"
 	return marshalsItself(t) && (known || t.String() == "uuid.UUID" || t.String() == "decimal.Decimal")

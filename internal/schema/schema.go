@@ -1,5 +1,9 @@
-// Package schema decides which entries in Redis a cache may read: those stored for a type of the same
-// shape, and those of the first value format, which had no shape, if their content shows them to be whole.
+// Package schema decides which entries in Redis a cache may decode, so that a deploy that changes the value type gets
+// misses and never half-filled values.
+//
+// Each entry carries a hash of its type's shape, which is the names, types and struct tags of its fields (schema.go).
+// Entries in the first value format have no shape in their hash, and are accepted only if their content shows that
+// nothing was lost (first.go). tags.go reads struct tags as the codecs do.
 package schema
 
 import (
@@ -16,7 +20,8 @@ import (
 // Hashes are what a cache's entries carry in each value format.
 type Hashes struct{ Current, First uint64 }
 
-// Of takes the user's Schema, followed by the codec's name.
+// Of returns the hashes for values of type t. given is the user's Config.Schema, followed by the codec's name if it has
+// one.
 func Of(t reflect.Type, given string) Hashes {
 	return Hashes{Current: hash("value2\x00" + Shape(t) + "\x00" + given), First: hash(given)}
 }
@@ -27,9 +32,10 @@ func hash(text string) uint64 {
 	return h.Sum64()
 }
 
-// Shape describes every field of a type, at every depth and whether or not a codec keeps it: an entry from before a
-// field was added says nothing of that field. Only types that marshal themselves are named, so others can be renamed.
-// Any change to this text makes a miss of every entry.
+// Shape describes every field of a type, at every depth. It includes fields that a codec skips, since an entry written
+// before any field was added cannot say what that field should hold. Type names appear only where a type's own methods
+// or internals decide its encoding, so other types can be renamed. Any change to this text turns every stored entry
+// into a miss.
 func Shape(t reflect.Type) string {
 	s := shaper{numbers: map[reflect.Type]int{}}
 	s.describe(t)
@@ -69,7 +75,8 @@ func (s *shaper) describe(t reflect.Type) {
 	s.WriteString("}")
 }
 
-// refer writes the number of a type that has one. Otherwise it gives the type a number, if it needs one.
+// refer writes a back-reference, and reports true, if t has been numbered before. Otherwise it numbers t if needsNumber
+// is set, so that describing a recursive type ends.
 func (s *shaper) refer(t reflect.Type, needsNumber bool) (written bool) {
 	number, known := s.numbers[t]
 	if known {

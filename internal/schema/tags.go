@@ -20,7 +20,7 @@ type Tag struct {
 	Optional, Quoted bool
 }
 
-// TagOf goes by the first of the keys that the field's tag has.
+// TagOf parses a field's struct tag, under the first of the keys that the tag has.
 func TagOf(f reflect.StructField, keys ...string) Tag {
 	text := ""
 	for _, key := range keys {

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// escape starts two hexadecimal digits that stand for a byte. A URL leaves it
-// alone, where a percent sign would be decoded on the way.
+// escape is followed by two hexadecimal digits that stand for a byte. It is not a percent sign, because keys appear in
+// URLs, where that would be decoded on the way.
 const escape = '~'
 
 func appendEscaped(text []byte, s string) []byte {

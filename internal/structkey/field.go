@@ -50,7 +50,8 @@ func (f *field) in(key unsafe.Pointer) reflect.Value {
 	return reflect.NewAt(f.typ, unsafe.Add(key, f.offset)).Elem()
 }
 
-// appendValue prefers a type's kind to its methods, as the cache does for a whole key.
+// appendValue appends the text of a field's value. A string, boolean or integer type is written as such even if it has
+// a MarshalText, as a whole key is.
 func (f *field) appendValue(text []byte, v reflect.Value) ([]byte, error) {
 	switch {
 	case v.Kind() == reflect.String:
@@ -62,7 +63,7 @@ func (f *field) appendValue(text []byte, v reflect.Value) ([]byte, error) {
 	case v.CanUint():
 		return strconv.AppendUint(text, v.Uint(), 10), nil
 	}
-	marshaled, err := faithfulText(v)
+	marshaled, err := losslessText(v)
 	return appendEscaped(text, marshaled), err
 }
 
@@ -100,8 +101,10 @@ func (f *field) parse(v reflect.Value, escaped string) error {
 
 func methodsOf(v reflect.Value) textType { return v.Addr().Interface().(textType) }
 
-// faithfulText returns a text that leads back to v, or to one fixed value that v's Equal method accepts.
-func faithfulText(v reflect.Value) (string, error) {
+// losslessText returns v's text, or [ErrLossy] if that parses to a different value. A value that differs under == is
+// accepted if v's Equal method calls it equal and it survives a round trip unchanged. Its text is then the one
+// returned.
+func losslessText(v reflect.Value) (string, error) {
 	text, normal, err := roundTrip(v)
 	if err != nil || normal.Equal(v) {
 		return text, err
@@ -128,7 +131,8 @@ func roundTrip(v reflect.Value) (text string, back reflect.Value, err error) {
 	return text, back, nil
 }
 
-// saysEqual asks a's method Equal(T) bool. One promoted from an embedded field takes another type, and has no say.
+// saysEqual reports whether a has a method Equal(T) bool that calls b equal. An Equal promoted from an embedded field
+// takes that field's type, and is ignored.
 func saysEqual(a, b reflect.Value) bool {
 	equal := a.Addr().MethodByName("Equal")
 	want := reflect.FuncOf([]reflect.Type{a.Type()}, []reflect.Type{reflect.TypeFor[bool]()}, false)

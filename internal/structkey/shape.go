@@ -18,7 +18,8 @@ var scalars = func() map[string]reflect.Type {
 	return types
 }()
 
-// ShapeOf names the texts that a key or a field of a type other than a plain struct can have.
+// ShapeOf returns the shape of a key or a field that is not a plain struct: "string", "bool", a sized integer such as
+// "int64", or "text" for a type with its own MarshalText.
 func ShapeOf(t reflect.Type) string {
 	switch zero := reflect.Zero(t); {
 	case zero.CanInt():
@@ -43,7 +44,8 @@ func (f *Form[K]) Shape() string {
 	return strings.Join(parts, ",")
 }
 
-// HasOwnText reports whether a key of that shape, or one of its fields, has a text that only its type can judge.
+// HasOwnText reports whether a key of that shape, or one of its fields, is written by its own MarshalText. Only a
+// program that has the type can tell whether such a text is valid.
 func HasOwnText(shape string) bool { return strings.Contains("="+shape+",", "="+ownText+",") }
 
 // CheckShape returns an error if no key of that shape has the text. A shape that it does not know admits any.

@@ -5,6 +5,9 @@
 // Each field is written with its path, in the byte order of the paths. So
 // reordering fields changes no text, and adding, removing or renaming one changes
 // them all: no text comes to mean another key.
+//
+// structkey.go formats and parses whole keys, field.go single fields, and escape.go their bytes. shape.go describes a
+// key type to programs that lack it, and checks a text against such a description.
 package structkey
 
 import (

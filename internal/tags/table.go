@@ -8,7 +8,8 @@ import (
 // A table takes 4 MiB, and has room for 245,760 tags.
 const buckets, ways = 1 << 14, 15
 
-// Tags fall into groups, which tell at a glance that most of them have not been invalidated lately.
+// Each tag belongs to a group, and the table keeps each group's latest invalidation. If that is older than an entry's
+// last check, the tag need not be looked up in its bucket.
 const (
 	groupBits = 12
 	groups    = 1 << groupBits
@@ -18,13 +19,15 @@ const (
 
 func groupOf(tag Hash) uint32 { return 2 + uint32(tag%(groups-2)) }
 
-// Sequence counts the invalidations that a table has seen.
+// Sequence counts the invalidations that a table has seen. It serves as the table's clock: a "time" in this package is
+// a Sequence.
 type Sequence uint64
 
 // Table remembers when tags were last invalidated. It is safe for concurrent use, and reading it takes no lock.
 //
-// A full bucket forgets its oldest tag and raises its floor, below which all of the bucket's tags count as
-// invalidated. So forgetting costs a share of the entries that have gone unread for longest, and never a wrong answer.
+// A full bucket forgets its oldest invalidation, and raises its floor to that time. A set that was last checked before
+// the floor counts as invalidated if it has any tag of that bucket. So forgetting can drop entries that have gone
+// unread for long, but never keeps an invalidated one.
 type Table struct {
 	now   atomic.Uint64
 	floor atomic.Uint64 // of all buckets
@@ -40,7 +43,8 @@ type bucket struct {
 	slots [ways]struct{ hash, at atomic.Uint64 }
 }
 
-// Now is read before a value is read from its source. A nil table stays at 0.
+// Now returns the current time. Call it before reading a value from its source, so that an invalidation during the read
+// applies to the value. A nil table stays at 0.
 func (t *Table) Now() Sequence {
 	if t == nil {
 		return 0
@@ -48,7 +52,7 @@ func (t *Table) Now() Sequence {
 	return Sequence(t.now.Load())
 }
 
-// Invalidate ends every set that has the tag.
+// Invalidate invalidates every set that has the tag.
 func (t *Table) Invalidate(tag Hash) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -63,7 +67,9 @@ func (t *Table) Invalidate(tag Hash) {
 		}
 	}
 	if slot.hash.Load() != uint64(tag) {
-		b.floor.Store(slot.at.Load()) // first, and readers look at it last
+		// The floor is raised before the slot is reused, and readers load it after the slots. So a reader that misses
+		// the old tag sees the new floor.
+		b.floor.Store(slot.at.Load())
 		slot.hash.Store(uint64(tag))
 	}
 	slot.at.Store(now)
@@ -72,7 +78,7 @@ func (t *Table) Invalidate(tag Hash) {
 	t.now.Store(now)
 }
 
-// InvalidateAll ends every set.
+// InvalidateAll invalidates every set.
 func (t *Table) InvalidateAll() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -119,7 +125,8 @@ type Set struct {
 	few     [2]Hash // backs hashes if they fit, which saves a check one cache miss
 }
 
-// Init is for a set that is not shared yet. It keeps hashes, and returns the heap that they take.
+// Init sets the tags of a set that is not shared yet. It may keep the slice, and returns the heap that the set holds by
+// that.
 func (s *Set) Init(hashes []Hash) (heap int64) {
 	if len(hashes) <= len(s.few) {
 		s.hashes = append(s.few[:0], hashes...)
@@ -129,7 +136,7 @@ func (s *Set) Init(hashes []Hash) (heap int64) {
 	return 8 * int64(cap(hashes))
 }
 
-// ValidAt says, of a set that is not shared yet, that earlier invalidations do not concern it.
+// ValidAt makes a set ignore the invalidations up to the given time. The set must not be shared yet.
 func (s *Set) ValidAt(at Sequence) { s.checked.Store(uint64(at)) }
 
 // Checked is the last time at which the set was found to hold.
@@ -138,11 +145,12 @@ func (s *Set) Checked() Sequence { return Sequence(s.checked.Load()) }
 // Hashes returns the tags, which must not be changed.
 func (s *Set) Hashes() []Hash { return s.hashes }
 
-// Summary names two groups that have all of a set's tags. It fits into an entry's padding, so that most hits
+// Summary names two groups that between them contain all of a set's tags. It fits into an entry's padding, so most hits
 // need not follow the pointer to the set, which in a large cache costs as much as finding the entry. It is never zero.
 type Summary [3]byte
 
-// Summary is for a set that has tags.
+// Summary returns the summary of a set, which must not be empty. A set of more than two tags gets the group of all
+// tags.
 func (s *Set) Summary() Summary {
 	both := uint32(groupOfAll)
 	if !IsAll(s.hashes) && len(s.hashes) <= 2 {
@@ -151,7 +159,8 @@ func (s *Set) Summary() Summary {
 	return Summary{byte(both), byte(both >> 8), byte(both >> 16)}
 }
 
-// Untouched reports whether a set that held at the given time surely still does.
+// Untouched reports whether no tag in the summary's groups has been invalidated after since. If one has, the set may
+// still be valid, and [Table.Holds] decides.
 func (t *Table) Untouched(s Summary, since Sequence) bool {
 	both := uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16
 	return max(t.newest[both%groups].Load(), t.newest[both>>groupBits].Load()) <= uint64(since)

@@ -23,7 +23,8 @@ var ErrInvalid = errors.New("tiered: invalid tag")
 // Hash stands for a tag everywhere, in Redis too. Two tags with one hash would only invalidate each other's entries.
 type Hash uint64
 
-// All stands for every tag. If a real tag had this hash, its entries would only end sooner.
+// All is the tags of an entry that the invalidation of any tag invalidates. If a real tag had this hash, its entries
+// would only be dropped more often.
 var All = []Hash{math.MaxUint64}
 
 // IsAll reports whether an entry's tags are [All].

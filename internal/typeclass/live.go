@@ -11,8 +11,11 @@ func IsLive(t reflect.Type) bool {
 	return t == reflect.TypeFor[time.Timer]() || t == reflect.TypeFor[time.Ticker]() || hides(t, isSync) || guardsState(t)
 }
 
-// guardsState reports whether a struct, or one within it, has a lock for unexported references,
-// or has methods that work on a channel or on memory outside Go's heap.
+// guardsState reports whether a struct, or a struct within it, looks like an object that manages state of its own.
+// There are three signs:
+//   - it has a lock, and unexported fields that are more than plain data;
+//   - it has methods, and an unsafe or C pointer;
+//   - it has methods and a channel, beside such unexported fields or a type from package sync.
 func guardsState(t reflect.Type) bool {
 	hasState := hasField(t, func(f reflect.StructField) bool { return !IsExported(f) && isState(f.Type) })
 	isActive := hasState || hasPart(t, isSync) // without either, a channel is only data
@@ -27,7 +30,7 @@ func isSync(t reflect.Type) bool { return strings.HasPrefix(Pointee(t).PkgPath()
 
 func isLock(t reflect.Type) bool {
 	t = Pointee(t)
-	return t.PkgPath() == "sync" && t.Name() != "Once" && t.Size() > 0 // a Once has an empty marker in it
+	return t.PkgPath() == "sync" && t.Name() != "Once" && t.Size() > 0 // the size rules out sync's empty noCopy marker
 }
 
 // isState reports whether a type has more in it than numbers, strings, times and mutexes.
@@ -41,7 +44,7 @@ func isState(t reflect.Type) bool {
 	return t.Kind() > reflect.Array && t.Kind() != reflect.String
 }
 
-// hides reports whether a type matches, or is a struct without exported fields that hides a part that does.
+// hides reports whether a type matches, or wraps a type that does in one or more structs without exported fields.
 func hides(t reflect.Type, match func(reflect.Type) bool) bool {
 	return match(t) || !hasField(t, IsExported) && hasPart(t, func(part reflect.Type) bool { return hides(part, match) })
 }

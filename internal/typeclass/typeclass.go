@@ -1,4 +1,7 @@
 // Package typeclass says, from a Go type alone, which of its parts are a value's data and which belong to the program.
+//
+// typeclass.go has the simple classes. live.go recognises live objects, such as connection pools, which a value may
+// point to but which must not be copied with it.
 package typeclass
 
 import (
@@ -19,7 +22,7 @@ func IsExported(f reflect.StructField) bool {
 // IsMessage reports whether a struct was generated from a protocol buffer message.
 func IsMessage(t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[interface{ ProtoMessage() }]()) && hasField(t, func(f reflect.StructField) bool {
-		return f.Name == "sizeCache" || f.Name == "XXX_sizecache" // a struct that only embeds one has its methods too
+		return f.Name == "sizeCache" || f.Name == "XXX_sizecache" // the method alone may come from an embedded message
 	})
 }
 
@@ -38,7 +41,8 @@ func IsBookkeeping(t reflect.Type) bool {
 // IsTime reports whether a type is time.Time, or was declared as one.
 func IsTime(t reflect.Type) bool { return t.ConvertibleTo(reflect.TypeFor[time.Time]()) }
 
-// IsForeign reports whether a type is code, or a handle to something of the program's.
+// IsForeign reports whether a type is not data at all, but a function, a channel, or a handle to something that the
+// whole program shares, such as a context, a reflect.Type or a *time.Location.
 func IsForeign(t reflect.Type) bool {
 	pkg := Pointee(t).PkgPath()
 	return t.Kind() == reflect.Func || t.Kind() == reflect.Chan || t.Kind() == reflect.UnsafePointer || t.String() == "*time.Location" ||

@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	// shortestLife is above an hour's milliseconds, and a month's seconds, taken for nanoseconds.
+	// shortestLife catches an hour written in milliseconds, or a month in seconds: both are less than this as
+	// nanoseconds.
 	shortestLife = 4 * time.Millisecond
-	// shortestWait is above a minute's milliseconds, and a day's seconds.
+	// shortestWait likewise catches a minute written in milliseconds, or a day in seconds.
 	shortestWait = 100 * time.Microsecond
 )
 

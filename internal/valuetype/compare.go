@@ -13,7 +13,8 @@ import (
 	"github.com/tiercache/tiercache/internal/zones"
 )
 
-// maxCompareDepth spares the stack, and is above that of any value that is encoded.
+// maxCompareDepth keeps a comparison from overflowing the stack. It is above the depth of any value that may be
+// encoded.
 const maxCompareDepth = 20_000
 
 // Difference names the first place, such as User.Roles[].Name, in which a caller could tell two values
@@ -49,7 +50,9 @@ func (c *comparer) same(n *node, a, b unsafe.Pointer, depth int) bool {
 		return false
 	case n.kind == reflect.Struct && !n.foreign:
 		for i := range n.fields {
-			f := &n.fields[i] // many an Equal compares only ids, so it does not vouch for exported fields
+			// Exported fields are compared even if the type's Equal accepts the values, since many such methods compare
+			// only ids.
+			f := &n.fields[i]
 			if (f.exported || n.equal == nil) && !c.same(f.node, unsafe.Add(a, f.decl.Offset), unsafe.Add(b, f.decl.Offset), depth) {
 				return c.differsIn("." + f.decl.Name)
 			}
@@ -105,7 +108,8 @@ func sameBytes(a, b unsafe.Pointer, size uintptr) bool {
 	return bytes.Equal(unsafe.Slice((*byte)(a), size), unsafe.Slice((*byte)(b), size))
 }
 
-// equalMethod finds Equal(T) bool or Equal(*T) bool. One promoted from an embedded field takes another type.
+// equalMethod returns a function that calls t's method Equal(T) bool or Equal(*T) bool, or nil if there is none. An
+// Equal promoted from an embedded field takes that field's type, and is ignored.
 func equalMethod(t reflect.Type) func(a, b unsafe.Pointer) bool {
 	m, ok := reflect.PointerTo(t).MethodByName("Equal")
 	if !ok || m.Type.NumIn() != 2 || typeclass.Pointee(m.Type.In(1)) != t || m.Type.NumOut() != 1 || m.Type.Out(0).Kind() != reflect.Bool {

@@ -16,7 +16,8 @@ func (t *Type[V]) Copy(value V) V {
 	return value
 }
 
-// Keep is [Type.Copy] for a value that is to be stored. It also gets strings of its own, and its locks are free.
+// Keep is [Type.Copy] for a value that is to be stored. It also clones the strings, and leaves the copy's mutexes
+// unlocked.
 func (t *Type[V]) Keep(value V) V {
 	t.run(&value, &copier{wanted: mutable | borrowed})
 	return value
@@ -98,7 +99,8 @@ func (c *copier) follow(t target, depth int) unsafe.Pointer {
 	return fresh
 }
 
-// shallowCopy leaves the entries of most maps to fill. The two commonest take half the time without reflection.
+// shallowCopy allocates a target's copy. A map is returned empty, for fill to add its entries, except that Copy clones
+// map[string]string and map[string]any at once, which takes half the time of reflection.
 func (c *copier) shallowCopy(t target) unsafe.Pointer {
 	switch {
 	case c.wanted == mutable && t.typ == textsType:

@@ -50,7 +50,7 @@ func (m *meter) add(n *node, p unsafe.Pointer, depth int) {
 			return
 		} else if held.direct {
 			m.add(held, at, depth)
-		} else if held.size > 1 { // the runtime has the smaller ones ready-made
+		} else if held.size > 1 { // the runtime does not allocate to put a smaller value in an interface
 			m.follow(target{held.box, (*interfaceHeader)(p).data, 1}, 1, depth)
 		}
 	case n.kind == reflect.Slice:

@@ -1,8 +1,12 @@
 // Package valuetype copies, compares and measures the values of a Go type, by a plan that it makes once.
 //
-// Some memory belongs to the program rather than to a value. A copy refers to it as the original does, and it is not
-// measured. Package typeclass says which types are such. So is what the unexported pointers and interfaces of a type with
-// methods lead to, since the methods may rely on its identity.
+// Some memory belongs to the program rather than to a value. A copy shares it with the original, and it is not
+// measured. That holds for the types that package typeclass picks out, such as functions and connection pools. It also
+// holds for whatever a type with methods keeps behind unexported pointers and interfaces, since the methods may rely on
+// its identity.
+//
+// valuetype.go makes the plan. copy.go, compare.go and heap.go each walk a value by it, and walk.go has what they share
+// to cope with cycles and with great depth.
 package valuetype
 
 import (
@@ -62,12 +66,13 @@ type traits uint8
 const (
 	pointers  traits = 1 << iota // anything that the collector follows
 	mutable                      // a pointer, slice, map or interface that a copy follows
-	borrowed                     // a string, which may lie in a buffer, or a lock, which may be held
+	borrowed                     // what Keep replaces: a string, which may lie in a reused buffer, or a lock, which may be held
 	timed                        // a time that a copy reaches
 	recursive                    // itself or an interface, so values can be cyclic
 )
 
-// place is where in a value a type lies, which decides whose its pointers and interfaces are.
+// place is where in a value a type lies. It decides whether what the type's pointers and interfaces lead to belongs to
+// the value or to the program.
 type place uint8
 
 const (
@@ -87,7 +92,8 @@ func (c compiler) compile(t reflect.Type, at place) *node {
 	if n := c[variant{t, at}]; n != nil {
 		return n
 	}
-	// Only a recursive type is met again before its traits are known, and must count as having all.
+	// The node starts with all traits. Only a recursive type meets its own node before the real traits are known, and
+	// assuming all of them is then safe.
 	n := &node{typ: t, kind: t.Kind(), size: t.Size(), traits: ^traits(0), place: at, direct: isDirect(t), unique: typeclass.IsUnique(t)}
 	c[variant{t, at}] = n
 	var has traits
@@ -155,7 +161,7 @@ func (ps *plans) unbox(n *node, p unsafe.Pointer) (held *node, at unsafe.Pointer
 	if t == nil {
 		return nil, nil
 	} else if n.typ.NumMethod() > 0 {
-		t = reflect.TypeOf(*(*error)(p)) // all interfaces with methods find their type in the same way
+		t = reflect.TypeOf(*(*error)(p)) // every interface with methods has the layout of error
 	}
 	plan, ok := ps[n.place].Load(t)
 	if !ok {

@@ -9,8 +9,8 @@ import (
 	"unsafe"
 )
 
-// A walk puts off what lies deeper than maxRecursion, to spare the stack. In a type
-// that cannot be cyclic, it looks for repeats only once it has met trackAfter bytes.
+// A walk queues what lies deeper than maxRecursion for later, so as not to overflow the stack. In a type that cannot be
+// cyclic, it starts to remember what it has visited only after trackAfter bytes, so small values need no map.
 const maxRecursion, trackAfter = 500, 16 << 20
 
 // sliceHeader is the layout of every slice.
@@ -28,7 +28,8 @@ type target struct {
 	count int
 }
 
-// identity is the same for a target that is reached by another way, as through an interface.
+// identity is a target's key in walk.seen. It has the element type and not the reference's, so that a target is
+// recognised whether it is reached by a pointer, a named pointer type or an interface.
 type identity struct {
 	elem, at unsafe.Pointer
 	count    int
@@ -59,6 +60,7 @@ type postponed struct {
 	copy unsafe.Pointer
 }
 
+// note remembers that t was visited, and the address that goes with it, such as that of its copy.
 func (w *walk) note(t target, as unsafe.Pointer) {
 	if t.traits&recursive == 0 && w.bytes <= trackAfter {
 		return

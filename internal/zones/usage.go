@@ -15,7 +15,7 @@ const (
 // The zero Usage has seen none. It is safe for concurrent use.
 type Usage struct{ seen atomic.Uint32 }
 
-// Note takes a time that the program has made.
+// Note records the zone of a time that the program has made, as opposed to one that was decoded.
 func (u *Usage) Note(t time.Time) {
 	kind := usesOthers
 	if _, offset := t.Zone(); offset == 0 && isFixed(t) {
@@ -28,8 +28,8 @@ func (u *Usage) Note(t time.Time) {
 	}
 }
 
-// Place puts a time in the zone that its offset stands for. It reports false unless the program has
-// been seen to use UTC or the local zone and no other, and just one of those that it uses has the offset.
+// Place puts a decoded time in the zone that its offset stands for. It succeeds only if the program has used no zones
+// but UTC and the local one, and exactly one of the zones that it has used has the time's offset.
 func (u *Usage) Place(t time.Time) (placed time.Time, ok bool) {
 	seen := u.seen.Load()
 	_, offset := t.Zone()

@@ -1,4 +1,6 @@
-// Package zones carries the zones of a value's times past a codec that keeps only their offsets.
+// Package zones preserves the time zones of a value's times, which JSON and CBOR reduce to offsets. [Describe] writes
+// notes that are stored beside the encoded value, and [Restore] applies them after decoding. usage.go infers the zones
+// of entries that were stored without notes.
 //
 // The notes on a value are the sum of its times' offsets as a varint, the number of zones, each zone's length and text,
 // and, if there are several, the number of each time's zone. All but the first are unsigned varints. A zone's text is
@@ -32,7 +34,8 @@ func Same(a, b time.Time) bool {
 		offsetA == offsetB && isFixed(a) == isFixed(b) && (isFixed(a) || a.Location().String() == b.Location().String())
 }
 
-// HeapBytes counts the one kind of zone that parsing allocates anew for each time: an unnamed one, off the full hour.
+// HeapBytes returns the heap that a time's zone takes. Most zones are shared, and count as nothing. Parsing allocates
+// one for each time only if the zone has no name and its offset is not a whole number of hours.
 func HeapBytes(t time.Time) int64 {
 	const fixedZoneBytes = 160
 	if name, offset := t.Zone(); name != "" || offset%3600 == 0 {
@@ -92,7 +95,7 @@ func (t *Table) zone(text string) (zone *time.Location, err error) {
 	}
 	if seconds, name, fixed := strings.Cut(text, " "); fixed {
 		offset, err := strconv.Atoi(seconds)
-		return time.FixedZone(name, offset), err // not remembered, since there is no end to them
+		return time.FixedZone(name, offset), err // not cached, since their number is unbounded
 	}
 	if zone, err = time.LoadLocation(text); err != nil {
 		return nil, fmt.Errorf("it has a time in a zone that cannot be found here: %w", err)
