@@ -135,7 +135,7 @@ func (c *command) run(ctx context.Context, progress io.Writer) (results []result
 			}
 			var r result
 			if err := hosted(func(h *host) (err error) {
-				r, err = rehearse(ctx, h, c.Settings, sc, contender, progress)
+				r, err = runScenario(ctx, h, c.Settings, sc, contender, progress)
 				return err
 			}); err != nil {
 				return results, fmt.Errorf("%s: %w", sc.name, err)

@@ -50,7 +50,8 @@ func (d *database) isBad(id int64) bool { return id == badRow && d.hasBadRow.Loa
 
 func (d *database) setLatency(latency time.Duration) { d.latency.Store(int64(latency)) }
 
-// query reads before it waits, so that writes overtake reads as they do in life.
+// query reads the rows before it waits out the latency, so that a write can commit while an older row is on its way to
+// the cache, as with a real database.
 func (d *database) query(ctx context.Context, ids []int64) (map[int64]Row, error) {
 	d.queries.Add(1)
 	if d.down.Load() {

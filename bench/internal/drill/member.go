@@ -9,8 +9,8 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
-// Only one row in writtenEvery is ever written. A write may rightly empty a
-// cache of its row, so it is the others that have to be answered in an outage.
+// Only one row in writtenEvery is ever written. A write may rightly remove its row from a cache, so only the rows that
+// are never written must be answered during an outage.
 const writtenEvery = 10
 
 const mostWarmPasses = 5
@@ -29,7 +29,7 @@ const (
 	verdictCount
 )
 
-// member is an instance, with what the drill knows that it must answer.
+// member is an instance, with the drill's record of what it has read and written, against which its answers are judged.
 type member struct {
 	Instance
 	db       *database
@@ -70,8 +70,8 @@ func (m *member) read(ctx context.Context, id int64) verdict {
 	return answered
 }
 
-// mayHaveLostLease reports whether a row's load can have been under way when Redis failed. Its version was
-// then never compared, so a cache need keep it only in place of an earlier row.
+// mayHaveLostLease reports whether a row's load can have been under way when Redis failed. Redis then never checked the
+// row's version, so a cache has to keep the row only if it replaces one that the cache already held.
 func (m *member) mayHaveLostLease(row Row) bool {
 	return time.Duration(row.ReadAt-m.faultAt.Load()).Abs() < time.Second+time.Duration(m.db.latency.Load())
 }
@@ -110,8 +110,9 @@ func (m *member) warm(ctx context.Context, ids []int64) error {
 	return nil
 }
 
-// warmInBatch reads until no row is loaded anew. On a busy machine Redis may time out, and a versioned
-// row is then answered but not kept. Rows that are never kept still count as held, and so fail the drill.
+// warmInBatch repeats GetMany until a pass loads no row anew. On a busy machine Redis may time out, and a cache with
+// versions then returns a row without keeping it. The drill expects every row to be cached afterwards, so a cache that
+// never keeps one still fails.
 func (m *member) warmInBatch(ctx context.Context, ids []int64) error {
 	for range mostWarmPasses {
 		rows, err := m.GetMany(ctx, ids)

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// leastTravel is the least time allowed between the guard's admitting a call and the database's counting it.
-const leastTravel = 10 * time.Millisecond
+// minCallDelay is the least time allowed between the guard's admitting a call and the database's counting it.
+const minCallDelay = 10 * time.Millisecond
 
 // finding is the outcome of a check.
 type finding struct {
@@ -21,9 +21,10 @@ func findingf(ok bool, format string, args ...any) finding {
 
 // promises are the checks that fail a drill.
 func (r result) promises() []finding {
-	// Calls that a pause holds up on their way reach the database closer together than they were admitted.
-	travel := max(leastTravel, r.lateness.percentile(100))
-	burst := float64(r.Burst) + r.budget*travel.Seconds()
+	// If the process pauses, calls that were admitted at the right rate reach the database bunched together. So the
+	// burst may be exceeded by the calls that the budget allows in the longest pause seen.
+	delay := max(minCallDelay, r.lateness.percentile(100))
+	burst := float64(r.Burst) + r.budget*delay.Seconds()
 	findings := []finding{
 		findingf(r.verdicts[wrong] == 0, "%d wrong answers", r.verdicts[wrong]),
 		findingf(r.verdicts[overwritten] == 0, "%d answers with an overwritten value", r.verdicts[overwritten]),

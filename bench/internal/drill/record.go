@@ -55,14 +55,15 @@ type record struct {
 
 	mu       sync.Mutex // guards the rest during the run
 	start    time.Time
-	counting bool // of database calls, which is off during the warm-up
+	counting bool // whether database calls are counted; they are not during the warm-up
 	steps    []tally
 	inFault  tally
 	verdicts [verdictCount]int
-	// lateness is from when a read was due until it was handed to the cache: the machine's doing.
+	// lateness is the time from when a read was due until it was handed to the cache. It shows how busy the machine
+	// was.
 	lateness durations
-	// backlog is the calls that the budget has yet to pay for. Its peak is the
-	// least Burst for which no t seconds had more than Rate*t + Burst calls.
+	// backlog is the level of a leaky bucket, which each database call raises by one and which drains at the budget's
+	// rate. Its peak is the least Burst for which no t seconds had more than Rate*t + Burst calls.
 	backlog, peakBacklog float64
 	lastCall             time.Duration
 	peakAtOnce           int
@@ -88,15 +89,15 @@ func (r *record) begin() {
 	r.start, r.counting = time.Now(), true
 }
 
-// finish shuts out the calls of a cache that goes on loading after the run.
+// finish stops counting database calls, since a cache may go on loading after the run.
 func (r *record) finish() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.counting = false
 }
 
-// update applies change to each tally that covers a moment. It needs mu.
-func (r *record) update(at time.Duration, change func(*tally)) {
+// updateLocked applies change to each tally that covers a moment.
+func (r *record) updateLocked(at time.Duration, change func(*tally)) {
 	if i := int(at / r.step); i < len(r.steps) {
 		change(&r.steps[i])
 	}
@@ -111,7 +112,7 @@ func (r *record) addRead(due, began, ended time.Duration, v verdict, exists bool
 	r.verdicts[v]++
 	r.lateness.add(began - due)
 	if exists {
-		r.update(due, func(t *tally) { t.addRead(v, ended-due) })
+		r.updateLocked(due, func(t *tally) { t.addRead(v, ended-due) })
 	}
 }
 
@@ -122,7 +123,7 @@ func (r *record) addCall(atOnce int) {
 		return
 	}
 	now := time.Since(r.start)
-	r.update(now, func(t *tally) { t.calls++ })
+	r.updateLocked(now, func(t *tally) { t.calls++ })
 	r.backlog = max(0, r.backlog-r.budget*(now-r.lastCall).Seconds()) + 1
 	r.lastCall = now
 	r.peakBacklog = max(r.peakBacklog, r.backlog)
@@ -132,11 +133,13 @@ func (r *record) addCall(atOnce int) {
 func (r *record) addLevel(at time.Duration, level degrade.Level) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.update(at, func(t *tally) { t.level = max(t.level, level) })
+	r.updateLocked(at, func(t *tally) { t.level = max(t.level, level) })
 }
 
 // callRate is the database's calls a second over the whole steps between two moments.
 func (r *record) callRate(from, to time.Duration) (perSecond float64, measured bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	first, end := int((max(from, 0)+r.step-1)/r.step), min(int(to/r.step), len(r.steps))
 	if first >= end {
 		return 0, false

@@ -51,7 +51,8 @@ func printFindings(out io.Writer, results []result) {
 	}
 }
 
-// wordForBroken does not accuse a peer of breaking what it never promised.
+// wordForBroken returns the label for a failed check. Other libraries never made tiercache's promises, so theirs is
+// "not made".
 func (r result) wordForBroken() string {
 	if r.contender.Bound {
 		return "BROKEN"

@@ -45,8 +45,8 @@ type result struct {
 	hasLevels bool
 }
 
-// rehearse runs a scenario on a Redis of its own, which ends with the host's cleanup.
-func rehearse(ctx context.Context, host redistest.TB, s Settings, sc scenario, c Contender, progress io.Writer) (result, error) {
+// runScenario runs a scenario on a Redis of its own, which ends with the host's cleanup.
+func runScenario(ctx context.Context, host redistest.TB, s Settings, sc scenario, c Contender, progress io.Writer) (result, error) {
 	s = s.completed(sc)
 	r := &run{
 		Settings: s, record: newRecord(s, sc.plan(s)), scenario: sc, contender: c, progress: progress,
@@ -178,8 +178,8 @@ func (r *run) showProgress(ctx context.Context) {
 		if r.plan.faultAt(at-r.step) != nil {
 			state = "FAULT"
 		}
-		r.mu.Lock()
 		calls, _ := r.callRate(at-period, at)
+		r.mu.Lock()
 		failures := r.verdicts[failed] + r.verdicts[abandoned]
 		r.mu.Unlock()
 		line := fmt.Sprintf("  %6v  %-7s  %5.0f database calls/s  %d reads failed", at.Round(time.Second), state, calls, failures)

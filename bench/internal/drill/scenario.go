@@ -9,7 +9,7 @@ import (
 type scenario struct {
 	name, title string
 	plan        func(Settings) plan
-	fleet       int  // if not 1
+	fleet       int  // the default number of instances; 0 means 1
 	cold        bool // the caches start empty
 	spare       bool // the last instance starts empty, and gets none of the usual load
 	cluster     bool // Redis is a Cluster

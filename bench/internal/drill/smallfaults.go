@@ -23,8 +23,8 @@ const (
 	lostRow = writtenEvery - 1
 	// shardRows is how many rows are read while a shard is away. A tenth of them are written.
 	shardRows = 1500
-	// hearing is how long the fleet gets to notice a fault or to hear of a write.
-	hearing = time.Second
+	// propagationTime is how long the fleet gets to notice a fault or to hear of a write.
+	propagationTime = time.Second
 )
 
 // withoutStaleValues makes a refused load show as a failed read.
@@ -60,7 +60,7 @@ func (r *run) driveBadRow(ctx context.Context) {
 }
 
 func burstPlan(s Settings) plan {
-	s.Lead, s.Fault, s.Recovery = hearing, time.Second, time.Second
+	s.Lead, s.Fault, s.Recovery = propagationTime, time.Second, time.Second
 	return once(fault{}, s.Fault)(s)
 }
 
@@ -126,7 +126,7 @@ func (r *run) driveShardAway(ctx context.Context) {
 		replica.Kill()
 		away.Kill()
 		r.readAll(ctx, r.spare, lost)
-		sleep(ctx, hearing)
+		sleep(ctx, propagationTime)
 
 		before := r.spare.loaded.Load()
 		r.readAll(ctx, r.spare, served)
@@ -140,9 +140,9 @@ func (r *run) driveShardAway(ctx context.Context) {
 		for _, id := range written {
 			writer.write(ctx, id)
 		}
-		sleep(ctx, hearing)
+		sleep(ctx, propagationTime)
 		old := reader.countOutdated(ctx, written)
-		r.checkf(old == 0, "%d of %d writes to the other shards unheard after %v", old, len(written), hearing)
+		r.checkf(old == 0, "%d of %d writes to the other shards unheard after %v", old, len(written), propagationTime)
 
 		r.sleepUntil(ctx, outage.to)
 		away.Restart()

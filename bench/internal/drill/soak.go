@@ -19,7 +19,7 @@ const (
 
 var soakFaults = []fault{redisFrozen, databaseDown, surge, redisKilled, databaseSlow, absentFlood, redisFlush, bothDown}
 
-// sample is the process at the calm end of a cycle.
+// sample is the process's heap and goroutines near the end of a cycle, when it has recovered from the fault.
 type sample struct {
 	at               time.Duration
 	heap, goroutines int
