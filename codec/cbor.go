@@ -69,8 +69,8 @@ var (
 	errLostPointer = errors.New("a pointer to nil or to the zero time would come back nil")
 )
 
-// checkEncodable refuses what the library would alter, and cycles, on which it would overflow the stack.
-// A cache's own check does not cover this codec inside one of the user's.
+// checkEncodable refuses values that the CBOR library would alter, and cycles, on which it would overflow the stack. A
+// cache makes similar checks, but not all of them if this codec is wrapped in one of the user's.
 func checkEncodable(v reflect.Value, depth int) (err error) {
 	if depth++; depth > maxNesting {
 		return errTooDeep
@@ -140,8 +140,9 @@ func asTime(v reflect.Value) (time.Time, bool) {
 	return reflect.TypeAssert[time.Time](v)
 }
 
-// hasOnlyJSONMethods reports whether a type encodes itself for JSON, and in no way that CBOR uses.
-// The library's transcoders are no answer: they hand UnmarshalJSON what MarshalBinary wrote.
+// hasOnlyJSONMethods reports whether a type encodes itself for JSON, and in no way that CBOR uses. The library's JSON
+// transcoders cannot be used for such types, because they would also pass UnmarshalJSON the output of other types'
+// MarshalBinary.
 func hasOnlyJSONMethods(t reflect.Type) bool {
 	switch reflect.Zero(reflect.PointerTo(t)).Interface().(type) {
 	case cbor.Marshaler, encoding.BinaryMarshaler, encoding.TextMarshaler:

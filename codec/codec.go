@@ -4,6 +4,8 @@
 // Each starts its bytes with a marker of its own, which JSON cannot parse, and
 // refuses bytes without it. So a deploy that changes a cache's codec gets misses,
 // never misread values.
+//
+// codec.go has the type that writes and checks the marker, and the raw codecs. Each other codec has a file of its own.
 package codec
 
 import (
@@ -17,7 +19,7 @@ import (
 // Codec is a [tiered.Codec] that names its format.
 type Codec[V any] interface {
 	tiered.Codec[V]
-	// CodecName is the format and its version. A cache takes entries written under another name for misses.
+	// CodecName is the format and its version. A cache treats an entry that was written under another name as a miss.
 	CodecName() string
 }
 

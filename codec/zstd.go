@@ -9,8 +9,8 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
-// All caches share these, because their buffers are large. They are set up at
-// start-up: channels made on first use could belong to one test's synctest bubble.
+// All caches share one encoder and one decoder, because their buffers are large. Both are set up at start-up: a channel
+// made on first use inside a testing/synctest bubble could not be used outside it.
 var (
 	compressor   = newCompressor()
 	decompressor = must(zstd.NewReader(nil, zstd.WithDecoderMaxMemory(tiered.MaxValueBytes), zstd.WithDecoderConcurrency(0)))
@@ -19,7 +19,7 @@ var (
 func newCompressor() *zstd.Encoder {
 	encoder := must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20),
 		zstd.WithLowerEncoderMem(true), zstd.WithEncoderConcurrency(min(runtime.GOMAXPROCS(0), 8))))
-	encoder.EncodeAll(nil, nil) // makes its channel
+	encoder.EncodeAll(nil, nil) // the encoder makes its channel on first use
 	return encoder
 }
 

@@ -36,7 +36,8 @@ type catalog struct {
 // bestsellers are recommended when nothing better can be had.
 var bestsellers = []int64{10, 20, 30}
 
-// A list has a tag for each product in it, and a price band's list one for the products that join the band.
+// A cached list has a product tag for each product in it, so a change to the product invalidates the list. A price
+// band's list also has a band tag, which is invalidated when a product moves into the band.
 func productTag(id int64) string { return fmt.Sprint("product:", id) }
 func bandTag(band int64) string  { return fmt.Sprint("band:", band) }
 
@@ -124,7 +125,8 @@ func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Log
 	return c, err
 }
 
-// follow makes writes that do not come through this service, such as plain SQL, invalidate what its own would.
+// follow starts the change feed, so that writes from outside this service, such as plain SQL, invalidate the same keys
+// and tags as the service's own.
 func (c *catalog) follow(ctx context.Context, dsn string) (*pgfeed.Feed, error) {
 	feed, err := pgfeed.Start(ctx, c.group, pgfeed.Config{
 		URL: dsn, Slot: feedSlot,
@@ -177,18 +179,18 @@ func (c *catalog) remove(ctx context.Context, id int64) error {
 	return c.written(ctx, id, c.db.remove(ctx, id))
 }
 
-// written follows each write to the database, a failed one too, which may have
-// committed all the same. It uses Delete because two writers can reach the cache
-// in another order than they committed, and Set would then keep the older row.
-// Delete also tells every instance's Bloom filter of a new product. The lists that had
-// the product go by its own tag, and those that it has joined by theirs.
+// written invalidates the caches after each write to the database, even a failed one, which may have committed all the
+// same. It uses Delete because two writers can reach the cache in another order than they committed, and Set would then
+// keep the older row. Delete also tells every instance's Bloom filter of a new product. The product's tag invalidates
+// the lists that had it, and joined has the tags of the lists that it now belongs in.
 func (c *catalog) written(ctx context.Context, id int64, dbErr error, joined ...string) error {
 	return errors.Join(dbErr,
 		unlessPending(c.products.Delete(ctx, id)),
 		unlessPending(c.group.Invalidate(ctx, append(joined, productTag(id))...)))
 }
 
-// unlessPending counts a write as a success if it is done here, and Redis gets it when it can.
+// unlessPending treats ErrPending as a success: the write has taken effect on this instance, and the library sends it
+// to Redis as soon as it can.
 func unlessPending(err error) error {
 	if errors.Is(err, tiered.ErrPending) {
 		return nil

@@ -15,10 +15,10 @@ import (
 	_ "modernc.org/sqlite"
 )
 
-// connections leaves room for writes and key listings beside the guard's slots.
+// connections is above the group's MaxConcurrent, to leave room for writes and key listings beside the loads.
 const connections = 24
 
-// schema has products 1 to 10,000 in an empty table. Every tenth is featured.
+// schema creates the table and, if it is empty, adds products 1 to 10,000. Every tenth is featured.
 var schema = []string{
 	`CREATE TABLE IF NOT EXISTS catalog_products (
 		id BIGINT PRIMARY KEY, name TEXT NOT NULL, price_cents BIGINT NOT NULL, featured BOOLEAN NOT NULL DEFAULT FALSE)`,

@@ -1,7 +1,8 @@
 // Command example_app is a product catalogue on tiercache. It needs nothing
 // installed: by default it embeds a Redis and an SQLite database.
 //
-// catalog.go shows how to use the library. The other files are plumbing.
+// catalog.go shows how to use the library. The other files are plumbing: service.go starts the parts, routes.go is the
+// HTTP API, store.go and database.go are the SQL, redis.go embeds a Redis, and demo.go and traffic.go are for -demo.
 package main
 
 import (

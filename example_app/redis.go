@@ -21,7 +21,7 @@ func startEmbeddedRedis() (redisURL string, stop func(), err error) {
 	if err != nil {
 		return "", nil, fmt.Errorf("starting the embedded Redis: %w", err)
 	}
-	// Its TTLs move only when told to.
+	// miniredis expires keys only when its clock is advanced by hand.
 	last := time.Now()
 	stopClock := repeat(250*time.Millisecond, func(context.Context) {
 		now := time.Now()

@@ -73,7 +73,8 @@ const (
 
 func bandOf(priceCents int64) int64 { return priceCents / bandCents }
 
-// inBand returns a band's 100 cheapest products. An empty band is an empty list, which only its own tag ends.
+// inBand returns a band's 100 cheapest products. An empty band gives an empty list and not ErrNotFound, because a
+// cached not-found is dropped whenever any tag is invalidated, and the list only with the band's own tag.
 func (s *store) inBand(ctx context.Context, band int64) ([]product, error) {
 	return s.list(ctx, `WHERE price_cents >= $1 AND price_cents < $2 ORDER BY price_cents, id LIMIT 100`, band*bandCents, (band+1)*bandCents)
 }
@@ -155,7 +156,8 @@ func (s *store) remove(ctx context.Context, id int64) error {
 
 const writeTimeout = 5 * time.Second
 
-// change outlasts a client that hangs up: an abandoned statement could commit after the cache was invalidated.
+// change runs a statement to its end even if the client hangs up. An abandoned statement could commit after the cache
+// was invalidated, and leave the old row cached.
 func (s *store) change(ctx context.Context, statement string, args ...any) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()

@@ -168,7 +168,7 @@ func cacheFamilies() []family[tiered.CacheStats] {
 			func(s *stats) int64 { return s.L1.Entries }),
 		gauge("l1_size_bytes", "The size of L1's entries with their overhead; 0 under MaxEntries.",
 			func(s *stats) int64 { return s.L1.Bytes }),
-		gauge("l1_fill_ratio", "The share of L1's budget that is in use.",
+		gauge("l1_fill_ratio", "The share of L1's capacity that is in use.",
 			func(s *stats) float64 { return s.L1.Fill }),
 		counter("l1_evictions_total", "Entries that L1 evicted or refused for lack of room.",
 			func(s *stats) uint64 { return s.L1.Evictions }),

@@ -99,7 +99,8 @@ func (s *stream) receive(ctx context.Context, deadline time.Time) error {
 	if err := s.replication.Conn().SetReadDeadline(deadline); err != nil {
 		return err
 	}
-	message, err := s.replication.ReceiveMessage(context.Background()) // one that can end would be watched anew for each message
+	// The read deadline bounds the wait. pgconn would set up a watch on a cancellable context for each message.
+	message, err := s.replication.ReceiveMessage(context.Background())
 	if pgconn.Timeout(err) {
 		return nil
 	}

@@ -47,7 +47,7 @@ type tracer struct {
 }
 
 func (t *tracer) Start(ctx context.Context, step tiered.Step) (context.Context, tiered.Span) {
-	// The steps of a warm-up or an audit would each be a trace of its own.
+	// An inner step without a parent span, as in a warm-up or an audit, gets no span. Each would be a trace of its own.
 	if step.Inner && !trace.SpanContextFromContext(ctx).IsValid() {
 		return ctx, nil
 	}
@@ -100,7 +100,8 @@ func (s span) attributesOf(result tiered.StepResult) []attribute.KeyValue {
 	return attributes
 }
 
-// validText keeps a binary key from failing the export of a whole batch of spans.
+// validText shortens text and makes it valid UTF-8. An exporter can fail a whole batch of spans over one invalid
+// string, such as a binary key.
 func validText(text string) string {
 	return strings.ToValidUTF8(text[:min(len(text), maxText)], "\uFFFD")
 }

@@ -1,5 +1,8 @@
 // Command tiercache-invalidate invalidates entries of a running fleet, for scripts and migrations.
 // It exits with 0 only once Redis has confirmed them all, with 2 for a wrong use, and else with 1.
+//
+// main.go reads the flags, sender.go checks the keys or tags and sends them in batches, and tally.go reports the
+// outcome.
 package main
 
 import (
@@ -52,7 +55,7 @@ Flags:
 
 func main() {
 	slog.SetLogLoggerLevel(slog.LevelWarn)
-	logging.Disable() // the error that ends the command has go-redis's
+	logging.Disable() // go-redis would log errors that the command reports itself
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
@@ -103,7 +106,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	return 0
 }
 
-// validate takes the arguments as they are if they followed "--".
+// validate checks the combination of flags and arguments. literal says that the arguments followed "--", and so may be
+// empty or start with a hyphen.
 func (o *options) validate(literal bool) error {
 	late := slices.IndexFunc(o.words, func(word string) bool { return strings.HasPrefix(word, "-") })
 	switch {
@@ -149,9 +153,9 @@ func (o *options) invalidate(ctx context.Context, stdin io.Reader, stdout, stder
 	if err != nil {
 		return err
 	}
-	defer inv.Close() // whatever it has left was reported as a failure
+	defer inv.Close() // any write that is still unconfirmed has already been reported as an error
 	if o.clear {
-		if err := persist(ctx, func() error { return inv.Clear(ctx, o.cache) }); err != nil {
+		if err := untilConfirmed(ctx, func() error { return inv.Clear(ctx, o.cache) }); err != nil {
 			return err
 		}
 		fmt.Fprintf(stdout, "Cleared %s.\n", o.cache)

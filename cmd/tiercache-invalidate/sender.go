@@ -19,7 +19,7 @@ const (
 	batchSize   = 1000
 	maxProblems = 20
 	// A write that Redis has not confirmed is repeated for this long, which rides out a short failover.
-	patience, retryPause = 10 * time.Second, 100 * time.Millisecond
+	retryFor, retryPause = 10 * time.Second, 100 * time.Millisecond
 )
 
 // sender invalidates keys or tags a batch at a time, so that a file of any length needs little memory.
@@ -61,9 +61,9 @@ func (s *sender) sendFile(ctx context.Context, name string, file io.Reader) (err
 	return err
 }
 
-// checkPlain turns down what a spreadsheet or an export has added to a line. Any text
-// can be a tag or a string key, so the command would succeed and invalidate nothing.
-// Quotes that were inside a Redis key are the key's own.
+// checkPlain refuses a line with the extra columns or the quotes that a spreadsheet or an export adds. Any text can be
+// a tag or a string key, so the command would otherwise succeed and invalidate nothing. Quotes are allowed in a key
+// that was taken from a Redis key, where they must be part of it.
 func checkPlain(file, text string, wasRedisKey bool) error {
 	switch extension := strings.ToLower(filepath.Ext(file)); {
 	case (extension == ".csv" || extension == ".tsv") && strings.ContainsAny(text, ",;\t"):
@@ -116,7 +116,7 @@ func (s *sender) flush(ctx context.Context) error {
 	if s.count != nil {
 		had, uncounted = s.count(s.batch) // the count only informs, so its failure must not stop the write
 	}
-	err := persist(ctx, func() error { return s.send(s.batch) })
+	err := untilConfirmed(ctx, func() error { return s.send(s.batch) })
 	if err == nil {
 		s.had, s.uncounted = s.had+had, cmp.Or(s.uncounted, uncounted)
 		s.sent, s.batch = s.sent+len(s.batch), s.batch[:0]
@@ -124,11 +124,11 @@ func (s *sender) flush(ctx context.Context) error {
 	return err
 }
 
-func persist(ctx context.Context, write func() error) error {
+func untilConfirmed(ctx context.Context, write func() error) error {
 	for start := time.Now(); ctx.Err() == nil; wait.Sleep(ctx, retryPause) {
 		if err := write(); !errors.Is(err, tiered.ErrPending) {
 			return err
-		} else if time.Since(start) > patience {
+		} else if time.Since(start) > retryFor {
 			return fmt.Errorf("no confirmation from Redis, so run this again: %w", err)
 		}
 	}

@@ -7,14 +7,14 @@ import (
 	"github.com/tiercache/tiercache/internal/keyfile"
 )
 
-// tally is what became of the lines or arguments, and tells the user.
+// tally counts what became of the lines or arguments, and reports that to the user.
 type tally struct {
 	noun  string // "key" or "tag"
 	place string // "line" or "argument"
 
 	sent, invalid, unrelated   int
 	firstValid, firstUnrelated keyfile.Line
-	// had is for how many of the sent keys Redis had a value, unless uncounted says why that is unknown.
+	// had counts the sent keys for which Redis had a value. If counting failed, uncounted is the error.
 	had       int
 	uncounted error
 }
@@ -25,8 +25,9 @@ func (t *tally) describe(line keyfile.Line) string {
 	return fmt.Sprintf("%s %d: %v", t.place, line.Number, line.Err)
 }
 
-// hadNone is no failure, since most changed rows are not cached. But any text is
-// a valid string key, so it is also the only sign of a wrong file.
+// hadNone reports whether Redis had a value for none of the keys. That is not a failure, since most changed rows are
+// not cached. It is worth a hint, though: any text is a valid string key, so nothing else shows that the file was the
+// wrong one.
 func (t *tally) hadNone() bool { return t.had == 0 && t.uncounted == nil }
 
 func (t *tally) example() string {
