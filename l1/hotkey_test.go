@@ -45,7 +45,7 @@ func TestAHotKeyIsFreedWithItsEntry(t *testing.T) {
 	}
 	defer c.Close()
 	store := func(key *bigKey) {
-		c.Put(key, &l1.Entry[int]{Expires: time.Hour, StaleUntil: time.Hour}, 0)
+		c.Store(key, l1.Entry[int]{Expires: time.Hour, StaleUntil: time.Hour}, 0)
 		c.Settle()
 	}
 	hot := new(bigKey)

@@ -127,10 +127,7 @@ func (c *Cache[K, V]) Store(key K, e Entry[V], size int64) {
 	}
 }
 
-// Put is [Cache.Store] for a pointer to an entry.
-func (c *Cache[K, V]) Put(key K, e *Entry[V], size int64) { c.Store(key, *e, size) }
-
-// Settle brings the cache back within its budget after Store or Put. It never
+// Settle brings the cache back within its budget after Store. It never
 // waits for Ristretto: until that has decided, the cache may be over by one
 // entry and a 64th of its budget, or by up to 32 entries if that is more.
 func (c *Cache[K, V]) Settle() { c.policy.settle() }
