@@ -24,10 +24,10 @@ type admission struct {
 	alive            sync.RWMutex // keeps count away from a Ristretto that is closing, which would panic
 	ristretto        *ristretto.Cache[uint64, struct{}]
 	counters         int64
-	batch, recounted int64 // how many counts Ristretto takes at once, and how many recount has given it since
+	batch, recounted int64 // how many counts Ristretto takes at once, and how many recount has made since it last yielded
 	pending          int   // calls since Ristretto last caught up
 
-	// Ristretto's goroutine appends to these, until wait returns.
+	// Ristretto's goroutine appends to these, so read them only after wait has returned.
 	rejected, evicted []uint64
 }
 
@@ -60,7 +60,7 @@ func (a *admission) stop() {
 	a.ristretto, a.counters, a.pending, a.rejected, a.evicted = nil, 0, 0, nil, nil
 }
 
-// count raises a key's frequency by so much, unless Ristretto is too busy or not running.
+// count tells Ristretto of so many uses of a key. They are dropped if it is too busy or not running.
 func (a *admission) count(hash uint64, by uint32) {
 	if a.alive.TryRLock() {
 		for range by {
@@ -70,7 +70,8 @@ func (a *admission) count(hash uint64, by uint32) {
 	}
 }
 
-// recount is count for a whole cache's keys in a row. It lets Ristretto take each batch, or that would drop most.
+// recount is count for a caller that counts many keys in a row. It yields after
+// each batch, because Ristretto drops counts that come faster than it takes them.
 func (a *admission) recount(hash uint64, by uint32) {
 	a.count(hash, by)
 	if a.recounted += int64(by); a.recounted >= a.batch {
@@ -105,9 +106,9 @@ func (a *admission) wait() {
 	a.pending = 0
 }
 
-// verdicts returns the offers that were turned away and the entries that made
+// decisions returns the offers that were turned away and the entries that made
 // room for the others. Both are valid until the next offer.
-func (a *admission) verdicts() (rejected, evicted []uint64) {
+func (a *admission) decisions() (rejected, evicted []uint64) {
 	a.wait()
 	rejected, evicted = a.rejected, a.evicted
 	a.rejected, a.evicted = rejected[:0], evicted[:0]

@@ -36,10 +36,11 @@ func (c *clock) now() time.Duration { return time.Since(c.start) }
 
 func (c *clock) surelyBefore(deadline time.Duration) bool { return c.horizon.Load() < int64(deadline) }
 
-// refresh returns the time, and keeps a reading for surelyBefore if there is none.
+// refresh returns the time. If no recent reading is saved, it saves one for surelyBefore.
 func (c *clock) refresh() time.Duration {
 	if c.horizon.Load() == noReading && c.refreshing.TryLock() {
-		// The timer starts first, so that a goroutine that is held up here leaves no old reading.
+		// The timer starts before the clock is read. If this goroutine is held up
+		// for longer than readingLife, the swap fails and no old reading is saved.
 		c.horizon.Store(takingReading)
 		c.expiry.Reset(readingLife)
 		c.horizon.CompareAndSwap(takingReading, int64(c.now()+clockMargin))

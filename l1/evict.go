@@ -10,8 +10,8 @@ const (
 // makeRoom offers Ristretto a batch of the window's oldest entries, and evicts as
 // it says. It reports whether there may be more to do. Only the cache's goroutine calls it.
 //
-// Ristretto's books stay exact because nobody else admits a node, and because a
-// key's removal is always taken no later than the ticket of its next node.
+// Ristretto's list of entries stays equal to the admitted nodes because only this function
+// admits nodes, and it reports a key's removal before it offers that key's next node.
 func (p *policy[K, V]) makeRoom() (more bool) {
 	if !p.overflowed.Load() {
 		return false
@@ -38,24 +38,25 @@ func (p *policy[K, V]) makeRoom() (more bool) {
 	for _, t := range offers {
 		p.admission.offer(t.hash, t.cost)
 	}
-	p.carryOut(p.admission.verdicts())
+	p.applyDecisions(p.admission.decisions())
 	return true
 }
 
-// takeBatch takes what the window holds beyond its target. excess is what has to be evicted with this batch.
+// takeBatch takes the tickets that the window holds beyond its target size, and the hashes of
+// removed nodes that Ristretto must forget. excess is the cost to evict with this batch.
 func (p *policy[K, V]) takeBatch() (forgotten []uint64, tickets []ticket, excess int64) {
 	w := &p.window
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var wanted, taken int64
 	if excess = min(p.excess(), p.maxExcess()); excess > 0 {
-		wanted = p.windowExcess()
+		wanted = p.windowExcessLocked()
 	} else {
 		w.largest.Store(0)
 	}
 	tickets = p.offers[:0]
-	for len(tickets) < maxOffers && (taken < wanted || p.mostlyVoid()) {
-		t, ok := w.pop()
+	for len(tickets) < maxOffers && (taken < wanted || p.mostlyDeadLocked()) {
+		t, ok := w.popLocked()
 		if !ok {
 			break
 		}
@@ -69,7 +70,7 @@ func (p *policy[K, V]) takeBatch() (forgotten []uint64, tickets []ticket, excess
 	return forgotten, tickets, excess
 }
 
-// admit moves a ticket's node out of the window, unless the ticket is void.
+// admit moves a ticket's node out of the window. It reports false if the node has gone.
 func (p *policy[K, V]) admit(t ticket) bool {
 	at := p.table.lock(t.hash)
 	defer at.unlock()
@@ -81,7 +82,7 @@ func (p *policy[K, V]) admit(t ticket) bool {
 	return true
 }
 
-func (p *policy[K, V]) carryOut(rejected, evicted []uint64) {
+func (p *policy[K, V]) applyDecisions(rejected, evicted []uint64) {
 	for _, hash := range rejected {
 		p.evict(hash, admittedSerial)
 	}
@@ -133,7 +134,7 @@ func (p *policy[K, V]) adopt(shard int) {
 	for _, n := range admitted {
 		p.admission.offer(p.table.hash(n.key), n.cost)
 	}
-	p.admission.wait() // offers and counts contend for one lock
+	p.admission.wait() // Ristretto drops counts while offers keep its lock busy
 	for _, n := range admitted {
 		p.admission.recount(p.table.hash(n.key), min(n.frequency.Load(), maxAdoptedReads))
 	}

@@ -34,24 +34,24 @@ func TestACacheGrowsWithItsContents(t *testing.T) {
 }
 
 func TestTheHeapFollowsMaxBytesUntilClose(t *testing.T) {
-	const budget = 4 << 20
+	const capacity = 4 << 20
 	for _, size := range []int{0, 256, 8192} {
 		synctest.Test(t, func(t *testing.T) {
 			before := liveHeap()
-			c, err := l1.New[int, []byte](l1.Config{MaxBytes: budget})
+			c, err := l1.New[int, []byte](l1.Config{MaxBytes: capacity})
 			if err != nil {
 				t.Fatal(err)
 			}
-			for key := range 3 * budget / (size + 256) {
+			for key := range 3 * capacity / (size + 256) {
 				c.Store(key, l1.Entry[[]byte]{Value: make([]byte, size), StaleUntil: time.Hour}, int64(size))
 				c.Settle()
 			}
 			synctest.Wait()
-			if ratio := float64(liveHeap()-before) / budget; ratio < 0.75 || ratio > 1.5 {
-				t.Errorf("with values of %d bytes the heap is %.2f times the budget", size, ratio)
+			if ratio := float64(liveHeap()-before) / capacity; ratio < 0.75 || ratio > 1.5 {
+				t.Errorf("with values of %d bytes the heap is %.2f times the capacity", size, ratio)
 			}
 			c.Close()
-			if left := liveHeap() - before; left > budget/32 {
+			if left := liveHeap() - before; left > capacity/32 {
 				t.Errorf("with values of %d bytes, %d bytes are left after Close", size, left)
 			}
 			runtime.KeepAlive(c)

@@ -1,9 +1,15 @@
-// Package l1 is the in-process tier of package tiered, which is what most
-// programs want.
+// Package l1 is the in-process tier of package tiered. Programs use tiered, and
+// have no need to import this package.
 //
 // Entries live in a hash table that is read without locks, and in which a write
-// shows at once. Ristretto decides in the background which of them are admitted
-// and evicted.
+// shows at once (table.go). When the cache is full, a new entry first waits in a
+// small queue, the window (window.go), as in W-TinyLFU. When it leaves the window,
+// Ristretto decides whether it is admitted, and which entries are evicted for it
+// (admission.go).
+//
+// Callers never wait for Ristretto. They only keep count of the room in use
+// (policy.go), and one goroutine for each cache evicts (evict.go) and frees
+// expired entries (upkeep.go).
 package l1
 
 import (
@@ -15,7 +21,7 @@ import (
 	"github.com/tiercache/tiercache/internal/tally"
 )
 
-// Config sets the budget. Exactly one of its fields must be positive.
+// Config sets the capacity. Exactly one of its fields must be positive.
 type Config struct {
 	MaxBytes   int64
 	MaxEntries int64
@@ -24,11 +30,13 @@ type Config struct {
 // Entry is a value and its deadlines, which are readings of [Cache.Now].
 // It must not change once it has been put.
 type Entry[V any] struct {
-	// Epoch is what [Cache.Epoch] returned before the value was read from its source.
-	Epoch uint64
+	// Resets is what [Cache.Resets] returned before the value was read from its source.
+	// If that count has grown since, the entry is suspect: it may have missed a write.
+	Resets uint64
 	// The entry is fresh until Expires, and kept until StaleUntil.
 	Expires, StaleUntil time.Duration
-	// Exact makes every hit read the real clock, which a paused process cannot leave behind.
+	// Exact makes every hit read the real clock. Otherwise a hit may use a recent
+	// reading, which is too old if the process was paused.
 	Exact bool
 	Value V
 }
@@ -36,7 +44,7 @@ type Entry[V any] struct {
 // node is all that the cache allocates for a key. A write replaces it whole.
 type node[K comparable, V any] struct {
 	key       K
-	reported  atomic.Uint32 // see policy.report
+	reported  atomic.Uint32 // how much of policy.reportQuota its hits have used
 	frequency atomic.Uint32 // recent reads, estimated
 	cost      cost
 	serial    uint32 // of its ticket in the window, or admittedSerial; its shard's lock guards it
@@ -47,13 +55,13 @@ const admittedSerial = 0
 
 func (n *node[K, V]) admitted() bool { return n.serial == admittedSerial }
 
-// Cache holds entries within a budget. It is safe for concurrent use.
+// Cache holds entries within a capacity. It is safe for concurrent use.
 type Cache[K comparable, V any] struct {
-	epoch    atomic.Uint64 // entries of an earlier epoch are suspect
-	minEpoch atomic.Uint64 // entries of an epoch below this are cleared
-	hits     *tally.Striped
-	clock    clock
-	table    table[K, V]
+	resets    atomic.Uint64 // counts the calls of Suspect and Clear
+	lastClear atomic.Uint64 // what resets was just after the last Clear
+	hits      *tally.Striped
+	clock     clock
+	table     table[K, V]
 
 	cleared   signal
 	closing   chan struct{}
@@ -71,7 +79,7 @@ func New[K comparable, V any](cfg Config) (*Cache[K, V], error) {
 	c := &Cache[K, V]{hits: new(tally.Striped), cleared: newSignal(), closing: make(chan struct{})}
 	c.clock.init()
 	c.table.init()
-	c.policy.budget, c.policy.table, c.policy.wake = newBudget[K, V](cfg), &c.table, newSignal()
+	c.policy.limits, c.policy.table, c.policy.wake = newLimits[K, V](cfg), &c.table, newSignal()
 	c.policy.window.share = firstShare
 	c.upkeep.Go(c.keepUp)
 	return c, nil
@@ -93,7 +101,7 @@ func (c *Cache[K, V]) Get(key K) *Entry[V] {
 		c.policy.report(n)
 	}
 	e := &n.entry
-	if e.Epoch != c.epoch.Load() {
+	if e.Resets != c.resets.Load() {
 		return nil
 	}
 	if (e.Exact || !c.clock.surelyBefore(e.Expires)) && c.clock.refresh() >= e.Expires {
@@ -113,12 +121,13 @@ func (c *Cache[K, V]) Peek(key K) *Entry[V] {
 	return nil
 }
 
+// kept reports whether an entry may still be served, if only as stale.
 func (c *Cache[K, V]) kept(e *Entry[V], now time.Duration) bool {
-	return e.Epoch >= c.minEpoch.Load() && now < e.StaleUntil
+	return e.Resets >= c.lastClear.Load() && now < e.StaleUntil
 }
 
 // Store copies an entry into the cache, where the next Get sees it. The cache
-// keeps the key. An entry larger than the whole budget only removes the key's older one.
+// keeps the key. An entry larger than the whole capacity only removes the key's older one.
 // size is the heap that key and value hold beyond their own bytes.
 // Store never waits, so it can be called under a lock; call [Cache.Settle] afterwards.
 func (c *Cache[K, V]) Store(key K, e Entry[V], size int64) {
@@ -127,12 +136,12 @@ func (c *Cache[K, V]) Store(key K, e Entry[V], size int64) {
 	}
 }
 
-// Settle brings the cache back within its budget after Store. It never
+// Settle brings the cache back within its capacity after Store. It never
 // waits for Ristretto: until that has decided, the cache may be over by one
-// entry and a 64th of its budget, or by up to 32 entries if that is more.
+// entry and a 64th of its capacity, or by up to 32 entries if that is more.
 func (c *Cache[K, V]) Settle() { c.policy.settle() }
 
-// WidenWindow makes sure that new entries get a fifth of the budget before they have to compete with
+// WidenWindow makes sure that new entries get a fifth of the capacity before they have to compete with
 // those that are read more. Call it before storing entries that nobody has asked for yet. The share adapts again from there.
 func (c *Cache[K, V]) WidenWindow() {
 	w := &c.policy.window
@@ -159,17 +168,17 @@ func (c *Cache[K, V]) DeleteFunc(unwanted func(*Entry[V]) bool) {
 	}
 }
 
-// Epoch changes with each Suspect and Clear.
-func (c *Cache[K, V]) Epoch() uint64 { return c.epoch.Load() }
+// Resets counts the calls of Suspect and Clear.
+func (c *Cache[K, V]) Resets() uint64 { return c.resets.Load() }
 
-// Suspect hides all present entries from Get, and leaves them to Peek.
-func (c *Cache[K, V]) Suspect() { c.epoch.Add(1) }
+// Suspect hides all present entries from Get. Peek still returns them, as stale values.
+func (c *Cache[K, V]) Suspect() { c.resets.Add(1) }
 
 // Clear hides all present entries at once. Their memory is freed in the background.
 func (c *Cache[K, V]) Clear() {
-	epoch := c.epoch.Add(1)
-	for minEpoch := c.minEpoch.Load(); minEpoch < epoch && !c.minEpoch.CompareAndSwap(minEpoch, epoch); {
-		minEpoch = c.minEpoch.Load()
+	resets := c.resets.Add(1)
+	for lastClear := c.lastClear.Load(); lastClear < resets && !c.lastClear.CompareAndSwap(lastClear, resets); {
+		lastClear = c.lastClear.Load()
 	}
 	c.cleared.send()
 }
@@ -179,7 +188,7 @@ type Stats struct {
 	Hits      uint64 // calls of Get that returned an entry
 	Evictions uint64 // entries evicted or refused for lack of room
 	Entries   int64
-	// Used and Capacity are in the budget's unit, bytes or entries.
+	// Used and Capacity are in the capacity's unit, bytes or entries.
 	Used, Capacity int64
 }
 

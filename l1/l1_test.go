@@ -26,7 +26,7 @@ func newCache(t *testing.T, cfg l1.Config) *cache {
 }
 
 func put(c *cache, key, value int, size int64) {
-	c.Store(key, l1.Entry[int]{Value: value, Epoch: c.Epoch(), Expires: c.Now() + time.Minute, StaleUntil: c.Now() + time.Hour}, size)
+	c.Store(key, l1.Entry[int]{Value: value, Resets: c.Resets(), Expires: c.Now() + time.Minute, StaleUntil: c.Now() + time.Hour}, size)
 	c.Settle()
 }
 
@@ -38,7 +38,7 @@ func Example() {
 	defer c.Close()
 
 	deadline := c.Now() + time.Minute
-	c.Store("answer", l1.Entry[int]{Value: 42, Epoch: c.Epoch(), Expires: deadline, StaleUntil: deadline}, 8)
+	c.Store("answer", l1.Entry[int]{Value: 42, Resets: c.Resets(), Expires: deadline, StaleUntil: deadline}, 8)
 	c.Settle()
 	fmt.Println(c.Get("answer").Value)
 	// Output: 42
@@ -94,7 +94,7 @@ func TestKeepsAllThatFitsAndNoMore(t *testing.T) {
 	}
 }
 
-func TestValuesThatGrowStayWithinTheBudget(t *testing.T) {
+func TestValuesThatGrowStayWithinTheCapacity(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCache(t, l1.Config{MaxBytes: 1 << 20})
 		for _, size := range []int64{10, 10_000, 2 << 20} {

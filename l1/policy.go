@@ -6,14 +6,14 @@ import (
 )
 
 const (
-	// hitWeight is what a hit counts for, against one for a miss. Ristretto settles a tie
-	// for the newcomer, so with equal weights a key that is read in a loop never keeps its place.
+	// hitWeight is what a hit counts for, against one for a miss. Ristretto lets the newcomer
+	// win a tie, so with equal weights a key that is read in a loop would never keep its place.
 	hitWeight = 2
 	// reportBurst is how many hits saturate one of Ristretto's counters.
 	reportBurst = 16 / hitWeight
-	// reportsPerTurnover is how many more hits each entry may report while as
-	// many entries come in as the cache holds. It keeps a hot key's counter
-	// ahead of Ristretto's ageing.
+	// reportsPerTurnover is how many more hits each entry may report in the time that the
+	// cache takes in as many new entries as it holds. Ristretto halves its counters now
+	// and then, so a hot key has to go on reporting.
 	reportsPerTurnover = 4
 	// maxOffers is how many entries leave the window together, at most.
 	maxOffers = 512
@@ -27,9 +27,9 @@ const (
 //
 // Requests call the methods in this file, none of which waits for Ristretto.
 type policy[K comparable, V any] struct {
-	reportQuota atomic.Uint32 // see report
+	reportQuota atomic.Uint32 // how many hits each node may have reported to Ristretto by now
 	overflowed  atomic.Bool
-	budget
+	limits
 	table *table[K, V]
 	wake  signal // asks the cache's goroutine to call makeRoom
 
@@ -84,11 +84,11 @@ func (p *policy[K, V]) store(n *node[K, V]) {
 	frequency := uint32(1)
 	if old != nil {
 		frequency += old.frequency.Load()
-		p.release(hash, old)
+		p.releaseLocked(hash, old)
 	}
 	n.frequency.Store(frequency)
 	n.reported.Store(p.reportQuota.Load() - reportBurst)
-	queued := p.charge(hash, n)
+	queued := p.chargeLocked(hash, n)
 	at.set(n)
 	at.unlock()
 	if queued {
@@ -96,8 +96,9 @@ func (p *policy[K, V]) store(n *node[K, V]) {
 	}
 }
 
-// charge counts a new node against the budget. It needs the node's shard locked.
-func (p *policy[K, V]) charge(hash uint64, n *node[K, V]) (queued bool) {
+// chargeLocked counts a new node against the capacity, and reports whether it
+// has put the node in the window. The caller holds the lock of the node's shard.
+func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (queued bool) {
 	entries := p.entries.Add(1)
 	if !p.overflowed.Load() {
 		if p.used.Add(int64(n.cost)) <= p.capacity {
@@ -109,24 +110,28 @@ func (p *policy[K, V]) charge(hash uint64, n *node[K, V]) (queued bool) {
 	}
 	p.window.mu.Lock()
 	defer p.window.mu.Unlock()
-	n.serial = p.window.push(hash, n.cost, p.capacity)
-	p.used.Add(int64(n.cost)) // only now does maxExcess allow for it
+	n.serial = p.window.pushLocked(hash, n.cost, p.capacity)
+	p.used.Add(int64(n.cost)) // after the push, or settle could see this cost before window.largest allows for it
 	if p.untilRaise--; p.untilRaise <= 0 {
 		p.untilRaise = entries / reportsPerTurnover
 		p.reportQuota.Add(1)
 	}
-	if p.mostlyVoid() {
+	if p.mostlyDeadLocked() {
 		p.wake.send()
 	}
 	return true
 }
 
-// mostlyVoid reports whether deletes have left the window full of void tickets. It needs the window locked.
-func (p *policy[K, V]) mostlyVoid() bool { return int64(p.window.len()) > 2*p.entries.Load()+maxOffers }
+// mostlyDeadLocked reports whether most tickets in the window are of nodes that
+// have been deleted. The caller holds the window's lock.
+func (p *policy[K, V]) mostlyDeadLocked() bool {
+	return int64(p.window.lenLocked()) > 2*p.entries.Load()+maxOffers
+}
 
-// release frees the room of a node that Ristretto did not evict. It needs the node's shard locked.
-func (p *policy[K, V]) release(hash uint64, n *node[K, V]) {
-	p.refund(n)
+// releaseLocked frees the room of a node that Ristretto did not evict, and notes that
+// Ristretto must forget it. The caller holds the lock of the node's shard.
+func (p *policy[K, V]) releaseLocked(hash uint64, n *node[K, V]) {
+	p.refundLocked(n)
 	if n.admitted() && p.overflowed.Load() {
 		p.window.mu.Lock()
 		defer p.window.mu.Unlock()
@@ -134,7 +139,7 @@ func (p *policy[K, V]) release(hash uint64, n *node[K, V]) {
 	}
 }
 
-func (p *policy[K, V]) refund(n *node[K, V]) {
+func (p *policy[K, V]) refundLocked(n *node[K, V]) {
 	p.entries.Add(-1)
 	p.used.Add(-int64(n.cost))
 	if n.admitted() {
@@ -142,7 +147,7 @@ func (p *policy[K, V]) refund(n *node[K, V]) {
 	}
 }
 
-// delete removes the key's node, if it is only or only is nil.
+// delete removes the key's node. If only is not nil, it removes no other node than that.
 func (p *policy[K, V]) delete(key K, only *node[K, V]) (deleted bool) {
 	at := p.table.lock(p.table.hash(key))
 	defer at.unlock()
@@ -151,7 +156,7 @@ func (p *policy[K, V]) delete(key K, only *node[K, V]) (deleted bool) {
 		return false
 	}
 	at.remove()
-	p.release(at.hash, n)
+	p.releaseLocked(at.hash, n)
 	return true
 }
 
@@ -161,17 +166,18 @@ func (p *policy[K, V]) evict(hash uint64, serial uint32) {
 	defer at.unlock()
 	if n := at.node; n != nil && n.serial == serial {
 		at.remove()
-		p.refund(n)
+		p.refundLocked(n)
 		p.evictions.Add(1)
 	}
 }
 
 func (p *policy[K, V]) excess() int64 { return p.used.Load() - p.capacity }
 
-// maxExcess leaves room for one entry of any size, or a large one would never reach Ristretto.
+// maxExcess is how far the cache may be over its capacity while Ristretto decides. It allows
+// for the largest new entry, which would otherwise be evicted before Ristretto had seen it.
 func (p *policy[K, V]) maxExcess() int64 { return p.slack + p.window.largest.Load() }
 
-// settle has Ristretto make room. If that falls behind, entries go without its verdict.
+// settle wakes the goroutine that evicts. If that has fallen behind, settle evicts without asking Ristretto.
 func (p *policy[K, V]) settle() {
 	excess := p.excess()
 	if excess <= 0 {
@@ -186,7 +192,7 @@ func (p *policy[K, V]) settle() {
 			continue
 		}
 		p.window.mu.Lock()
-		t, ok := p.window.pop()
+		t, ok := p.window.popLocked()
 		p.window.mu.Unlock()
 		if !ok {
 			return
@@ -195,16 +201,16 @@ func (p *policy[K, V]) settle() {
 	}
 }
 
-// windowExcess is what the window holds beyond its target. It needs the window locked.
-func (p *policy[K, V]) windowExcess() int64 {
-	return p.used.Load() - p.admittedCost.Load() - p.window.target(p.capacity)
+// windowExcessLocked is what the window holds beyond its target size. The caller holds the window's lock.
+func (p *policy[K, V]) windowExcessLocked() int64 {
+	return p.used.Load() - p.admittedCost.Load() - p.window.targetLocked(p.capacity)
 }
 
 // growWindow evicts the least read of a few admitted entries if the window is within its target, and
 // reports whether it did. Ristretto cannot do that, since it evicts only for an entry that leaves the window.
 func (p *policy[K, V]) growWindow() bool {
 	p.window.mu.Lock()
-	full := p.windowExcess() > 0
+	full := p.windowExcessLocked() > 0
 	p.window.mu.Unlock()
 	if full {
 		return false

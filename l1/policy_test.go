@@ -20,7 +20,7 @@ func open[K comparable](t *testing.T, cfg Config) *Cache[K, int] {
 }
 
 func store[K comparable](c *Cache[K, int], key K, size int64) {
-	c.Store(key, Entry[int]{Epoch: c.Epoch(), Expires: time.Hour, StaleUntil: time.Hour}, size)
+	c.Store(key, Entry[int]{Resets: c.Resets(), Expires: time.Hour, StaleUntil: time.Hour}, size)
 	c.Settle()
 }
 
@@ -81,7 +81,7 @@ func TestChurnLeaksNoRoom(t *testing.T) {
 	}
 }
 
-func TestTheBudgetHoldsWhileRistrettoIsStuck(t *testing.T) {
+func TestTheCapacityHoldsWhileRistrettoIsStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const capacity = 10_000 // the floods are larger than Ristretto's buffer
 		c := open[int](t, Config{MaxEntries: capacity})
@@ -125,7 +125,7 @@ func TestTheWindowKeepsItsShareWhenABurstTakesSeveralBatches(t *testing.T) {
 			for (key+1-capacity)%burst == 0 && p.makeRoom() {
 			}
 		}
-		if got, want := int64(p.window.len()), p.window.target(capacity); got < want/2 || got > want+1 {
+		if got, want := int64(p.window.lenLocked()), p.window.targetLocked(capacity); got < want/2 || got > want+1 {
 			t.Errorf("the window holds %d entries, want %d", got, want)
 		}
 	})
@@ -165,13 +165,13 @@ func TestDeletesDoNotPileUpInTheWindow(t *testing.T) {
 			c.Delete(0)
 		}
 		checkBooks(t, c)
-		if tickets := c.policy.window.len(); tickets > maxOffers {
+		if tickets := c.policy.window.lenLocked(); tickets > maxOffers {
 			t.Fatalf("an empty cache has %d tickets", tickets)
 		}
 	})
 }
 
-func TestAnEntryLargerThanTheBudgetGoesAlone(t *testing.T) {
+func TestAnEntryLargerThanTheCapacityGoesAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := open[int](t, Config{MaxBytes: 1 << 20})
 		for key := range 1000 {
@@ -194,7 +194,7 @@ func TestAKeyUnequalToItselfIsNotKept(t *testing.T) {
 	}
 }
 
-func TestAnEntryLargerThanTheBudgetCostsNoOtherEntryWhileItIsEvicted(t *testing.T) {
+func TestAnEntryLargerThanTheCapacityCostsNoOtherEntryWhileItIsEvicted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := open[int](t, Config{MaxBytes: 2 << 20})
 		for key := range 20_000 {

@@ -66,7 +66,7 @@ func homeOf(hash uint64, buckets int) int {
 	return int(uint64(uint32(hash>>8)) * uint64(buckets) >> 32)
 }
 
-// matches marks the slots that have the hash's tag, and now and then another.
+// matches sets the high bit of each byte of tags that equals the hash's tag. It may set others too.
 func matches(tags, hash uint64) uint64 {
 	diff := tags ^ tagOf(hash)*tagLowBits
 	return (diff - tagLowBits) &^ diff & tagHighBits
@@ -184,7 +184,7 @@ func (c *cursor[K, V]) set(n *node[K, V]) {
 		return
 	}
 	if t.shards[shard].nodes++; t.shards[shard].nodes > maxLoad*len(all) {
-		all = t.rebuild(shard)
+		all = t.rebuildLocked(shard)
 	}
 	all.insert(c.hash, n)
 }
@@ -200,11 +200,11 @@ func (c *cursor[K, V]) remove() {
 		all[at].countOverflow(-1)
 	}
 	if t.shards[shard].nodes--; len(all) > 1 && t.shards[shard].nodes < minLoad*len(all) {
-		t.rebuild(shard)
+		t.rebuildLocked(shard)
 	}
 }
 
-func (t *table[K, V]) rebuild(shard uint64) buckets[K, V] {
+func (t *table[K, V]) rebuildLocked(shard uint64) buckets[K, V] {
 	all := slices.Grow(buckets[K, V](nil), t.shards[shard].nodes/idealLoad+1)
 	all = all[:cap(all)]
 	for n := range t.nodes(int(shard)) {
@@ -228,7 +228,8 @@ func (all buckets[K, V]) insert(hash uint64, n *node[K, V]) {
 	}
 }
 
-// countOverflow leaves a count that has reached its limit there for good.
+// countOverflow changes the count of nodes that found this bucket full. A count that
+// has reached its limit stays there, since the true number is no longer known.
 func (b *bucket[K, V]) countOverflow(change int64) {
 	if b.tags.Load()>>overflowShift != maxOverflow {
 		b.tags.Add(uint64(change << overflowShift))

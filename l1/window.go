@@ -6,18 +6,18 @@ import (
 )
 
 const (
-	// The window's share of the budget starts at firstShare, and adapts within these bounds.
+	// The window's share of the capacity starts at firstShare, and adapts within these bounds.
 	minShare, firstShare, maxShare = 0.01, 0.1, 0.8
 	// wideShare is the share that WidenWindow gives it.
 	wideShare = 0.2
-	// ghostShare is how many departed keys are remembered on each side, for each entry of the cache.
+	// ghostShare is how many rejected keys, and how many evicted ones, are remembered for each entry of the cache.
 	ghostShare = 0.2
 	// adaptStep is by how many entries the window changes when one of those keys comes back.
 	adaptStep = 1.0
 )
 
 // ticket is a node's place in the window. It names the node by hash and serial, and so keeps
-// no memory alive. A ticket whose node has gone is void, and is dropped when its turn comes.
+// no memory alive. A ticket whose node has gone stays in the queue, and is dropped at its front.
 type ticket struct {
 	hash   uint64
 	serial uint32
@@ -27,7 +27,7 @@ type ticket struct {
 // window is a first-in, first-out queue that holds new entries unconditionally,
 // because Ristretto alone turns a key away until it has been asked for often.
 type window struct {
-	// largest is the highest cost that has come in since the cache was last within its budget.
+	// largest is the highest cost that has come in since the cache was last within its capacity.
 	largest atomic.Int64
 
 	mu       sync.Mutex // guards the rest; taken after a shard's lock
@@ -43,12 +43,13 @@ type window struct {
 	rejected, evicted ghosts
 }
 
-func (w *window) target(capacity int64) int64 { return int64(w.share * float64(capacity)) }
+func (w *window) targetLocked(capacity int64) int64 { return int64(w.share * float64(capacity)) }
 
-// push returns the new ticket's serial, which is never zero.
-func (w *window) push(hash uint64, c cost, capacity int64) uint32 {
+// pushLocked queues a ticket and returns its serial, which is never zero. If the key
+// left the cache a short time ago, it also adapts the window's share.
+func (w *window) pushLocked(hash uint64, c cost, capacity int64) uint32 {
 	w.serial = max(w.serial+1, 1)
-	if t := (ticket{hash, w.serial, c}); int64(c) > w.target(capacity) {
+	if t := (ticket{hash, w.serial, c}); int64(c) > w.targetLocked(capacity) {
 		w.oversize = append(w.oversize, t)
 	} else {
 		w.queue = append(w.queue, t)
@@ -64,7 +65,7 @@ func (w *window) push(hash uint64, c cost, capacity int64) uint32 {
 	return w.serial
 }
 
-func (w *window) pop() (t ticket, ok bool) {
+func (w *window) popLocked() (t ticket, ok bool) {
 	from := &w.queue
 	if len(w.oversize) > 0 {
 		from = &w.oversize
@@ -76,7 +77,7 @@ func (w *window) pop() (t ticket, ok bool) {
 	return t, true
 }
 
-func (w *window) len() int { return len(w.queue) + len(w.oversize) }
+func (w *window) lenLocked() int { return len(w.queue) + len(w.oversize) }
 
 // adaptFor sizes the ghosts for a cache of so many entries, unless they are about right.
 func (w *window) adaptFor(entries int64) {

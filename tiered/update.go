@@ -41,7 +41,7 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 			err = ErrLockLost
 		}
 	}()
-	read := w.local.Stamp()
+	read := w.local.TagClock()
 	value, err = fn(locked)
 	if lost.Load() && !errors.Is(err, ErrLockLost) {
 		return value, errors.Join(ErrLockLost, err)

@@ -45,7 +45,7 @@ func (w *writer[K, V]) keyOf(given K) (key entry.Key[K], lossy bool, err error) 
 }
 
 // store is set for a key that may be lossy.
-func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, value V, read entry.Stamp) error {
+func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, value V, read entry.TagClock) error {
 	if lossy {
 		return w.invalidate(ctx, noVersion, key)
 	}
@@ -53,8 +53,8 @@ func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, 
 }
 
 // set is the way of a write. Tags that were invalidated after the stamp read invalidate the value too.
-func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read entry.Stamp) (err error) {
-	epoch, now := w.local.Epoch(), w.local.Moment()
+func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read entry.TagClock) (err error) {
+	resets, now := w.local.Resets(), w.local.Moment()
 	now.Tags = read
 	e := new(entry.Draft[V])
 	shared, err := w.maker.Found(e, key, value, now)
@@ -73,7 +73,7 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read 
 		return w.invalidate(ctx, version, key) // it may be uncommitted, or built on a stand-in
 	}
 	defer func() { w.counters.countWrite(&w.counters.sets, err) }()
-	e.Epoch = epoch
+	e.Resets = resets
 	w.filter.Add(key.Text)
 	w.failing.Written(key.Text)
 

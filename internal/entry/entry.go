@@ -88,7 +88,7 @@ type Version = record.Mark
 type Moment struct {
 	Local time.Duration
 	Wall  time.Time
-	Tags  Stamp // zero in a cache without tags
+	Tags  TagClock // zero in a cache without tags
 }
 
 func (m Moment) localOf(t time.Time) time.Duration { return Plus(m.Local, t.Sub(m.Wall)) }

@@ -46,8 +46,8 @@ func (it *Item[V]) Holds(table *tags.Table) bool {
 	return true
 }
 
-// Stamp is a point among the invalidations of tags, in this process's order and in the fleet's.
-type Stamp struct {
+// TagClock is a point among the invalidations of tags, in this process's order and in the fleet's.
+type TagClock struct {
 	Sequence   tags.Sequence
 	Generation uint64
 }

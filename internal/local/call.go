@@ -14,12 +14,12 @@ type Call[K comparable, V, S any] struct {
 	State S
 	// Done is closed when the call is complete.
 	Done chan struct{}
-	// Began is where the invalidations of tags stood before anything was read.
+	// Began is the number of the last invalidation of a tag before anything was read.
 	Began tags.Sequence
 
-	epoch       uint64      // L1's, from before anything was read
+	resets      uint64      // L1's count of Suspect and Clear, from before anything was read
 	invalidated atomic.Bool // by a write: it may answer those who wait, but not store
-	onlyLooks   bool
+	onlyLooks   bool        // it asks Redis and will not load, so nobody may join it
 }
 
 // Invalidated reports whether the key has been written since the call began.
@@ -34,7 +34,7 @@ func (c *Cache[K, V, S]) Join(key entry.Key[K], evenIfFresh bool, init func(*S, 
 	if call := s.calls[key.Key]; c.joinable(call) {
 		return call, false, nil
 	}
-	call, held := c.begin(s, key, evenIfFresh)
+	call, held := c.beginLocked(s, key, evenIfFresh)
 	if call == nil {
 		return nil, false, held
 	}
@@ -42,16 +42,16 @@ func (c *Cache[K, V, S]) Join(key entry.Key[K], evenIfFresh bool, init func(*S, 
 	return call, true, nil
 }
 
-// Look is Join for a call that will not load, and is always new. Nobody waits for it: a reader who
-// did would have to begin again, and on a key that is polled might never get to load. It stores
-// only while the key has no other call.
+// Look begins a call that only asks Redis, or returns the key's entry if that is fresh.
+// Nobody can join the call: a reader who did would have to begin again after a miss, and on a
+// key that is polled might never get to load. It stores only while the key has no other call.
 func (c *Cache[K, V, S]) Look(key entry.Key[K]) (call *Call[K, V, S], fresh *entry.Entry[V]) {
 	s := c.lock(key.Key)
 	defer s.mu.Unlock()
 	if other := s.calls[key.Key]; other != nil && c.IsCurrent(other) {
 		return c.Detach(key), nil
 	}
-	call, held := c.begin(s, key, false)
+	call, held := c.beginLocked(s, key, false)
 	if call == nil {
 		return nil, held
 	}
@@ -59,18 +59,18 @@ func (c *Cache[K, V, S]) Look(key entry.Key[K]) (call *Call[K, V, S], fresh *ent
 	return call, nil
 }
 
-// begin gives the key a new call, unless its entry is fresh. It needs the key's shard locked.
-func (c *Cache[K, V, S]) begin(s *shard[K, V, S], key entry.Key[K], evenIfFresh bool) (call *Call[K, V, S], held *entry.Entry[V]) {
-	epoch, held := c.Epoch(), c.Peek(key.Key)
+// beginLocked gives the key a new call, unless its entry is fresh. The caller holds s.mu.
+func (c *Cache[K, V, S]) beginLocked(s *shard[K, V, S], key entry.Key[K], evenIfFresh bool) (call *Call[K, V, S], held *entry.Entry[V]) {
+	resets, held := c.Resets(), c.Peek(key.Key)
 	if held != nil && !evenIfFresh && c.IsFresh(held) {
 		return nil, held
 	}
 	if s.calls == nil {
 		s.calls = map[K]*Call[K, V, S]{}
 	} else if replaced := s.calls[key.Key]; replaced != nil && replaced.onlyLooks {
-		replaced.invalidated.Store(true) // writes no longer reach it
+		replaced.invalidated.Store(true) // it leaves the map, so a write could no longer invalidate it
 	}
-	call = &Call[K, V, S]{Key: key, Began: c.Sequence(), epoch: epoch, Done: make(chan struct{})}
+	call = &Call[K, V, S]{Key: key, Began: c.Sequence(), resets: resets, Done: make(chan struct{})}
 	s.calls[key.Key] = call
 	return call, held
 }
@@ -96,41 +96,41 @@ func (c *Cache[K, V, S]) CallOf(key K) *Call[K, V, S] {
 	return nil
 }
 
-// IsCurrent reports whether nothing has happened to the key since the call began.
+// IsCurrent reports whether there has been no write of the key, Suspect or Clear since the call began.
 func (c *Cache[K, V, S]) IsCurrent(call *Call[K, V, S]) bool {
-	return !call.Invalidated() && call.epoch == c.Epoch()
+	return !call.Invalidated() && call.resets == c.Resets()
 }
 
 // Complete ends a call. Unless e is nil or a write has come between, it becomes the key's entry.
 func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
 	s := c.lock(call.Key.Key)
-	// If only the epoch has moved and every write would have reached the call,
-	// what it loaded is no worse than the other suspect entries.
+	// After a Suspect, a value from the database is still stored if no write of the key
+	// was seen. It is stored as suspect, and is no worse than the other suspect entries.
 	if e != nil && (c.IsCurrent(call) || !e.Value.FromRedis() && s.calls[call.Key.Key] == call) {
-		c.fill(call, e)
+		c.fillLocked(call, e)
 	}
-	s.end(call)
+	s.endAndUnlock(call)
 }
 
-// CompleteEmpty ends a call whose answer is not stored, and removes the entry which that has outdated.
+// CompleteEmpty ends a call whose answer is not stored. It removes the key's entry, which is older than that answer.
 func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 	s := c.lock(call.Key.Key)
-	if s.calls[call.Key.Key] == call { // no write has come between, though the epoch may have moved
-		c.remove(call.Key, entry.Version{})
+	if s.calls[call.Key.Key] == call { // no write has come between, though a Suspect or Clear may have
+		c.removeLocked(call.Key, entry.Version{})
 	}
-	s.end(call)
+	s.endAndUnlock(call)
 }
 
-// CompleteInPlace ends a call whose entry may only replace a value that L1 holds, and is suspect if that was.
+// CompleteInPlace ends a call, and stores e only in place of a value that L1 holds. If that value was suspect, so is e.
 func (c *Cache[K, V, S]) CompleteInPlace(call *Call[K, V, S], e *entry.Draft[V]) {
 	s := c.lock(call.Key.Key)
 	if held := c.StaleEntry(call.Key.Key); held != nil && s.calls[call.Key.Key] == call {
-		e.Epoch = min(held.Epoch, call.epoch)
+		e.Resets = min(held.Resets, call.resets)
 		c.l1.Store(call.Key.Key, e.Entry, e.Size)
 	} else if c.IsCurrent(call) {
-		c.remove(call.Key, entry.Version{})
+		c.removeLocked(call.Key, entry.Version{})
 	}
-	s.end(call)
+	s.endAndUnlock(call)
 }
 
 // KeepStale stores a stale entry that a call has found in Redis, and reports false if L1 has a better one.
@@ -138,22 +138,22 @@ func (c *Cache[K, V, S]) KeepStale(call *Call[K, V, S], e *entry.Draft[V]) bool 
 	s := c.lock(call.Key.Key)
 	defer s.mu.Unlock()
 	// Redis keeps times to the microsecond, so L1's own copy can look a little older.
-	if held := c.StaleEntry(call.Key.Key); held != nil && held.Epoch == call.epoch && held.Value.Loaded+time.Millisecond >= e.Value.Loaded {
+	if held := c.StaleEntry(call.Key.Key); held != nil && held.Resets == call.resets && held.Value.Loaded+time.Millisecond >= e.Value.Loaded {
 		return false
 	}
 	if c.IsCurrent(call) {
-		c.fill(call, e)
+		c.fillLocked(call, e)
 	}
 	return true
 }
 
-func (c *Cache[K, V, S]) fill(call *Call[K, V, S], e *entry.Draft[V]) {
-	e.Epoch = call.epoch
+func (c *Cache[K, V, S]) fillLocked(call *Call[K, V, S], e *entry.Draft[V]) {
+	e.Resets = call.resets
 	c.l1.Store(call.Key.Key, e.Entry, e.Size)
 }
 
-// end unlocks the shard.
-func (s *shard[K, V, S]) end(call *Call[K, V, S]) {
+// endAndUnlock takes a call out of the map, unlocks the shard and wakes the call's readers.
+func (s *shard[K, V, S]) endAndUnlock(call *Call[K, V, S]) {
 	if s.calls[call.Key.Key] == call {
 		delete(s.calls, call.Key.Key)
 	}

@@ -1,8 +1,12 @@
 // Package local is L1's only writer. It orders what loads and writes do to each
 // key, so that a write wins over any load that was under way.
 //
-// L1 changes only under the lock of the key's shard. No method holds two of
-// those locks, or calls anything but package l1 while it holds one.
+// The readers that miss a key share one [Call], as in singleflight (call.go). A
+// write invalidates the key's call, which then answers its readers but stores
+// nothing (write.go). Reads go through [View], which takes no lock (view.go).
+//
+// A key's entry is stored only under the lock of the key's shard. No method holds two
+// of those locks, and none runs a user's function or waits while it holds one.
 package local
 
 import (
@@ -49,7 +53,7 @@ func (c *Cache[K, V, S]) UseTags(table *tags.Table, generation func() uint64) {
 // Close frees the entries.
 func (c *Cache[K, V, S]) Close() { c.l1.Close() }
 
-// Settle brings L1 back within its budget. Call it once a batch of calls is complete.
+// Settle brings L1 back within its capacity. Call it once a batch of calls is complete.
 func (c *Cache[K, V, S]) Settle() { c.l1.Settle() }
 
 // WidenWindow makes room in L1 for entries that nobody has read yet.
@@ -58,14 +62,15 @@ func (c *Cache[K, V, S]) WidenWindow() { c.l1.WidenWindow() }
 // Clear invalidates every entry and call.
 func (c *Cache[K, V, S]) Clear() { c.l1.Clear() }
 
-// Suspect has every entry checked before its next use. Those that came from Redis since
-// the given time, unless it is zero, may be overwritten values and cannot even stand in.
+// Suspect keeps every present entry from being a hit, because a write may have been missed.
+// Unless since is zero, it also deletes the entries fetched from Redis since then: Redis
+// had lost writes, so they may be overwritten values, which must not be served even as stale.
 func (c *Cache[K, V, S]) Suspect(since time.Time) {
 	c.l1.Suspect()
 	if since.IsZero() {
 		return
 	}
-	for i := range c.shards { // waits for the fills that began before
+	for i := range c.shards { // a store that holds a lock now must end before the deletion begins
 		c.shards[i].mu.Lock()
 		c.shards[i].mu.Unlock() //nolint:staticcheck // getting the lock is the point
 	}
@@ -89,13 +94,14 @@ func (c *Cache[K, V, S]) NewestVersion(key K) (v entry.Version) {
 	return v
 }
 
-// remove deletes the key's entry and keeps its newest version. It needs the key's shard locked.
-func (c *Cache[K, V, S]) remove(key entry.Key[K], version entry.Version) {
+// removeLocked deletes the key's entry. If a version is known, it leaves a tombstone with the
+// newest one, so that an older value cannot be stored afterwards. The caller holds the key's shard.
+func (c *Cache[K, V, S]) removeLocked(key entry.Key[K], version entry.Version) {
 	if version = version.Max(c.NewestVersion(key.Key)); version == (entry.Version{}) {
 		c.l1.Delete(key.Key)
 		return
 	}
-	tombstone := entry.Entry[V]{Epoch: c.Epoch(), StaleUntil: c.Now() + c.tombstoneTTL}
+	tombstone := entry.Entry[V]{Resets: c.Resets(), StaleUntil: c.Now() + c.tombstoneTTL}
 	tombstone.Value.SetVersion(version)
 	c.l1.Store(key.Key, tombstone, int64(len(key.Text)))
 }

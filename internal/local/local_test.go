@@ -36,7 +36,7 @@ func run(t *testing.T, steps func(f fixture)) {
 func (f fixture) entry(row string) *entry.Draft[string] {
 	now := f.Now()
 	item := entry.Item[string]{Row: row, Found: true, Loaded: now}
-	return &entry.Draft[string]{Entry: entry.Entry[string]{Epoch: f.Epoch(), Value: item, Expires: now + time.Minute, StaleUntil: now + time.Hour}}
+	return &entry.Draft[string]{Entry: entry.Entry[string]{Resets: f.Resets(), Value: item, Expires: now + time.Minute, StaleUntil: now + time.Hour}}
 }
 
 func (f fixture) fromRedis(row string) *entry.Draft[string] {

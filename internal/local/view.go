@@ -18,14 +18,14 @@ type View[K comparable, V any] struct {
 
 type tagging struct {
 	generation func() uint64
-	// refused counts what L1 took for hits, but had lost a tag. hits is the most that Stats has reported.
+	// refused counts L1's hits on entries with an invalidated tag. hits is the highest count that Stats has reported.
 	refused, hits atomic.Uint64
 }
 
 // Get returns the key's entry if it is fresh, and counts that as a hit. In a cache with tags, Confirm must follow.
 func (v View[K, V]) Get(key K) *entry.Entry[V] { return v.l1.Get(key) }
 
-// Confirm reports whether what Get has returned holds, and takes the hit back if not.
+// Confirm reports whether none of the tags of an entry from Get has been invalidated. If one has, the hit is not counted.
 func (v View[K, V]) Confirm(e *entry.Entry[V]) bool {
 	if v.Holds(e) {
 		return true
@@ -65,29 +65,30 @@ func (v View[K, V]) StaleEntry(key K) *entry.Entry[V] {
 func (v View[K, V]) IsFresh(e *entry.Entry[V]) bool { return !v.IsSuspect(e) && v.Now() < e.Expires }
 
 // IsSuspect reports whether a write of the entry's key may have been missed.
-func (v View[K, V]) IsSuspect(e *entry.Entry[V]) bool { return e.Epoch != v.Epoch() }
+func (v View[K, V]) IsSuspect(e *entry.Entry[V]) bool { return e.Resets != v.Resets() }
 
-// Epoch changes with each Suspect and Clear.
-func (v View[K, V]) Epoch() uint64 { return v.l1.Epoch() }
+// Resets counts the calls of Suspect and Clear.
+func (v View[K, V]) Resets() uint64 { return v.l1.Resets() }
 
 // Now reads the clock on which entries have their deadlines.
 func (v View[K, V]) Now() time.Duration { return v.l1.Now() }
 
-// Moment reads both clocks.
+// Moment reads L1's clock, the wall clock and the tags' clock.
 func (v View[K, V]) Moment() entry.Moment {
 	wall := time.Now()
-	return entry.Moment{Local: v.l1.At(wall), Wall: wall, Tags: v.Stamp()}
+	return entry.Moment{Local: v.l1.At(wall), Wall: wall, Tags: v.TagClock()}
 }
 
-// Stamp is taken before a value is read from its source.
-func (v View[K, V]) Stamp() entry.Stamp {
+// TagClock says how far the invalidations of tags have got. Read it before a value is
+// read from its source, so that any later invalidation counts against that value.
+func (v View[K, V]) TagClock() entry.TagClock {
 	if v.tags == nil {
-		return entry.Stamp{}
+		return entry.TagClock{}
 	}
-	return entry.Stamp{Sequence: v.tags.Now(), Generation: v.tagging.generation()}
+	return entry.TagClock{Sequence: v.tags.Now(), Generation: v.tagging.generation()}
 }
 
-// Sequence moves with each invalidation of a tag, and stays at 0 in a cache without tags.
+// Sequence grows with each invalidation of a tag, and stays at 0 in a cache without tags.
 func (v View[K, V]) Sequence() tags.Sequence { return v.tags.Now() }
 
 // Hottest returns the most read keys that have a value.
@@ -109,7 +110,7 @@ func (v View[K, V]) Stats() l1.Stats {
 	return stats
 }
 
-// Refused is how many reads have found an entry that had lost a tag.
+// Refused is how many reads have found an entry with an invalidated tag.
 func (v View[K, V]) Refused() uint64 {
 	if v.tagging == nil {
 		return 0

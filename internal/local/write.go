@@ -41,8 +41,8 @@ func (c *Cache[K, V, S]) EndWrite(key K) {
 	}
 }
 
-// Put stores a written entry, or removes the key's if anything has happened to it since
-// w began or since e's epoch. It reports false, and does nothing, if L1 knows a newer version.
+// Put stores a written entry. If another write of the key has ended since w began, or e is suspect,
+// it removes the key's entry instead. It reports false, and does nothing, if L1 knows a newer version.
 func (c *Cache[K, V, S]) Put(key entry.Key[K], e *entry.Draft[V], w Write) bool {
 	defer c.l1.Settle()
 	s := c.lock(key.Key)
@@ -51,9 +51,9 @@ func (c *Cache[K, V, S]) Put(key entry.Key[K], e *entry.Draft[V], w Write) bool 
 		return false
 	}
 	overtaken := w.writers != nil && w.writers.writes != w.seen || c.IsSuspect(&e.Entry)
-	s.invalidate(key.Key)
+	s.invalidateLocked(key.Key)
 	if overtaken {
-		c.remove(key, e.Value.Version())
+		c.removeLocked(key, e.Value.Version())
 	} else {
 		c.l1.Store(key.Key, e.Entry, e.Size)
 	}
@@ -65,12 +65,12 @@ func (c *Cache[K, V, S]) Drop(key entry.Key[K], version entry.Version) {
 	defer c.l1.Settle()
 	s := c.lock(key.Key)
 	defer s.mu.Unlock()
-	s.invalidate(key.Key)
-	c.remove(key, version)
+	s.invalidateLocked(key.Key)
+	c.removeLocked(key, version)
 }
 
-// invalidate keeps whatever is under way for the key out of L1, and later readers out of its call.
-func (s *shard[K, V, S]) invalidate(key K) {
+// invalidateLocked keeps the key's call and its Sets under way from storing in L1. Later readers begin a new call.
+func (s *shard[K, V, S]) invalidateLocked(key K) {
 	if call := s.calls[key]; call != nil {
 		call.invalidated.Store(true)
 		delete(s.calls, key)

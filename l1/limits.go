@@ -1,0 +1,65 @@
+package l1
+
+import (
+	"math"
+	"slices"
+	"unsafe"
+)
+
+const (
+	// indexOverhead is the heap that the table, the window and Ristretto's two maps spend on an entry.
+	indexOverhead = 144
+	// fixedOverhead is the heap of a full cache apart from its entries and counters, most of it Ristretto's buffer.
+	fixedOverhead = 320 << 10
+
+	// Ristretto advises ten frequency counters an entry. On real traces, six times
+	// as many gain up to five points of hit ratio, so they get that while it is cheap.
+	leanCounters, ampleCounters = 8, 64
+	cheapCounters               = 1 << 22
+	minCounters, maxCounters    = 1 << 8, 1 << 28
+	bytesPerCounter             = 4
+	// One byte in counterShare of MaxBytes is set aside for counters.
+	counterShare = 16
+
+	// While Ristretto decides, the cache may run over by its capacity divided by slackShare, or by minSlack if that is more.
+	slackShare, minSlack = 64, 32
+)
+
+// limits are the sizes that follow from a Config, in its unit: bytes or entries.
+type limits struct {
+	capacity    int64 // what is left for entries
+	slack       int64 // by how much the cache may run over while Ristretto decides
+	overhead    int64 // added to each entry's size; zero when the capacity counts entries
+	maxCounters int64
+}
+
+func newLimits[K comparable, V any](cfg Config) limits {
+	l := limits{capacity: cfg.MaxEntries, maxCounters: maxCounters}
+	if cfg.MaxBytes > 0 {
+		l.maxCounters = min(max(cfg.MaxBytes/counterShare/bytesPerCounter, minCounters), maxCounters)
+		l.capacity = max(cfg.MaxBytes-l.maxCounters*bytesPerCounter-min(fixedOverhead, cfg.MaxBytes/4), 1)
+		l.overhead = indexOverhead + allocated(unsafe.Sizeof(node[K, V]{}))
+	}
+	l.slack = max(l.capacity/slackShare, min(l.capacity/4, minSlack))
+	return l
+}
+
+// allocated rounds a size up as the allocator does.
+func allocated(size uintptr) int64 { return int64(cap(slices.Grow([]byte(nil), int(size)))) }
+
+// cost is an entry's share of the capacity. It is exact up to 16 MiB, and takes half the room of an int64.
+type cost float32
+
+func (l *limits) costOf(size int64) cost {
+	if l.overhead == 0 {
+		return 1
+	}
+	return cost(l.overhead + min(max(size, 0), math.MaxInt64>>12))
+}
+
+// covers reports whether an entry that costs other may be charged c instead: it fits, and wastes a quarter at most.
+func (c cost) covers(other cost) bool { return other <= c && other >= c*3/4 }
+
+func (l *limits) countersFor(entries int64) int64 {
+	return min(max(entries*leanCounters, min(entries*ampleCounters, cheapCounters), minCounters), l.maxCounters)
+}
