@@ -46,7 +46,8 @@ func (it *Item[V]) Holds(table *tags.Table) bool {
 	return true
 }
 
-// TagClock is a point among the invalidations of tags, in this process's order and in the fleet's.
+// TagClock says which invalidations of tags had happened when a value was read from its source. Later ones apply to the
+// value. Sequence orders them in this process, and Generation across the fleet.
 type TagClock struct {
 	Sequence   tags.Sequence
 	Generation uint64
