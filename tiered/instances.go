@@ -21,8 +21,6 @@ type FleetStats struct {
 	At time.Time `json:"at,omitzero"`
 	// Instances is sorted by name, and always has this one.
 	Instances []InstanceStatus `json:"instances"`
-	// Unnamed counts further instances, of an earlier release. Redis names them if its ACL allows ZRANGE.
-	Unnamed int `json:"unnamed"`
 }
 
 // InstanceStatus is what is known of one instance.
@@ -33,11 +31,9 @@ type InstanceStatus struct {
 	// Silent is set after 6 s without a report: the instance has died or cannot reach
 	// Redis. It stays listed for ten minutes. One that has closed is not listed.
 	Silent bool `json:"silent"`
-	// Earlier marks an instance of a release that makes no reports and ignores the rate switch.
-	Earlier bool `json:"earlier"`
 	// LastReport is when Redis last heard from it, on this instance's clock.
 	LastReport time.Time `json:"last_report"`
-	// Report is nil if Redis has none that can be read.
+	// Report is nil if the instance has made none yet, or its last one cannot be read.
 	Report *InstanceReport `json:"report"`
 }
 
@@ -50,7 +46,7 @@ func (g *Group) Instance() string { return g.instance }
 // still has this instance as it is now and the others as they were last read.
 func (g *Group) Fleet(ctx context.Context) (FleetStats, error) {
 	reading, err := g.rolls.get(ctx, g.life, g.roll.Roll)
-	stats := FleetStats{At: reading.at, Unnamed: reading.Unnamed, Instances: []InstanceStatus{
+	stats := FleetStats{At: reading.at, Instances: []InstanceStatus{
 		{Name: g.instance, Self: true, LastReport: time.Now(), Report: new(g.reporter.describe(g, false))},
 	}}
 	for _, m := range reading.Members {
@@ -63,7 +59,7 @@ func (g *Group) Fleet(ctx context.Context) (FleetStats, error) {
 }
 
 func statusOf(m wire.Member, readAt time.Time) InstanceStatus {
-	status := InstanceStatus{Name: m.Name, Silent: m.Silence > wire.SilentAfter, Earlier: m.Earlier, LastReport: readAt.Add(-m.Silence)}
+	status := InstanceStatus{Name: m.Name, Silent: m.Silence > wire.SilentAfter, LastReport: readAt.Add(-m.Silence)}
 	if json.Unmarshal([]byte(m.Report), &status.Report) != nil {
 		status.Report = nil
 	}

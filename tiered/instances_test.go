@@ -114,7 +114,7 @@ func TestFleetShowsTroubleSilenceAndDeparture(t *testing.T) {
 		lookup(t, b, strconv.Itoa(reads))
 		return hasReport(s) && s.Report.Level == degrade.Error
 	})
-	if r := troubled.Report; troubled.Self || troubled.Earlier || r.ErrorRatio != 1 || !strings.Contains(r.Reason, "loads succeeded") {
+	if r := troubled.Report; troubled.Self || r.ErrorRatio != 1 || !strings.Contains(r.Reason, "loads succeeded") {
 		t.Errorf("the instance whose loads fail: %+v, %+v", troubled, r)
 	}
 

@@ -1,7 +1,6 @@
 package tiered_test
 
 import (
-	"encoding/json"
 	"errors"
 	"math"
 	"regexp"
@@ -90,8 +89,6 @@ func TestRateSwitchFormat(t *testing.T) {
 	if !regexp.MustCompile(`^\d{16}rate1 \{"rate":2.5,"reason":"vacuum","since":"[^"]+Z","until":"[^"]+Z"\}$`).MatchString(stored) {
 		t.Fatalf("Redis has %q", stored)
 	}
-	// The first release takes a switch to be on if its setting is JSON.
-	equal(t, "the setting is JSON", json.Valid([]byte(stored[16:])), false)
 
 	stamp := time.Now().Add(time.Hour).UnixMicro()
 	put := func(setting string, want float64) {

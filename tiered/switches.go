@@ -55,8 +55,7 @@ func (g *Group) SetLevel(ctx context.Context, level degrade.Level, sw Switch) er
 func (g *Group) LiftLevel(ctx context.Context) error { return g.flip(ctx, switches.Level, "") }
 
 // SetRate replaces [degrade.Config.Rate], the loads a second of the whole fleet, whether or
-// not one is configured. Burst changes in proportion. An instance that
-// [InstanceStatus] marks as Earlier keeps to its share of its own Rate.
+// not one is configured. Burst changes in proportion.
 func (g *Group) SetRate(ctx context.Context, rate float64, sw Switch) error {
 	if valid := rate > 0 && rate <= switches.MaxRate; !valid {
 		return fmt.Errorf("tiered: the rate is %v; it must be above 0 and at most %d", rate, switches.MaxRate)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
+	"net/http/httptest"
 	"path"
 	"strings"
 	"testing"
@@ -63,11 +63,20 @@ func (s *site) answer(replies map[string]string) {
 	})))
 }
 
-func earlierStatus(t *testing.T) string {
+var healthyRedis = tiered.RedisStats{Up: true, Following: true, Shards: []tiered.ShardStats{{Address: "a:1", Up: true}}}
+
+// statusWithRedis returns the status of a service that has no Redis, with the given one added.
+func (s *site) statusWithRedis(t *testing.T, redis tiered.RedisStats) string {
 	t.Helper()
-	status, err := os.ReadFile("testdata/earlier-status.json")
+	request, reply := httptest.NewRequest(http.MethodGet, "/status", nil), httptest.NewRecorder()
+	request.Header.Set("Authorization", "Bearer "+token)
+	s.handler.ServeHTTP(reply, request)
+	var status map[string]any
+	must(t, json.Unmarshal(reply.Body.Bytes(), &status))
+	status["redis"] = redis
+	encoded, err := json.Marshal(status)
 	must(t, err)
-	return string(status)
+	return string(encoded)
 }
 
 func listsALargeFleet(t *testing.T, s *site) {
@@ -85,10 +94,10 @@ func listsALargeFleet(t *testing.T, s *site) {
 	for n := 160; n < 190; n++ {
 		fleet.Instances[n].Silent = true
 	}
-	fleet.Instances[199].Earlier, fleet.Instances[199].Report = true, nil
+	fleet.Instances[199].Report = nil
 	encoded, err := json.Marshal(fleet)
 	must(t, err)
-	s.answer(map[string]string{"fleet": string(encoded), "status": earlierStatus(t)})
+	s.answer(map[string]string{"fleet": string(encoded), "status": s.statusWithRedis(t, healthyRedis)})
 	run(s.browser, chromedp.EmulateViewport(340, 700))
 	defer run(s.browser, chromedp.EmulateViewport(1280, 900))
 
@@ -99,19 +108,26 @@ func listsALargeFleet(t *testing.T, s *site) {
 	s.see("#instances tbody tr:first-child", "shop-150/")
 	s.require("document.querySelectorAll('#instances tbody tr').length === 5")
 	s.click("#all-instances")
-	s.see("#instances tbody tr:nth-child(200)", "earlier release")
+	s.see("#instances tbody tr:nth-child(200)", "unknown")
+	s.see("#concerns", "No report from 1 instance")
+	s.seeNoMissingValue()
 	s.require(element("#injected, img") + " === null")
 	s.require("document.documentElement.scrollWidth <= document.documentElement.clientWidth")
 }
 
-func readsAnEarlierRelease(t *testing.T, s *site) {
-	s.answer(map[string]string{"fleet": `{"error": "there is no route"}`, "status": earlierStatus(t)})
+func outlastsAFailedListing(t *testing.T, s *site) {
+	s.answer(map[string]string{"fleet": `{"error": "there is no route"}`, "status": s.statusWithRedis(t, healthyRedis)})
 	s.open()
-	s.see("#concerns", "of an earlier release")
+	s.see("#headline", "The other instances cannot be seen")
+	s.see("#concerns", "There is no route")
 	s.see("#tile-redis", "Up")
 	s.see("#caches", "words")
 	s.require(element("#lost") + ".hidden")
+	s.seeNoMissingValue()
+}
+
+func (s *site) seeNoMissingValue() {
 	for _, slip := range []string{"NaN", "undefined"} {
-		equal(t, slip+" on show", strings.Contains(s.text("#board"), slip), false)
+		equal(s.browser.t, slip+" on show", strings.Contains(s.text("#board"), slip), false)
 	}
 }

@@ -67,8 +67,9 @@ func countsReadsThatNeverLoad(t *testing.T, s *site) {
 
 // The switches travel with the log, so they reach the fleet while its shard is up.
 func steersWithoutAShard(t *testing.T, s *site) {
-	status := strings.Replace(earlierStatus(t), `"up": true`,
-		`"up": false, "shards": [{"address": "a:1", "up": true}, {"address": "b:1", "up": false}]`, 1)
+	status := s.statusWithRedis(t, tiered.RedisStats{
+		Following: true, Shards: []tiered.ShardStats{{Address: "a:1", Up: true}, {Address: "b:1"}},
+	})
 	s.answer(map[string]string{"status": status})
 	s.open()
 	s.see("#tile-redis", "1 of 2 shards down")

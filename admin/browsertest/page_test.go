@@ -95,7 +95,7 @@ func TestPage(t *testing.T) {
 		{"changes the rate", changesTheRate},
 		{"invalidates a tag", invalidatesATag},
 		{"lists 200 instances, the worst first", listsALargeFleet},
-		{"reads an earlier release's status", readsAnEarlierRelease},
+		{"shows the status when the fleet cannot be listed", outlastsAFailedListing},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, newSite(t, b, "")) })
 	}

@@ -16,11 +16,7 @@ async function refreshFleet() {
   try {
     fleet = await api("GET", "fleet");
   } catch (error) {
-    // During a deploy, an instance that lacks the route may answer now and then.
-    const lacking = error.status === 404;
-    if (!lacking || !fleet?.at || secondsBetween(fleet.now, latest.now) > 10) {
-      fleet = { instances: [], unnamed: 0, ...fleet, error: lacking ? "the instance that answered is of an earlier release, which cannot list them" : error.message };
-    }
+    fleet = { instances: [], ...fleet, error: error.message };
   }
   askingFleet = false;
   if ($("#lost").hidden && $("#login").hidden) showFleetAndHeadline(latest);
@@ -52,18 +48,18 @@ function fleetConcerns(status) {
   const failing = others.filter(({ report }) => report.error_ratio >= notableShare);
   const holding = others.filter(({ report }) => report.outbox > 0);
   const deaf = others.filter(({ report }) => !report.following);
-  const unknown = all.filter((one) => !one.report && !one.silent).length + (fleet?.unnamed ?? 0);
+  const unknown = all.filter((one) => !one.report && !one.silent).length;
   return [
     concern("error", silent, `${someOf(all, silent)} silent`, "A silent instance has died or cannot reach Redis."),
     concern("error", failing, "Reads are failing on other instances"),
     concern("warning", holding, "Other instances have writes that Redis has yet to get"),
     concern("warning", deaf, "Other instances are not hearing of writes", "They may serve old values."),
     fleet?.error && status.redis && { tone: "warning", title: "The other instances cannot be seen", detail: plainError(fleet.error) },
-    unknown > 0 && { tone: "normal", title: `No report from ${plural(unknown, "instance")}`, detail: "An earlier release makes none, and ignores the rate switch." },
+    unknown > 0 && { tone: "normal", title: `No report from ${plural(unknown, "instance")}`, detail: "Either none has been made yet, or it cannot be read." },
   ];
 }
 
-function instanceRow({ name, silent, earlier, report, last_report: reportedAt }, status) {
+function instanceRow({ name, silent, report, last_report: reportedAt }, status) {
   const state = silent ? ["silent", "error"] : report ? [report.level, report.level] : ["unknown", "dim"];
   const why = report && (report.level !== "normal" || report.manual) && plainReason(report.reason, report.manual);
   const first = el("td", "", el("b", "", name), name === status.instance && el("span", "tag", "shown below"),
@@ -77,7 +73,7 @@ function instanceRow({ name, silent, earlier, report, last_report: reportedAt },
     [!report ? "–" : report.rate ? `${figure(report.share)}/s` : "no limit"],
     report ? lag : ["–"],
     report ? [whole(report.outbox), report.outbox > 0 && "warn"] : ["–"],
-    [earlier ? "earlier release" : report?.version || report?.library || "–"],
+    [report?.version || report?.library || "–"],
     [ago(reportedAt, fleet.now), silent && "error"],
   ]);
 }
@@ -94,7 +90,7 @@ function showFleet(status) {
   $("#fleet").hidden = !status.redis || !all.length;
   if ($("#fleet").hidden) return;
   const age = fleet.at ? `; the others as they were at ${clock(fleet.at)}` : "; the others are not known";
-  setText($("#fleet small"), `${plural(all.length + fleet.unnamed, "instance")}${fleet.error ? age : ""}`);
+  setText($("#fleet small"), `${plural(all.length, "instance")}${fleet.error ? age : ""}`);
   fill($("#instances tbody"), all.slice(0, showsAllInstances ? all.length : instancesShown).map((one) => instanceRow(one, status)));
   $("#all-instances").hidden = all.length <= instancesShown;
   setText($("#all-instances"), showsAllInstances ? "Show fewer" : `Show all ${whole(all.length)}`);

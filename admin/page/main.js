@@ -6,14 +6,6 @@ let heardAt = 0;
 let pollTimer;
 let polls = 0;
 
-// During a deploy, a load balancer may send this page's requests to an earlier release, whose status has fewer fields.
-function withDefaults(status) {
-  return {
-    pending_lifts: [], ...status,
-    caches: status.caches.map((cache) => ({ warnings: [], ...cache })),
-  };
-}
-
 function showStatus(status) {
   latest = status;
   heardAt = Date.now();
@@ -62,7 +54,7 @@ async function poll() {
   try {
     const status = await api("GET", "status");
     if (mine !== polls) return;
-    showStatus(withDefaults(status));
+    showStatus(status);
   } catch (error) {
     if (mine !== polls) return;
     if (error.status === 401) return showLogin(error);

@@ -29,7 +29,7 @@ function shardNote({ address, up, failures, last_error: error }) {
 }
 
 // One server is described by its tile. A Cluster's shards are listed, those that are down first.
-function redisNotes({ replays, replayed, losses, shards = [] }) {
+function redisNotes({ replays, replayed, losses, shards }) {
   return [
     ...(shards.length > 1 ? shards.toSorted((a, b) => a.up - b.up).map(shardNote) : []),
     replays > 0 && el("p", "", `Redis lost recent writes ${plural(replays, "time")}, and the fleet sent them again; this instance sent ${whole(replayed)}.`),

@@ -31,7 +31,7 @@ function redisHealth({ redis, now }) {
   if (!redis.following) return ["bad", "Cut off", "Other instances' writes are not arriving.", why];
   if (redis.bypassed) return ["warn", "Bypassed", "Reads skip it. Writes and switches go on."];
   if (why && secondsBetween(redis.last_error_at, now) < 60) return ["warn", "Up", why];
-  return ["good", redis.shards?.length > 1 ? `${redis.shards.length} shards up` : "Up", redis.log_lag_ns ? `Other instances' writes arrive ${millis(redis.log_lag_ns)} late.` : "Other instances' writes arrive on time."];
+  return ["good", redis.shards.length > 1 ? `${redis.shards.length} shards up` : "Up", redis.log_lag_ns ? `Other instances' writes arrive ${millis(redis.log_lag_ns)} late.` : "Other instances' writes arrive on time."];
 }
 
 function outboxHealth({ redis, outbox }) {

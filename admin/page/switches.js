@@ -21,7 +21,7 @@ function holdLevel(level) {
 }
 
 function goStatic(path, whom, caches) {
-  const bare = caches.filter((cache) => cache.has_fallback === false).map((cache) => cache.name);
+  const bare = caches.filter((cache) => !cache.has_fallback).map((cache) => cache.name);
   const answers = bare.length ? `Every read of ${listOf(bare)} will fail, for lack of a fallback.` : "Every read gets the fallback, or an error if that fails.";
   setSwitch(path, {
     question: `Make ${whom} static?`,
@@ -31,7 +31,7 @@ function goStatic(path, whom, caches) {
 }
 
 function changeRate() {
-  const { rate, configured_rate: configured = rate } = latest.budget;
+  const { rate, configured_rate: configured } = latest.budget;
   const limit = (n) => (n ? `${exact(n)} loads a second` : "no limit");
   setSwitch("switches/rate", {
     question: "Change the fleet's rate?",
