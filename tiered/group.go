@@ -53,8 +53,8 @@ type Group struct {
 	once     sync.Once
 	caches   atomic.Pointer[map[string]member] // replaced whole, under mu
 
-	roll     roll
-	rolls    rollCache
+	reports  reportStore
+	lastList listCache
 	reporter reporter
 
 	// The group's parts log through a queue, since they do so under locks and on behalf of waiting reads.
@@ -72,7 +72,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	if !validName.MatchString(cfg.Name) {
 		return nil, fmt.Errorf("tiered.GroupConfig: %w", badName(cfg.Name))
 	}
-	g := &Group{name: cfg.Name, instance: newInstanceName(), roll: noRoll{}, life: newLifetime()}
+	g := &Group{name: cfg.Name, instance: newInstanceName(), reports: noReportStore{}, life: newLifetime()}
 	g.logger = cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
 	g.reporter.init()
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
@@ -91,7 +91,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 			g.guard.Close()
 			return nil, err
 		}
-		g.redis, g.roll = realRedis{store}, store
+		g.redis, g.reports = realRedis{store}, store
 		g.life.spawn(func() { g.guard.ShareBudget(g.life, store.ExchangeShare) })
 	}
 	g.life.spawn(g.keepReporting)

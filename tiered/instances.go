@@ -12,8 +12,8 @@ import (
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
-// rollLife is how long one reading of the fleet serves all who ask.
-const rollLife = time.Second
+// listMaxAge is how long the list of instances is reused before Redis is read again.
+const listMaxAge = time.Second
 
 // FleetStats lists the instances that share a group's Redis prefix.
 type FleetStats struct {
@@ -45,13 +45,13 @@ func (g *Group) Instance() string { return g.instance }
 // most once a second, however often it is called. With an error, the result
 // still has this instance as it is now and the others as they were last read.
 func (g *Group) Fleet(ctx context.Context) (FleetStats, error) {
-	reading, err := g.rolls.get(ctx, g.life, g.roll.Roll)
-	stats := FleetStats{At: reading.at, Instances: []InstanceStatus{
+	list, err := g.lastList.get(ctx, g.life, g.reports.Roll)
+	stats := FleetStats{At: list.at, Instances: []InstanceStatus{
 		{Name: g.instance, Self: true, LastReport: time.Now(), Report: new(g.reporter.describe(g, false))},
 	}}
-	for _, m := range reading.Members {
+	for _, m := range list.Members {
 		if m.Name != g.instance {
-			stats.Instances = append(stats.Instances, statusOf(m, reading.at))
+			stats.Instances = append(stats.Instances, statusOf(m, list.at))
 		}
 	}
 	slices.SortFunc(stats.Instances, func(a, b InstanceStatus) int { return cmp.Compare(a.Name, b.Name) })
@@ -66,33 +66,34 @@ func statusOf(m wire.Member, readAt time.Time) InstanceStatus {
 	return status
 }
 
-// roll is where a fleet's instances report.
-type roll interface {
+// reportStore takes this instance's reports, and lists the fleet's instances with theirs.
+type reportStore interface {
 	Report(ctx context.Context, report string) error
 	Roll(context.Context) (wire.Roll, error)
 }
 
-// noRoll is that of a group without Redis.
-type noRoll struct{}
+// noReportStore stands in for Redis in a group that has none.
+type noReportStore struct{}
 
-func (noRoll) Report(context.Context, string) error    { return nil }
-func (noRoll) Roll(context.Context) (wire.Roll, error) { return wire.Roll{}, nil }
+func (noReportStore) Report(context.Context, string) error    { return nil }
+func (noReportStore) Roll(context.Context) (wire.Roll, error) { return wire.Roll{}, nil }
 
-type rollReading struct {
+// instanceList is the list of instances, with the time at which it was read.
+type instanceList struct {
 	wire.Roll
 	at time.Time
 }
 
-// rollCache shares the readings of the fleet among callers.
-type rollCache struct {
+// listCache keeps the last list of instances, so that concurrent callers share one read of Redis.
+type listCache struct {
 	mu      sync.Mutex // guards the rest
-	last    rollReading
+	last    instanceList
 	err     error // of the last try
 	triedAt time.Time
 	reading chan struct{} // closed when the try under way ends; nil without one
 }
 
-func (c *rollCache) get(ctx context.Context, life *lifetime, read func(context.Context) (wire.Roll, error)) (rollReading, error) {
+func (c *listCache) get(ctx context.Context, life *lifetime, read func(context.Context) (wire.Roll, error)) (instanceList, error) {
 	var err error
 	if done := c.refresh(life, read); done != nil {
 		select {
@@ -109,11 +110,12 @@ func (c *rollCache) get(ctx context.Context, life *lifetime, read func(context.C
 	return c.last, cmp.Or(err, c.err)
 }
 
-// refresh reads on a goroutine of its own, so that a caller who leaves fails no other.
-func (c *rollCache) refresh(life *lifetime, read func(context.Context) (wire.Roll, error)) <-chan struct{} {
+// refresh reads on a goroutine of its own, so that one caller's cancellation does not fail the others.
+// It returns a channel that is closed when the read ends, or nil if there is no read to wait for.
+func (c *listCache) refresh(life *lifetime, read func(context.Context) (wire.Roll, error)) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.reading != nil || time.Since(c.triedAt) < rollLife {
+	if c.reading != nil || time.Since(c.triedAt) < listMaxAge {
 		return c.reading
 	}
 	done := make(chan struct{})
@@ -126,7 +128,7 @@ func (c *rollCache) refresh(life *lifetime, read func(context.Context) (wire.Rol
 	return c.reading
 }
 
-func (c *rollCache) store(roll wire.Roll, err error) {
+func (c *listCache) store(list wire.Roll, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.reading, c.triedAt, c.err = nil, time.Now(), nil
@@ -134,5 +136,5 @@ func (c *rollCache) store(roll wire.Roll, err error) {
 		c.err = fmt.Errorf("tiered: reading the fleet from Redis: %w", err)
 		return
 	}
-	c.last = rollReading{roll, c.triedAt}
+	c.last = instanceList{list, c.triedAt}
 }

@@ -159,10 +159,10 @@ func (g *Group) keepReporting() {
 	// Errors need no answer: the Redis tier counts them, and the next report replaces this one.
 	for open := true; open; open = wait.Sleep(g.life, reportEvery) {
 		if report, err := json.Marshal(g.reporter.describe(g, true)); err == nil {
-			_ = g.roll.Report(g.life, string(report))
+			_ = g.reports.Report(g.life, string(report))
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), farewellWait)
 	defer cancel()
-	_ = g.roll.Report(ctx, "")
+	_ = g.reports.Report(ctx, "")
 }
