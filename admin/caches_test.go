@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/admin"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 	"github.com/tiercache/tiercache/warmup"
 )
@@ -44,7 +45,7 @@ func TestAnyBytesAreAKey(t *testing.T) {
 			must(t, s.words.Set(t.Context(), key, "set"))
 			s.get(target).has("cached", "true")
 			s.call(200, "DELETE", target, "")
-			equal(t, target+" resident", s.words.Handle().Resident(key), false)
+			equal(t, target+" resident", plumbing.CacheOf(s.words).Resident(key), false)
 		}
 	}
 	equal(t, "the tier of another key", s.tierOf("kept"), tiered.TierL1)
@@ -161,7 +162,7 @@ func TestJSONIsNotTakenForAKeyUnlessItIsMarkedAsText(t *testing.T) {
 		asText.Header.Set("Content-Type", "text/plain;charset=UTF-8")
 		s.send(202, asText)
 		synctest.Wait()
-		equal(t, "a key that is JSON is resident", s.words.Handle().Resident(`{"id":1}`), true)
+		equal(t, "a key that is JSON is resident", plumbing.CacheOf(s.words).Resident(`{"id":1}`), true)
 	})
 }
 

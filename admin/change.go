@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -51,7 +52,7 @@ func (h *handler) logChange(c *call, what, reason string, details ...slog.Attr) 
 			attrs = append(attrs, slog.String(a.name, a.value))
 		}
 	}
-	h.group.Logger().LogAttrs(c.r.Context(), slog.LevelWarn, "Changed through the admin API", attrs...)
+	plumbing.GroupOf(h.group).Logger.LogAttrs(c.r.Context(), slog.LevelWarn, "Changed through the admin API", attrs...)
 }
 
 func clip(text string) string { return fmt.Sprintf("%.200s", text) }

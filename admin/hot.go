@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -27,7 +28,7 @@ type hotKey struct {
 
 type hotSample struct {
 	at   time.Time
-	keys []tiered.HotKey
+	keys []plumbing.HotKey
 }
 
 type hotMemo struct {
@@ -40,7 +41,7 @@ func (m *hotMemo) of(cache tiered.Handle) hotSample {
 	defer m.mu.Unlock()
 	sample, ok := m.samples[cache.Name()]
 	if !ok || time.Since(sample.at) >= hotKeysKeptFor {
-		sample.keys = cache.HotKeys(maxHotKeys)
+		sample.keys = plumbing.CacheOf(cache).HotKeys(maxHotKeys)
 		sample.at = time.Now()
 		m.samples[cache.Name()] = sample
 	}

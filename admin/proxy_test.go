@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 )
 
 // call sends the session cookie, and then pairs of a header and its value.
@@ -70,6 +71,8 @@ func TestBehindAReverseProxy(t *testing.T) {
 		b.tierOf(key)
 		lb.call(t, 200, "GET", "/caches/words/keys?key="+url.QueryEscape(key), "").has("key", key, "cached", "true")
 		lb.call(t, 200, "DELETE", "/caches/words/keys?key="+url.QueryEscape(key), "")
-		eventually(t, key+" to go from both", func() bool { return !a.words.Handle().Resident(key) && !b.words.Handle().Resident(key) })
+		eventually(t, key+" to go from both", func() bool {
+			return !plumbing.CacheOf(a.words).Resident(key) && !plumbing.CacheOf(b.words).Resident(key)
+		})
 	}
 }

@@ -3,6 +3,7 @@ package admin_test
 import (
 	"testing"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 )
 
@@ -16,7 +17,7 @@ func TestWarmupTakesAListingOfRedisKeysAndSaysWhatItFound(t *testing.T) {
 	}
 
 	listed := warm("1) \"tiercache:@words:caf\\xc3\\xa9\"\n2) \"tiercache:#{tiercache}:log\"\n3) \"tiercache:@numbers:1\"\n")
-	equal(t, "the listed key is resident", s.words.Handle().Resident("café"), true)
+	equal(t, "the listed key is resident", plumbing.CacheOf(s.words).Resident("café"), true)
 	listed.has("warmup.progress.state", "done", "warmup.progress.found", "1", "warmup.progress.unrelated", "2")
 
 	warm("absent ,Ada\nabsent ,Bob").has("warmup.progress.state", "failed", "warmup.progress.found", "0").

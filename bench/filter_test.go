@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -53,7 +54,7 @@ func BenchmarkAbsentKeyFlood(b *testing.B) {
 	check(b, err)
 	resident := 0
 	for key := range hot {
-		if c.Handle().Resident(strconv.Itoa(key)) {
+		if plumbing.CacheOf(c).Resident(strconv.Itoa(key)) {
 			resident++
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -55,7 +56,7 @@ func BenchmarkInvalidation(b *testing.B) {
 		read(b, fleet[1], 1)
 		check(b, fleet[0].Delete(context.Background(), 1))
 		deleted := time.Now()
-		await(b, func() bool { return !fleet[1].Handle().Resident("1") })
+		await(b, func() bool { return !plumbing.CacheOf(fleet[1]).Resident("1") })
 		lags = append(lags, time.Since(deleted))
 	}
 	reportSpread(b, lags)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/pgtest"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wait"
 )
@@ -32,14 +33,14 @@ func benchFleet(b *testing.B, users int) (active, other *instance) {
 
 // timeDrop times a statement that changes user 0, from before it is sent until the instance has dropped that key.
 func (in *instance) timeDrop(sql string) time.Duration {
-	for !in.users.Handle().Resident("0") {
+	for !plumbing.CacheOf(in.users).Resident("0") {
 		_, err := in.users.Get(in.t.Context(), 0)
 		must(in.t, err)
 	}
 	start := time.Now()
 	_, err := in.pool.Exec(in.t.Context(), sql)
 	must(in.t, err)
-	for in.users.Handle().Resident("0") {
+	for plumbing.CacheOf(in.users).Resident("0") {
 		if time.Sleep(100 * time.Microsecond); time.Since(start) > time.Minute {
 			in.t.Fatal("the key was not dropped")
 		}
@@ -94,12 +95,12 @@ func BenchmarkMillionRows(b *testing.B) {
 		_, err := other.pool.Exec(b.Context(), fmt.Sprintf(`INSERT INTO users SELECT %d + n, 1, 'name' FROM generate_series(1, %d) n; %s`, round*rows, rows, changeUser0))
 		must(b, err)
 		start := time.Now()
-		for ; other.users.Handle().Resident("0") && time.Since(start) < 2*time.Minute; time.Sleep(10 * time.Millisecond) {
+		for ; plumbing.CacheOf(other.users).Resident("0") && time.Since(start) < 2*time.Minute; time.Sleep(10 * time.Millisecond) {
 			metrics.Read(heap)
 			peak = max(peak, heap[0].Value.Uint64())
 		}
 		took += time.Since(start)
-		must(b, differs("the last row is resident", other.users.Handle().Resident("0"), false))
+		must(b, differs("the last row is resident", plumbing.CacheOf(other.users).Resident("0"), false))
 	}
 	b.ReportMetric(float64(b.N*rows)/took.Seconds(), "rows/s")
 	b.ReportMetric((float64(peak)-float64(before))/(1<<20), "heap-growth-MiB")

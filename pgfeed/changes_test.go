@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/pgfeed"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -49,7 +50,7 @@ func plainSQL(newFleet func(string) *fleet) {
 	for id, want := range map[int64]string{1: "A", 2: absent, 4: "d", 5: "b"} {
 		other.await(other.users, id, want)
 	}
-	must(f.t, differs("an untouched user is resident", other.users.Handle().Resident("3"), true))
+	must(f.t, differs("an untouched user is resident", plumbing.CacheOf(other.users).Resident("3"), true))
 	f.db.Exec(`DELETE FROM users WHERE id = 3`)
 	other.await(other.users, 3, absent)
 	stats := active.feed.Stats()
@@ -91,7 +92,7 @@ func tags(newFleet func(string) *fleet) {
 		other.await(other.rosters, 1, step[1])
 		other.await(other.rosters, 2, step[2])
 	}
-	must(f.t, differs("another team's roster is resident", other.rosters.Handle().Resident("9"), true))
+	must(f.t, differs("another team's roster is resident", plumbing.CacheOf(other.rosters).Resident("9"), true))
 	f.db.Exec(`TRUNCATE users`)
 	other.await(other.rosters, 9, "")
 
@@ -239,7 +240,7 @@ func truncate(newFleet func(string) *fleet) {
 	in.await(in.users, 1, absent)
 	in.await(in.users, 2, "again")
 	in.wantLogged("cache=users table=users cause=TRUNCATE")
-	must(f.t, differs("another table's cache is resident", in.teams.Handle().Resident("1"), true))
+	must(f.t, differs("another table's cache is resident", plumbing.CacheOf(in.teams).Resident("1"), true))
 }
 
 func partitions(newFleet func(string) *fleet) {
@@ -307,7 +308,7 @@ func narrowedIdentity(newFleet func(string) *fleet) {
 	f.db.Exec(`UPDATE users SET team = 2 WHERE id = 1`)
 	in.await(in.teams, 1, "b")
 	in.wantLogged("not part of the replica identity")
-	must(f.t, differs("the other rule's cache is resident", in.users.Handle().Resident("3"), true))
+	must(f.t, differs("the other rule's cache is resident", plumbing.CacheOf(in.users).Resident("3"), true))
 }
 
 func failingRule(newFleet func(string) *fleet) {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/plumbing"
 )
 
 // handover is the record that the slot's reader keeps in Redis for the other instances. The next reader compares it
@@ -74,7 +76,7 @@ func (s *session) withRedis(ctx context.Context, use func(ctx context.Context, c
 	if s.private {
 		return nil
 	}
-	cfg := s.group.Redis()
+	cfg := plumbing.GroupOf(s.group).Redis
 	ctx, cancel := context.WithTimeout(ctx, time.Second+cfg.Timeout)
 	defer cancel()
 	return use(ctx, cfg.Client, cfg.Prefix+":#feed1:"+s.slot)

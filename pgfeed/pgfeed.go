@@ -27,6 +27,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/pgfeed/feedstats"
 	"github.com/tiercache/tiercache/tiered"
@@ -83,10 +84,10 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 	if err != nil {
 		return nil, err
 	}
-	if wait.Closed(group.Done()) {
+	if wait.Closed(plumbing.GroupOf(group).Done) {
 		return nil, tiered.ErrClosed
 	}
-	f := &Feed{group: group, cfg: cfg, conn: conn, status: newStatus(group.Name(), cfg, group.Logger())}
+	f := &Feed{group: group, cfg: cfg, conn: conn, status: newStatus(group.Name(), cfg, plumbing.GroupOf(group).Logger)}
 	switch err := f.checkSetup(ctx); {
 	case errors.Is(err, ErrSetup):
 		return nil, err
@@ -100,7 +101,7 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 	f.done.Go(func() { f.run(ctx) })
 	f.done.Go(func() {
 		select {
-		case <-group.Done():
+		case <-plumbing.GroupOf(group).Done:
 			f.stop()
 		case <-ctx.Done():
 		}

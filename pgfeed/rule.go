@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -36,7 +37,7 @@ func Keys[K comparable, V any](cache *tiered.Cache[K, V], keysOf func(Row) []K) 
 	stored := func(key K) (K, bool) {
 		text, _ := cache.FormatKey(key)
 		key, err := cache.ParseKey(text)
-		return key, err == nil && cache.Handle().CheckKey(text) == nil
+		return key, err == nil && plumbing.CacheOf(cache).CheckKey(text) == nil
 	}
 	return newRule([]tiered.Handle{cache.Handle()}, keysOf, stored, cache.Delete)
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/tiercache/tiercache/internal/plumbing"
 )
 
 const applicationName = "pgfeed"
@@ -62,7 +64,7 @@ func (f *Feed) connect(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, refusal(err)
 	}
-	s := &session{Feed: f, sql: conn, slot: f.cfg.Slot, private: f.group.Redis().Client == nil}
+	s := &session{Feed: f, sql: conn, slot: f.cfg.Slot, private: plumbing.GroupOf(f.group).Redis.Client == nil}
 	if s.private {
 		s.slot += "_" + strings.ToLower(rand.Text()[:12])
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -96,7 +97,7 @@ func TestBatchWithAnUnaskedKeyHidesNoRow(t *testing.T) {
 	expect(t, b, "SALE10", "10%", tiered.TierL2)
 	warning(t, a.Stats().Warnings, "unasked-key", "Cache rows")
 
-	a.Handle().Preload(t.Context(), []string{"FREE"}, false)
+	plumbing.CacheOf(a).Preload(t.Context(), []string{"FREE"}, false)
 	expect(t, b, "FREE", "100%", tiered.TierSource)
 }
 

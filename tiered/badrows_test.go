@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -357,9 +358,9 @@ func TestFailedBatchesMultiplyNoCallsToADatabaseThatIsDown(t *testing.T) {
 func TestPreloadFindsABadRowOnItsNextTry(t *testing.T) {
 	withBadRows(t, degrade.Config{}, func(s *shop, _ *badRows) {
 		keys := batchWith(s.core, 100, 57)
-		s.core.Handle().Preload(s.Context(), keys, false)
+		plumbing.CacheOf(s.core).Preload(s.Context(), keys, false)
 		equal(s.T, "queries", s.core.calls.Load(), 1)
-		for i, p := range s.core.Handle().Preload(s.Context(), keys, false) {
+		for i, p := range plumbing.CacheOf(s.core).Preload(s.Context(), keys, false) {
 			equal(s.T, keys[i]+" failed", p.Err != nil, i == 57)
 		}
 	})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -154,7 +155,7 @@ func TestPreloadWaitsForRoomAndLiveReadsDoNot(t *testing.T) {
 		start := time.Now()
 		var preload sync.WaitGroup
 		preload.Go(func() {
-			for i, p := range c.Handle().Preload(t.Context(), keys[:90], false) {
+			for i, p := range plumbing.CacheOf(c).Preload(t.Context(), keys[:90], false) {
 				if p.Err != nil {
 					t.Errorf("key %d: %v", i, p.Err)
 				}

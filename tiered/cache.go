@@ -10,6 +10,7 @@ import (
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/keyfilter"
 	"github.com/tiercache/tiercache/internal/local"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l1"
 )
@@ -41,6 +42,9 @@ type Cache[K comparable, V any] struct {
 	counters counters
 	warnings warnings
 	tracer   tracer
+
+	cacheLink
+	codecLink[V]
 }
 
 // New adds a cache to a group. K must be a string or integer kind, a type that
@@ -59,6 +63,7 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 	}
 	c := &Cache[K, V]{cfg: cfg, group: group, keys: keys, maker: newMaker(cfg, keys), tracer: tracer{group.tracer.Tracer, group.name, cfg.Name}}
 	c.warnings = warnings{cache: cfg.Name, logger: group.queuedLogger.With("cache", cfg.Name), queue: &group.logQueue, counters: &c.counters}
+	c.cacheLink, c.codecLink = plumbing.LinkCache(cachePlumbing[K, V]{c}), plumbing.LinkCodec[V](cfg.Codec)
 	if err := group.add(cfg.Name, c.assemble); err != nil {
 		return nil, err
 	}
@@ -159,9 +164,6 @@ func (c *Cache[K, V]) Name() string { return c.cfg.Name }
 
 // Group returns the cache's group.
 func (c *Cache[K, V]) Group() *Group { return c.group }
-
-// Codec returns the cache's codec, for packages that store its values elsewhere.
-func (c *Cache[K, V]) Codec() Codec[V] { return c.cfg.Codec }
 
 // FormatKey returns the text under which Redis, the admin API and key files know a key, after Normalize.
 // It returns [ErrInvalidKey] too if [Cache.ParseKey] would make another key of that text.

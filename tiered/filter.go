@@ -82,7 +82,7 @@ func (c *Cache[K, V]) RebuildFilter(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-c.group.Done():
+	case <-c.group.life.Done():
 		return ErrClosed
 	case err := <-c.filter.Rebuild():
 		return err

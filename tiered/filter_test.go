@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -222,7 +223,7 @@ func TestNoRowIsHiddenDuringRebuildsAndFaults(t *testing.T) {
 	for _, c := range fleet {
 		must(t, c.Set(t.Context(), "last", "v"))
 		must(t, last.Delete(t.Context(), "last"))
-		eventually(t, "the last write", func() bool { return !c.Handle().Resident("last") })
+		eventually(t, "the last write", func() bool { return !plumbing.CacheOf(c).Resident("last") })
 		awaitFilter(t, c, "ready")
 		for _, key := range db.keys() {
 			equal(t, "row "+key, lookup(t, c, key).Value, "v")

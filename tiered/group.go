@@ -17,10 +17,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/tiercache/tiercache/internal/logqueue"
-
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/guard"
+	"github.com/tiercache/tiercache/internal/logqueue"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/switches"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -43,7 +43,6 @@ type GroupConfig struct {
 type Group struct {
 	name     string
 	instance string
-	logger   *slog.Logger
 	tracer   tracer
 	guard    *guard.Guard
 	redis    redisTier
@@ -63,6 +62,8 @@ type Group struct {
 
 	mu          sync.Mutex // guards unreachable, and orders what the guard is told of Redis
 	unreachable bool
+
+	groupLink
 }
 
 // NewGroup starts a group. It waits for Redis for up to half a second, or its
@@ -73,10 +74,10 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 		return nil, fmt.Errorf("tiered.GroupConfig: %w", badName(cfg.Name))
 	}
 	g := &Group{name: cfg.Name, instance: newInstanceName(), reports: noReportStore{}, life: newLifetime()}
-	g.logger = cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
+	logger := cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
 	g.reporter.init()
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
-	g.queuedLogger = g.logQueue.Logger(g.logger)
+	g.queuedLogger = g.logQueue.Logger(logger)
 	defer g.logQueue.Flush(logWait)
 	g.caches.Store(&map[string]member{})
 	g.switches, g.redis = switches.New(g.queuedLogger, g.obey), noRedis{fleet{g}, rand.Text()}
@@ -94,6 +95,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 		g.redis, g.reports = realRedis{store}, store
 		g.life.spawn(func() { g.guard.ShareBudget(g.life, store.ExchangeShare) })
 	}
+	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: g.redis.Config(), Done: g.life.Done()})
 	g.life.spawn(g.keepReporting)
 	return g, nil
 }
@@ -103,16 +105,6 @@ func (g *Group) Name() string { return g.name }
 
 // Level returns the level in force: the manual one if there is one, else the automatic one.
 func (g *Group) Level() degrade.Level { return g.guard.Level() }
-
-// Logger returns the group's logger, for packages that build on the group.
-func (g *Group) Logger() *slog.Logger { return g.logger }
-
-// Redis returns the group's Redis settings with defaults filled in and a Client
-// in place of the URL. It is zero for L1 alone.
-func (g *Group) Redis() l2.Config { return g.redis.Config() }
-
-// Done is closed when the group begins to close.
-func (g *Group) Done() <-chan struct{} { return g.life.Done() }
 
 // Close cancels the loads under way, tries to give Redis the writes that it has
 // missed, and stops the group's goroutines. If writes are left, it says how many

@@ -2,24 +2,28 @@ package tiered
 
 import (
 	"context"
+
+	"github.com/tiercache/tiercache/internal/plumbing"
+)
+
+// These aliases let the exported types embed the links under unexported names.
+type (
+	cacheLink        = plumbing.CacheLink
+	groupLink        = plumbing.GroupLink
+	codecLink[V any] = plumbing.CodecLink[V]
 )
 
 // member is a cache of any key and value type.
 type member interface {
 	Name() string
 	Group() *Group
+	Handle() Handle
 	Stats() CacheStats
 	Clear(context.Context) error
 	RebuildFilter(context.Context) error
 
-	checkKey(text string) error
 	deleteKey(ctx context.Context, text string) error
-	resident(text string) bool
 	inspect(ctx context.Context, text string) (KeyStatus, error)
-	preload(ctx context.Context, texts []string, reload bool) []Preloaded
-	hotKeys(limit int) []HotKey
-	fleetHotKeys(context.Context) ([]HotKey, error)
-	batchSize() int
 	loadsUnderWay() int
 
 	follower() follower
@@ -29,15 +33,20 @@ type member interface {
 
 // Handle operates a cache without knowing its types, as packages admin and
 // warmup do. It takes keys as text: see [Cache.FormatKey].
-type Handle struct{ cache member }
+type Handle struct {
+	cache member
+	cacheLink
+}
 
 // Handle returns the cache's handle.
-func (c *Cache[K, V]) Handle() Handle { return Handle{c} }
+func (c *Cache[K, V]) Handle() Handle { return Handle{c, c.cacheLink} }
 
 // Cache returns the handle of the named cache, if the group has it.
 func (g *Group) Cache(name string) (h Handle, ok bool) {
-	c := g.member(name)
-	return Handle{c}, c != nil
+	if c := g.member(name); c != nil {
+		return c.Handle(), true
+	}
+	return Handle{}, false
 }
 
 // Name returns the cache's name.
@@ -55,42 +64,12 @@ func (h Handle) Clear(ctx context.Context) error { return h.cache.Clear(ctx) }
 // RebuildFilter is [Cache.RebuildFilter].
 func (h Handle) RebuildFilter(ctx context.Context) error { return h.cache.RebuildFilter(ctx) }
 
-// CheckKey returns an error that wraps [ErrInvalidKey] if the text is no key of this cache.
-func (h Handle) CheckKey(key string) error { return h.cache.checkKey(key) }
-
 // Delete is [Cache.Delete].
 func (h Handle) Delete(ctx context.Context, key string) error { return h.cache.deleteKey(ctx, key) }
-
-// Resident reports whether L1 holds a fresh value for the key. It does not count as a read.
-func (h Handle) Resident(key string) bool { return h.cache.resident(key) }
 
 // Inspect says where a key is cached and how old it is there. It loads and changes nothing.
 func (h Handle) Inspect(ctx context.Context, key string) (KeyStatus, error) {
 	return h.cache.inspect(ctx, key)
-}
-
-// Preload fills both tiers and returns what became of each key, in order. It
-// takes from Redis what Redis has, unless reload is set. It loads the rest one
-// query at a time, each when live traffic leaves room in the budget, and waits
-// for that until ctx ends. It counts as no read.
-func (h Handle) Preload(ctx context.Context, keys []string, reload bool) []Preloaded {
-	return h.cache.preload(ctx, keys, reload)
-}
-
-// BatchSize is how many keys one query loads: 1 without LoadMany.
-func (h Handle) BatchSize() int { return h.cache.batchSize() }
-
-// HotKeys returns the keys that this instance has read most of late, hottest
-// first. It visits all of L1, so call it seconds apart.
-func (h Handle) HotKeys(limit int) []HotKey { return h.cache.hotKeys(limit) }
-
-// FleetHotKeys returns the hot keys that instances have last shared, hottest
-// first. It returns none without Redis, and [ErrUnavailable] while that is down.
-func (h Handle) FleetHotKeys(ctx context.Context) ([]HotKey, error) { return h.cache.fleetHotKeys(ctx) }
-
-func (c *Cache[K, V]) checkKey(text string) error {
-	_, err := c.keys.OfText(text)
-	return err
 }
 
 func (c *Cache[K, V]) deleteKey(ctx context.Context, text string) error {
@@ -101,4 +80,31 @@ func (c *Cache[K, V]) deleteKey(ctx context.Context, text string) error {
 	return c.Delete(ctx, key)
 }
 
-func (c *Cache[K, V]) batchSize() int { return c.loader.database.keysPerQuery(true) }
+// cachePlumbing implements [plumbing.Cache]. It is a type of its own to keep those methods out of Cache's API.
+type cachePlumbing[K comparable, V any] struct{ *Cache[K, V] }
+
+func (c cachePlumbing[K, V]) CheckKey(text string) error {
+	_, err := c.keys.OfText(text)
+	return err
+}
+
+func (c cachePlumbing[K, V]) Resident(text string) bool {
+	key, err := c.keys.OfText(text)
+	if err != nil {
+		return false
+	}
+	e := c.local.FreshEntry(key.Key)
+	return e != nil && e.Value.Found
+}
+
+func (c cachePlumbing[K, V]) Preload(ctx context.Context, texts []string, reload bool) []plumbing.Preloaded {
+	return preloader[K, V]{c.keys, c.reader.screen, &c.loader}.run(ctx, texts, reload)
+}
+
+func (c cachePlumbing[K, V]) BatchSize() int { return c.loader.database.keysPerQuery(true) }
+
+func (c cachePlumbing[K, V]) HotKeys(limit int) []plumbing.HotKey { return c.hotKeys(limit) }
+
+func (c cachePlumbing[K, V]) FleetHotKeys(ctx context.Context) ([]plumbing.HotKey, error) {
+	return c.fleetHotKeys(ctx)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -11,25 +12,18 @@ import (
 // An instance shares its hot keys soon after it starts, and then less often.
 const firstShare, lastShare = time.Second, 10 * time.Second
 
-// HotKey is a much read key.
-type HotKey struct {
-	Key string `json:"key"`
-	// Heat estimates the key's reads, with each one's weight halving every 30 seconds.
-	Heat uint64 `json:"heat"`
-}
-
-func (c *Cache[K, V]) hotKeys(limit int) []HotKey {
+func (c *Cache[K, V]) hotKeys(limit int) []plumbing.HotKey {
 	hottest := c.local.Hottest(limit)
-	keys := make([]HotKey, 0, len(hottest))
+	keys := make([]plumbing.HotKey, 0, len(hottest))
 	for _, hot := range hottest {
 		if text, err := c.FormatKey(hot.Key); err == nil {
-			keys = append(keys, HotKey{text, uint64(hot.Heat)})
+			keys = append(keys, plumbing.HotKey{Key: text, Heat: uint64(hot.Heat)})
 		}
 	}
 	return keys
 }
 
-func (c *Cache[K, V]) fleetHotKeys(ctx context.Context) ([]HotKey, error) {
+func (c *Cache[K, V]) fleetHotKeys(ctx context.Context) ([]plumbing.HotKey, error) {
 	if c.group.life.ended() {
 		return nil, ErrClosed
 	}
@@ -37,9 +31,9 @@ func (c *Cache[K, V]) fleetHotKeys(ctx context.Context) ([]HotKey, error) {
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	var keys []HotKey
+	var keys []plumbing.HotKey
 	for _, key := range shared {
-		keys = append(keys, HotKey(key))
+		keys = append(keys, plumbing.HotKey(key))
 	}
 	return keys, nil
 }

@@ -59,12 +59,3 @@ func (c *Cache[K, V]) describe(e *entry.Entry[V]) *CopyStatus {
 	now := c.local.Now()
 	return &CopyStatus{Age: now - e.Value.Loaded, FreshFor: e.Expires - now, NotFound: !e.Value.Found}
 }
-
-func (c *Cache[K, V]) resident(text string) bool {
-	key, err := c.keys.OfText(text)
-	if err != nil {
-		return false
-	}
-	e := c.local.FreshEntry(key.Key)
-	return e != nil && e.Value.Found
-}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -219,7 +220,7 @@ func TestWaiterThatNeverGetsItsTurnLoadsForItself(t *testing.T) {
 	r := <-result
 	must(t, r.Err)
 	equal(t, "value", r.Value, "v")
-	equal(t, "stored without a lease", c.Handle().Resident("k"), false)
+	equal(t, "stored without a lease", plumbing.CacheOf(c).Resident("k"), false)
 }
 
 func TestSetThatAFullRedisRefusesLeavesNoLease(t *testing.T) {
@@ -248,7 +249,7 @@ func TestReaderThatJoinsAPreloadPaysOneTimeBudget(t *testing.T) {
 	var preload sync.WaitGroup
 	defer preload.Wait()
 	defer late.release()
-	preload.Go(func() { c.Handle().Preload(t.Context(), []string{"k"}, false) })
+	preload.Go(func() { plumbing.CacheOf(c).Preload(t.Context(), []string{"k"}, false) })
 	<-late.reached
 	equal(t, "value", lookup(t, c, "k").Value, "v")
 	equal(t, "GETs", late.gets.Load(), 1)
@@ -397,7 +398,7 @@ func TestPreloadCancelledBetweenItsClaimsKeepsTheLeasesThatItHas(t *testing.T) {
 	left := make(chan struct{})
 	client.AddHook(afterScriptOn{redisKeyOfK, func() { cancel(); <-left }})
 	c := instanceWith(t, l2.Config{Prefix: "tiercache", Client: client, Timeout: 10 * time.Second}, cfg) // a lease then lasts 30 s
-	c.Handle().Preload(ctx, []string{"absent", "k"}, false)
+	plumbing.CacheOf(c).Preload(ctx, []string{"absent", "k"}, false)
 	close(left)
 	if ctx.Err() == nil {
 		t.Fatal("the preload made no second claim")

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -100,7 +101,7 @@ func (sh *shelf) readExpired(key string) (stale, renewed bool) {
 	r := lookup(sh.shop.T, sh.cache, key)
 	must(sh.shop.T, r.Err)
 	synctest.Wait()
-	return r.Stale, sh.Handle().Resident(key)
+	return r.Stale, plumbing.CacheOf(sh).Resident(key)
 }
 
 func (s *shop) stockExpired(keys ...string) {
@@ -481,7 +482,7 @@ func TestEveryKindOfLoadStaysWithinTheBudget(t *testing.T) {
 					func() { _, _ = inner.Get(ctx, key) },
 					func() { _, _ = outer.Get(ctx, key) },
 					func() { _, _ = inner.GetMany(ctx, []string{key + "b", other + "b"}) },
-					func() { inner.Handle().Preload(ctx, []string{key + "w"}, true) },
+					func() { plumbing.CacheOf(inner).Preload(ctx, []string{key + "w"}, true) },
 				}[random.IntN(4)])
 				time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)
 			}

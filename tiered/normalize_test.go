@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -32,8 +33,8 @@ func TestEveryReadNormalizesItsKey(t *testing.T) {
 
 	text, err := c.FormatKey("AB")
 	equal(t, "FormatKey", fmt.Sprint(text, err), "ab<nil>")
-	must(t, c.Handle().Preload(t.Context(), []string{"EF"}, false)[0].Err)
-	equal(t, "Resident", c.Handle().Resident("eF"), true)
+	must(t, plumbing.CacheOf(c).Preload(t.Context(), []string{"EF"}, false)[0].Err)
+	equal(t, "Resident", plumbing.CacheOf(c).Resident("eF"), true)
 	status, err := c.Handle().Inspect(t.Context(), "Ef")
 	equal(t, "Inspect", err == nil && status.L1 != nil, true)
 }

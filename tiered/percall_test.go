@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -52,8 +53,8 @@ func TestGetOrLoadSharesOneLoadAcrossTheFleet(t *testing.T) {
 	wantErr(t, err, tiered.ErrNoLoader)
 	_, err = a.GetMany(t.Context(), []string{"k"})
 	wantErr(t, err, tiered.ErrNoLoader)
-	warmed := instance(t, addr, db.config(noLoader)).Handle().Preload(t.Context(), []string{"k", "other"}, false)
-	equal(t, "what Redis has", warmed[0], tiered.Preloaded{Tier: tiered.TierL2})
+	warmed := plumbing.CacheOf(instance(t, addr, db.config(noLoader))).Preload(t.Context(), []string{"k", "other"}, false)
+	equal(t, "what Redis has", warmed[0], plumbing.Preloaded{From: plumbing.FromRedis})
 	wantErr(t, warmed[1].Err, tiered.ErrNoLoader)
 }
 

@@ -8,23 +8,12 @@ import (
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/guard"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // sparePoll is how often a preload looks whether live traffic has left it room.
 const sparePoll = 5 * time.Millisecond
-
-// Preloaded is what became of one key in [Handle.Preload].
-type Preloaded struct {
-	// Tier is where the value was found.
-	Tier Tier
-	// Err is [ErrNotFound] for a row that does not exist.
-	Err error
-}
-
-func (c *Cache[K, V]) preload(ctx context.Context, texts []string, reload bool) []Preloaded {
-	return preloader[K, V]{c.keys, c.reader.screen, &c.loader}.run(ctx, texts, reload)
-}
 
 // preloader starts calls as a reader does, but only when there is room, and for nobody.
 type preloader[K comparable, V any] struct {
@@ -33,12 +22,12 @@ type preloader[K comparable, V any] struct {
 	*loader[K, V]
 }
 
-func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) []Preloaded {
+func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) []plumbing.Preloaded {
 	req := request[K, V]{priority: guard.Spare, batch: true, background: true, preload: true}
 	if reload {
 		req.notBefore = time.Now().Truncate(time.Microsecond)
 	}
-	outcomes := make([]Preloaded, len(texts))
+	outcomes := make([]plumbing.Preloaded, len(texts))
 	var waiters []waiter[K, V]
 	for i, text := range texts {
 		w, outcome := waiter[K, V]{place: i}, &outcomes[i]
@@ -71,7 +60,7 @@ func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) [
 }
 
 // needs reports whether a key has to go beyond L1, and sets its outcome if not.
-func (p preloader[K, V]) needs(key *entry.Key[K], reload bool, outcome *Preloaded) bool {
+func (p preloader[K, V]) needs(key *entry.Key[K], reload bool, outcome *plumbing.Preloaded) bool {
 	lossy, err := p.screen(key, false)
 	if outcome.Err = err; lossy {
 		outcome.Err = entry.ErrLossyKey
@@ -88,7 +77,7 @@ func (p preloader[K, V]) needs(key *entry.Key[K], reload bool, outcome *Preloade
 }
 
 // round gives each waiter one call, and returns those that have to be tried again.
-func (p preloader[K, V]) round(ctx context.Context, waiters []waiter[K, V], req request[K, V], outcomes []Preloaded) (again []waiter[K, V]) {
+func (p preloader[K, V]) round(ctx context.Context, waiters []waiter[K, V], req request[K, V], outcomes []plumbing.Preloaded) (again []waiter[K, V]) {
 	if err := ctx.Err(); err != nil || p.life.ended() {
 		for _, w := range waiters {
 			outcomes[w.place].Err = cmp.Or(err, ErrClosed)
@@ -122,11 +111,13 @@ func (p preloader[K, V]) round(ctx context.Context, waiters []waiter[K, V], req 
 	return again
 }
 
-func preloaded[V any](e *entry.Entry[V], tier Tier) Preloaded {
+var origins = [...]plumbing.Origin{TierL1: plumbing.FromL1, TierL2: plumbing.FromRedis, TierSource: plumbing.FromDatabase}
+
+func preloaded[V any](e *entry.Entry[V], tier Tier) plumbing.Preloaded {
 	if !e.Value.Found {
-		return Preloaded{Tier: tier, Err: ErrNotFound}
+		return plumbing.Preloaded{From: origins[tier], Err: ErrNotFound}
 	}
-	return Preloaded{Tier: tier}
+	return plumbing.Preloaded{From: origins[tier]}
 }
 
 func (p preloader[K, V]) awaitSpare(ctx context.Context) {

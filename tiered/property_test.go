@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -102,7 +103,7 @@ func checkAnswers[K comparable, V any](t *testing.T, addr, name string, newKey f
 			}
 		case 1:
 			if err == nil {
-				c.Handle().Preload(t.Context(), []string{text}, false)
+				plumbing.CacheOf(c).Preload(t.Context(), []string{text}, false)
 			}
 		case 2, 3:
 			results = append(results, lookup(t, c, batch[0]))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 
 	"github.com/redis/go-redis/v9"
 
@@ -116,7 +117,7 @@ func TestVersionedLoadWhoseFillHasNoAnswerIsNotKept(t *testing.T) {
 	}))
 	expect(t, c, "k", "41414141", tiered.TierSource)
 	equal(t, "the fill was lost", lost.Load(), true)
-	equal(t, "in L1", c.Handle().Resident("k"), false)
+	equal(t, "in L1", plumbing.CacheOf(c).Resident("k"), false)
 }
 
 func TestReloadAcceptsNoLoadThatBeganBeforeIt(t *testing.T) {
@@ -127,7 +128,7 @@ func TestReloadAcceptsNoLoadThatBeganBeforeIt(t *testing.T) {
 		<-held.reached
 		db.put("k", "new")
 		var reload sync.WaitGroup
-		reload.Go(func() { c.Handle().Preload(t.Context(), []string{"k"}, true) })
+		reload.Go(func() { plumbing.CacheOf(c).Preload(t.Context(), []string{"k"}, true) })
 		synctest.Wait()
 		held.release()
 		<-read
@@ -146,7 +147,7 @@ func TestOneRedisErrorDoesNotKeepAWarmUpOutOfRedis(t *testing.T) {
 		}
 		return nil
 	})}, db.config())
-	c.Handle().Preload(t.Context(), db.keys(), false)
+	plumbing.CacheOf(c).Preload(t.Context(), db.keys(), false)
 	equal(t, "a step failed", failed.Load(), true)
 	other := instance(t, addr, db.config())
 	expect(t, other, "first", "1", tiered.TierL2)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -50,7 +51,7 @@ func TestJitterSpreadsExpiryWithinItsShare(t *testing.T) {
 		}
 		fresh := func() (n int) {
 			for i := range 1000 {
-				if c.Handle().Resident(strconv.Itoa(i)) {
+				if plumbing.CacheOf(c).Resident(strconv.Itoa(i)) {
 					n++
 				}
 			}
@@ -287,7 +288,7 @@ func TestBrokenLoaderStrandsNobody(t *testing.T) {
 						expectStale(t, c, "k", "old")
 						synctest.Wait()
 					case "preload":
-						errs = append(errs, c.Handle().Preload(t.Context(), []string{"k"}, false)[0].Err)
+						errs = append(errs, plumbing.CacheOf(c).Preload(t.Context(), []string{"k"}, false)[0].Err)
 					default:
 						db.fail(errDatabase)
 						first, second := inBackground(t.Context(), c, "k"), inBackground(t.Context(), c, "k")

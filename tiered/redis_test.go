@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -66,7 +67,7 @@ func TestStaleValueInRedisStandsInAndIsRenewed(t *testing.T) {
 	<-held.reached
 	expectStale(t, instance(t, addr, db.config(revalidate)), "k", "v1") // the lease does not hide it
 	held.release()
-	eventually(t, "the renewal", func() bool { return c.Handle().Resident("k") })
+	eventually(t, "the renewal", func() bool { return plumbing.CacheOf(c).Resident("k") })
 	expect(t, c, "k", "v2", tiered.TierL1)
 }
 
@@ -212,7 +213,7 @@ func TestHotKeysOutliveTheInstance(t *testing.T) {
 		lookup(t, a, "absent")
 	}
 	must(t, a.Group().Close())
-	hot, err := instance(t, addr, db.config()).Handle().FleetHotKeys(t.Context())
+	hot, err := plumbing.CacheOf(instance(t, addr, db.config())).FleetHotKeys(t.Context())
 	must(t, err)
 	equal(t, "keys", len(hot), 50)
 	equal(t, "hottest", hot[0].Key, "7")
@@ -258,7 +259,7 @@ func TestOutdatedWriteDropsWhatIsOlderStill(t *testing.T) {
 			a, b := instance(t, addr, db.config(versioned)), instance(t, addr, db.config(versioned))
 			expect(t, a, "k", "1", tiered.TierSource)
 			db.put("k", "3") // by a writer that has yet to call the cache
-			b.Handle().Preload(t.Context(), []string{"k"}, true)
+			plumbing.CacheOf(b).Preload(t.Context(), []string{"k"}, true)
 			wantErr(t, write(a), tiered.ErrOutdated)
 			expect(t, a, "k", "3", tiered.TierL2)
 		})

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -36,7 +37,7 @@ func TestInvalidateDropsWhatHasTheTagInEveryCache(t *testing.T) {
 	invalidate(t, first, "red", "unused")
 
 	for _, c := range []*cache{first, second} {
-		equal(t, "resident", c.Handle().Resident("a"), false)
+		equal(t, "resident", plumbing.CacheOf(c).Resident("a"), false)
 		value, err := c.Get(t.Context(), "a")
 		must(t, err)
 		equal(t, "a", value, "2 red")
@@ -159,7 +160,7 @@ func TestEveryWayOfReadingRespectsTags(t *testing.T) {
 			return lookup(t, c, "a").Value
 		},
 		"Preload": func() string {
-			equal(t, "preloaded", c.Handle().Preload(ctx, []string{"a"}, false)[0], tiered.Preloaded{Tier: tiered.TierSource})
+			equal(t, "preloaded", plumbing.CacheOf(c).Preload(ctx, []string{"a"}, false)[0], plumbing.Preloaded{From: plumbing.FromDatabase})
 			return lookup(t, c, "a").Value
 		},
 		"Inspect": func() string {
@@ -256,7 +257,7 @@ func TestInvalidTagsAreRefused(t *testing.T) {
 
 	lookup(t, c, "most")
 	for _, bad := range []string{"", longest + "x"} {
-		equal(t, "resident", c.Handle().Resident("most"), true)
+		equal(t, "resident", plumbing.CacheOf(c).Resident("most"), true)
 		wantErr(t, c.Group().Invalidate(t.Context(), bad, longest), tiered.ErrInvalidTag)
 		equal(t, "tier after a call with one bad tag", lookup(t, c, "most").Tier, tiered.TierSource)
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -174,7 +175,7 @@ func checkPastLimit[V any](t *testing.T, name, cause string, value V, whole func
 			wantMention(t, err, cause)
 			r := lookup(t, c, 1)
 			equal(t, "a whole answer from the loader", r.Err == nil && r.Tier == tiered.TierSource && whole(r.Value), true)
-			equal(t, "resident", c.Handle().Resident("1"), false)
+			equal(t, "resident", plumbing.CacheOf(c).Resident("1"), false)
 			equal(t, "count", c.Stats().Unstorable, 2)
 		}
 		equal(t, "encodings", calls, 0)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -24,7 +25,7 @@ var writes = map[string]func(context.Context, *cache) error{
 var loadsOfK = map[string]func(context.Context, *cache){
 	"read":    func(ctx context.Context, c *cache) { _, _ = c.Get(ctx, "k") },
 	"batch":   func(ctx context.Context, c *cache) { _, _ = c.GetMany(ctx, []string{"k", "other"}) },
-	"preload": func(ctx context.Context, c *cache) { c.Handle().Preload(ctx, []string{"k"}, true) },
+	"preload": func(ctx context.Context, c *cache) { plumbing.CacheOf(c).Preload(ctx, []string{"k"}, true) },
 }
 
 func TestWriteWinsOverALoadUnderWay(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -123,7 +124,7 @@ func TestStepsThroughRedisAreChildrenOfTheRequest(t *testing.T) {
 	}), "invalidate=ok(redis.write=ok) invalidate=error/invalid-tag(redis.write=ok)")
 
 	before := len(tr.Ended())
-	a.Handle().Preload(t.Context(), []string{"warm"}, false)
+	plumbing.CacheOf(a).Preload(t.Context(), []string{"warm"}, false)
 	if spans := len(tr.Ended()) - before; spans != 1 {
 		t.Errorf("a warm-up outside any trace has %d spans, want only the loader's own", spans)
 	}

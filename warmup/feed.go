@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/plumbing"
 )
 
 // feed reads a source on a goroutine of its own, a chunk ahead of the run. Nobody
@@ -23,7 +24,7 @@ func (r *Runner) startFeed(ctx context.Context, source Source) *feed {
 	begun := false
 	to := sink{total: f.setTotal, key: func(k key) bool {
 		if begun = true; k.err == nil {
-			k.err = r.cache.CheckKey(k.text)
+			k.err = plumbing.CacheOf(r.cache).CheckKey(k.text)
 		}
 		select {
 		case f.keys <- k:

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/tiercache/tiercache/internal/keyfile"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -54,7 +55,7 @@ func countKeys(r io.ReaderAt, size int64) (n int) {
 }
 
 func scanKeys(r io.Reader, cache tiered.Handle, to sink) error {
-	inRedis := keyfile.Cache{Prefix: cache.Group().Redis().Prefix, Name: cache.Name()}
+	inRedis := keyfile.Cache{Prefix: plumbing.GroupOf(cache.Group()).Redis.Prefix, Name: cache.Name()}
 	return keyfile.Scan(r, func(line keyfile.Line) bool {
 		line = inRedis.Resolve(line)
 		return to.key(key{text: line.Text, line: line.Number, err: line.Err})

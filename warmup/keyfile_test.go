@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 	"github.com/tiercache/tiercache/warmup"
 )
@@ -29,7 +30,7 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 				c := words(t)
 				wantCounts(t, warm(t, c, source), counts{State: warmup.Done, Total: 4, Loaded: 4, Resident: 4})
 				for _, key := range []string{"user:1", "café", "red teapot", "42"} {
-					equal(t, key+" is resident", c.Handle().Resident(key), true)
+					equal(t, key+" is resident", plumbing.CacheOf(c).Resident(key), true)
 				}
 			}
 		})
@@ -79,7 +80,7 @@ func TestFileIsReadAnewForEachRun(t *testing.T) {
 	for _, key := range []string{"a", "b"} {
 		must(t, os.WriteFile(path, []byte(key), 0o600))
 		warm(t, c, source)
-		equal(t, key+" is resident", c.Handle().Resident(key), true)
+		equal(t, key+" is resident", plumbing.CacheOf(c).Resident(key), true)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/warmup"
 )
@@ -28,7 +29,7 @@ func TestListingOfRedisKeysWarmsThisCachesKeys(t *testing.T) {
 				p := warm(t, c, source)
 				wantCounts(t, p, counts{State: warmup.Done, Total: len(listed), FromRedis: 3, Unrelated: len(listed) - 3, Resident: 3})
 				for _, key := range keys {
-					equal(t, key+" is resident", c.Handle().Resident(key), true)
+					equal(t, key+" is resident", plumbing.CacheOf(c).Resident(key), true)
 				}
 			}
 		})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -17,12 +18,12 @@ const maxBackoff = time.Minute
 // chunk is some keys and what became of each.
 type chunk struct {
 	keys     []key
-	outcomes []tiered.Preloaded
+	outcomes []plumbing.Preloaded
 }
 
 // preload warms the keys, and tries those that fail again.
 func (r *Runner) preload(ctx context.Context, keys []key, reload bool) chunk {
-	outcomes := make([]tiered.Preloaded, len(keys))
+	outcomes := make([]plumbing.Preloaded, len(keys))
 	for attempt := 0; ; attempt++ {
 		var places []int
 		var texts []string
@@ -34,9 +35,9 @@ func (r *Runner) preload(ctx context.Context, keys []key, reload bool) chunk {
 		if len(texts) == 0 || attempt > 0 && !r.backOff(ctx, attempt-1) {
 			return chunk{keys, outcomes}
 		}
-		var tried []tiered.Preloaded
+		var tried []plumbing.Preloaded
 		crashed := crash.Contain(func() error {
-			tried = r.cache.Preload(ctx, texts, reload)
+			tried = plumbing.CacheOf(r.cache).Preload(ctx, texts, reload)
 			return nil
 		})
 		for i, place := range places {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -148,7 +149,7 @@ func (r *run) nextSize() int {
 	if l1 := cache.Stats().L1; l1.Entries > 0 && l1.Fill > 0 {
 		r.capacity = int(float64(l1.Entries)/l1.Fill + 1e-6)
 	}
-	batch := cache.BatchSize()
+	batch := plumbing.CacheOf(cache).BatchSize()
 	size := batch * min(max(chunkKeys/batch, 1), chunkQueries)
 	// Each round may be ten times what the estimate rests on.
 	trusted := max(firstChunk, 10*(p.Found+p.Absent+p.Failed)) - r.underWay
@@ -196,9 +197,9 @@ func (r *run) collect(c chunk) {
 	failedBefore := p.Failed
 	for i, outcome := range c.outcomes {
 		switch err := outcome.Err; {
-		case err == nil && outcome.Tier == tiered.TierSource:
+		case err == nil && outcome.From == plumbing.FromDatabase:
 			p.Loaded++
-		case err == nil && outcome.Tier == tiered.TierL2:
+		case err == nil && outcome.From == plumbing.FromRedis:
 			p.FromRedis++
 		case err == nil:
 			p.Cached++
@@ -241,7 +242,7 @@ func (r *run) conclude(stopped error) {
 	p.Done = p.sum()
 	crashed := crash.Contain(func() error {
 		for text := range r.keys {
-			if r.runner.cache.Resident(text) {
+			if plumbing.CacheOf(r.runner.cache).Resident(text) {
 				p.Resident++
 			}
 		}

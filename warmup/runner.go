@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -51,7 +52,7 @@ func New(cache tiered.Handle, cfg Config) (*Runner, error) {
 	r := &Runner{
 		cache:   cache,
 		cfg:     cfg.withDefaults(),
-		logger:  cache.Group().Logger().With("cache", cache.Name()),
+		logger:  plumbing.GroupOf(cache.Group()).Logger.With("cache", cache.Name()),
 		ended:   make(chan struct{}),
 		ready:   make(chan struct{}),
 		reports: make(chan Progress, maxReports),
@@ -206,7 +207,7 @@ func (r *Runner) becomeReady() bool {
 	return true
 }
 
-func (r *Runner) groupClosed() bool { return isClosed(r.cache.Group().Done()) }
+func (r *Runner) groupClosed() bool { return isClosed(plumbing.GroupOf(r.cache.Group()).Done) }
 
 func isClosed(c <-chan struct{}) bool {
 	select {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -24,7 +25,7 @@ func (r *Runner) supervise(losses uint64) {
 		select {
 		case <-r.life.Done():
 			return
-		case <-r.cache.Group().Done():
+		case <-plumbing.GroupOf(r.cache.Group()).Done:
 			return
 		case <-deadline:
 			r.giveUpWaiting()

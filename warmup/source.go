@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -74,9 +75,9 @@ const maxLocalHot = 50_000
 // shared through Redis, or failing that, those that this one has read most.
 func Hot() Source {
 	return Source{kind: "hot", learned: true, remote: true, read: func(ctx context.Context, cache tiered.Handle, to sink) error {
-		hot, err := cache.FleetHotKeys(ctx)
+		hot, err := plumbing.CacheOf(cache).FleetHotKeys(ctx)
 		if len(hot) == 0 && !errors.Is(err, tiered.ErrClosed) {
-			hot = cache.HotKeys(maxLocalHot)
+			hot = plumbing.CacheOf(cache).HotKeys(maxLocalHot)
 		}
 		if len(hot) == 0 {
 			return err
@@ -88,12 +89,12 @@ func Hot() Source {
 
 func localHot(limit int) Source {
 	return Source{kind: "hot", learned: true, read: func(_ context.Context, cache tiered.Handle, to sink) error {
-		sendHot(cache.HotKeys(limit), to)
+		sendHot(plumbing.CacheOf(cache).HotKeys(limit), to)
 		return nil
 	}}
 }
 
-func sendHot(hot []tiered.HotKey, to sink) {
+func sendHot(hot []plumbing.HotKey, to sink) {
 	to.total(len(hot))
 	for i, k := range hot {
 		if !to.key(key{text: k.Key, line: i + 1}) {

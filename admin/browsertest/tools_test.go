@@ -13,6 +13,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 )
 
 func warmsFromAFile(t *testing.T, s *site) {
@@ -165,5 +166,5 @@ func invalidatesATag(t *testing.T, s *site) {
 	s.require(element("#confirm") + ".open")
 	s.typeIn("#what", "\b\n")
 	s.see("#found", "is not cached")
-	equal(t, "key 2 is resident", cache.Resident("2"), true)
+	equal(t, "key 2 is resident", plumbing.CacheOf(cache).Resident("2"), true)
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -86,7 +87,7 @@ func TestCommand(t *testing.T) {
 				t.Fatalf("exit code %d, want %d and %q:\n%s", code, c.code, c.says, &out)
 			}
 			// A newcomer's token covers the whole log.
-			other, err := tiered.NewGroup(tiered.GroupConfig{Redis: group.Redis(), Logger: group.Logger()})
+			other, err := tiered.NewGroup(tiered.GroupConfig{Redis: plumbing.GroupOf(group).Redis, Logger: plumbing.GroupOf(group).Logger})
 			must(t, err)
 			defer other.Close()
 			must(t, group.WaitFor(t.Context(), other.Token()))

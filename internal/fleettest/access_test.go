@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -77,7 +78,7 @@ func TestFirstReleasesACLIsEnough(t *testing.T) {
 			a, b := join(t, db, l2.Config{URL: url}, versioned), join(t, db, l2.Config{URL: url}, versioned)
 			useEveryOperation(t, a, b)
 			eventually(t, func() error {
-				if hot, err := b.Handle().FleetHotKeys(ctx); err != nil || len(hot) == 0 {
+				if hot, err := plumbing.CacheOf(b).FleetHotKeys(ctx); err != nil || len(hot) == 0 {
 					return fmt.Errorf("no hot keys were shared (%w)", err)
 				}
 				return nil

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -119,7 +120,7 @@ func TestShutdownLetsAnUpdateEnd(t *testing.T) {
 	_, err := a.Update(ctx, 1, func(context.Context) (row, error) {
 		shutdown = inBackground(func() error { return a.Group().Shutdown(ctx) })
 		select {
-		case <-a.Group().Done():
+		case <-plumbing.GroupOf(a.Group()).Done:
 		case <-time.After(200 * time.Millisecond):
 		}
 		return a.db.commit(1, true), nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/units"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -124,7 +125,7 @@ func (c *Config[K, V]) validate() error {
 }
 
 func (c *Config[K, V]) fillDefaults(cache *tiered.Cache[K, V]) {
-	shared := cache.Group().Redis()
+	shared := plumbing.GroupOf(cache.Group()).Redis
 	if c.URL == "" && c.Client == nil {
 		c.Client = shared.Client
 	}
@@ -139,6 +140,6 @@ func (c *Config[K, V]) fillDefaults(cache *tiered.Cache[K, V]) {
 	c.PollInterval = cmp.Or(c.PollInterval, 50*time.Millisecond)
 	c.Timeout = cmp.Or(c.Timeout, 2*time.Second)
 	if c.Codec == nil {
-		c.Codec = cache.Codec()
+		c.Codec = plumbing.CodecOf(cache)
 	}
 }

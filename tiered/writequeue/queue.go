@@ -27,6 +27,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/logqueue"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redisconn"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -80,7 +81,7 @@ func New[K comparable, V any](cache *tiered.Cache[K, V], config Config[K, V]) (*
 		return nil, errors.New("writequeue: the cache is nil")
 	}
 	q := &Queue[K, V]{cache: cache, config: config}
-	q.log = q.logQueue.Logger(cache.Group().Logger().With("queue", cache.Name()))
+	q.log = q.logQueue.Logger(plumbing.GroupOf(cache.Group()).Logger.With("queue", cache.Name()))
 	if err := q.connect(); err != nil {
 		q.logQueue.Close()
 		return nil, q.wrap(err)
