@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/tiercache/tiercache/internal/testserver"
 )
 
 // Database is one of a server's databases, reached as the superuser.
@@ -45,7 +47,7 @@ func (d *Database) Scan(sql string, into ...any) {
 }
 
 func (d *Database) with(use func(context.Context, *pgx.Conn) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testserver.Timeout)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, d.URL)
 	if err != nil {

@@ -10,10 +10,8 @@ const nobody = 65534
 // handOver gives dir to the user that the server will run as, and returns how to
 // start its programs. PostgreSQL refuses to run as root.
 func handOver(dir string) (*syscall.SysProcAttr, error) {
-	attr := &syscall.SysProcAttr{Pdeathsig: syscall.SIGQUIT}
 	if os.Geteuid() != 0 {
-		return attr, nil
+		return nil, nil
 	}
-	attr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
-	return attr, os.Chown(dir, nobody, nobody)
+	return &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}, os.Chown(dir, nobody, nobody)
 }

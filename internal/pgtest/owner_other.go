@@ -4,5 +4,5 @@ package pgtest
 
 import "syscall"
 
-// Elsewhere the server runs as the caller, and can outlive a test that is killed.
+// On systems other than Linux the server always runs as the caller's user.
 func handOver(string) (*syscall.SysProcAttr, error) { return nil, nil }

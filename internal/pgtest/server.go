@@ -7,21 +7,25 @@ package pgtest
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/tiercache/tiercache/internal/testserver"
 )
 
+var readyLine = regexp.MustCompile(`ready to accept connections`)
+
 var defaults = []string{
-	"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "max_replication_slots=40", "max_wal_senders=40",
+	"listen_addresses=" + testserver.Host, "unix_socket_directories=", "wal_level=logical", "max_replication_slots=40", "max_wal_senders=40",
 	"fsync=off", "full_page_writes=off", "autovacuum=off", "shared_buffers=32MB", "dynamic_shared_memory_type=mmap",
 	"max_slot_wal_keep_size=1GB",
 }
@@ -34,7 +38,7 @@ type Server struct {
 	addr, password   string
 	settings         []string
 	attr             *syscall.SysProcAttr
-	process          *process
+	process          *testserver.Process
 	databasesCreated atomic.Int64
 }
 
@@ -44,12 +48,10 @@ func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
 	s := &Server{t: t, bin: findBin(t), password: rand.Text(), settings: slices.Concat(defaults, settings)}
 	must(t, "make the cluster", s.initialize())
-	err := errPortTaken
-	for tries := 0; tries < 5 && errors.Is(err, errPortTaken); tries++ {
-		s.addr = reserveAddr(t)
-		err = s.launch()
-	}
-	must(t, "start", err)
+	must(t, "start", testserver.OnFreePort(t, func(port string) error {
+		s.addr = net.JoinHostPort(testserver.Host, port)
+		return s.launch()
+	}))
 	t.Cleanup(s.Crash)
 	return s
 }
@@ -89,7 +91,8 @@ func (s *Server) launch() error {
 		return err
 	}
 	_, port, _ := net.SplitHostPort(s.addr)
-	p, err := launch(s.command("postgres", "-p", port), filepath.Join(s.dir, "server.log"))
+	// SIGQUIT is PostgreSQL's immediate shutdown. Unlike SIGKILL, it is passed on to the server's children.
+	p, err := testserver.Launch(s.command("postgres", "-p", port), readyLine, syscall.SIGQUIT)
 	if err == nil {
 		s.process = p
 	}
@@ -114,13 +117,13 @@ func (s *Server) writeSettings() error {
 func (s *Server) Addr() string { return s.addr }
 
 // Crash ends the server without a checkpoint, so that it restarts through crash recovery.
-func (s *Server) Crash() { s.process.stop(syscall.SIGQUIT) }
+func (s *Server) Crash() { s.process.Kill() }
 
 // Stop shuts the server down cleanly, for which it waits on its replication clients.
 func (s *Server) Stop() {
 	s.t.Helper()
-	if !s.process.stop(os.Interrupt) {
-		s.t.Fatalf("pgtest: the server did not shut down in %v", patience)
+	if !s.process.Stop(os.Interrupt) {
+		s.t.Fatalf("pgtest: the server did not shut down in %v", testserver.Timeout)
 	}
 }
 

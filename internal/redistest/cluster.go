@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/tiercache/tiercache/internal/testserver"
 )
 
 const (
@@ -56,7 +58,7 @@ func (c *Cluster) addNode(extraArgs []string) *Server {
 	s := newServer(c.t)
 	var busPort string
 	s.start(func() []string {
-		busPort = reservePort(c.t)
+		busPort = testserver.ReservePort(c.t)
 		return s.dataArgs([]string{
 			"--cluster-enabled", "yes", "--cluster-port", busPort,
 			"--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0",

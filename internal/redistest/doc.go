@@ -3,19 +3,14 @@
 //
 // It runs redis-server from the PATH, or the program that TIERCACHE_REDIS_SERVER
 // names, which must be Redis 7.0 or later, or Valkey. Without redis-server the
-// caller is skipped, or fails if TIERCACHE_REQUIRE_REDIS=1. Under go test -short
-// it is always skipped.
+// caller is skipped, or fails if TIERCACHE_REQUIRE_REDIS is set. Under
+// go test -short it is always skipped.
 //
 // Servers are killed on cleanup and, on Linux, when the calling process dies.
 // Failures go to the Fatalf of the TB that started the server.
 package redistest
 
-// TB is the part of testing.TB that this package uses, so that a command can
-// supply its own. Fatalf and Skipf must not return, and cleanups run last first.
-type TB interface {
-	Helper()
-	Cleanup(func())
-	Fatalf(format string, args ...any)
-	Skipf(format string, args ...any)
-	TempDir() string
-}
+import "github.com/tiercache/tiercache/internal/testserver"
+
+// TB is the part of testing.TB that this package uses.
+type TB = testserver.TB

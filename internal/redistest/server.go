@@ -3,17 +3,25 @@ package redistest
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/tiercache/tiercache/internal/testserver"
 )
+
+const host = testserver.Host
+
+var readyLine = regexp.MustCompile(`Ready to accept connections|Sentinel ID is`)
 
 // Server is one redis-server, with a port and a directory that outlast its
 // process. It saves nothing unless told to, and is safe for concurrent use.
@@ -27,7 +35,7 @@ type Server struct {
 	client    *redis.Client
 
 	mu      sync.Mutex // guards what follows
-	process *process
+	process *testserver.Process
 	frozen  bool
 }
 
@@ -42,24 +50,33 @@ func Start(t TB, extraArgs ...string) *Server {
 
 func newServer(t TB) *Server {
 	t.Helper()
-	return &Server{t: t, binary: findBinary(t), dir: t.TempDir()}
+	binary := testserver.Find(t, "redis-server", os.Getenv("TIERCACHE_REDIS_SERVER"), "TIERCACHE_REQUIRE_REDIS")
+	return &Server{t: t, binary: binary, dir: t.TempDir()}
 }
 
 // start calls args once for each port that it tries.
 func (s *Server) start(args func() []string) {
 	s.t.Helper()
-	err := errPortTaken
-	for tries := 0; tries < 5 && errors.Is(err, errPortTaken); tries++ {
-		s.port = reservePort(s.t)
+	must(s.t, "start "+s.binary, testserver.OnFreePort(s.t, func(port string) error {
+		s.port = port
 		s.args = args()
-		s.process, err = launch(s.binary, s.dir, s.args)
-	}
-	must(s.t, "start "+s.binary, err)
+		return s.launch()
+	}))
 	s.client = redis.NewClient(s.clientOptions())
 	s.t.Cleanup(func() {
 		_ = s.client.Close()
 		s.Kill()
 	})
+}
+
+func (s *Server) launch() error {
+	cmd := exec.Command(s.binary, s.args...)
+	cmd.Dir = s.dir
+	process, err := testserver.Launch(cmd, readyLine, syscall.SIGKILL)
+	if err == nil {
+		s.process, s.frozen = process, false
+	}
+	return err
 }
 
 func (s *Server) dataArgs(extra ...[]string) []string {
@@ -99,7 +116,7 @@ func (s *Server) Client() *redis.Client { return s.client }
 func (s *Server) Kill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.process.kill()
+	s.process.Kill()
 }
 
 // Restart kills the server, if it runs, and starts it on the same port and
@@ -108,10 +125,8 @@ func (s *Server) Restart() {
 	s.t.Helper()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.process.kill()
-	next, err := launch(s.binary, s.dir, s.args)
-	must(s.t, "restart", err)
-	s.process, s.frozen = next, false
+	s.process.Kill()
+	must(s.t, "restart", s.launch())
 }
 
 // Save writes the RDB that Restart will load.
@@ -149,7 +164,7 @@ func (s *Server) Freeze() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.frozen {
-		must(s.t, "freeze", s.process.freeze())
+		must(s.t, "freeze", s.process.Freeze())
 		s.frozen = true
 	}
 }
@@ -159,7 +174,7 @@ func (s *Server) Thaw() {
 	s.t.Helper()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	must(s.t, "thaw", s.process.thaw())
+	must(s.t, "thaw", s.process.Thaw())
 	s.frozen = false
 }
 
@@ -168,6 +183,27 @@ func answering(servers []*Server) []*Server {
 	return slices.DeleteFunc(slices.Clone(servers), func(s *Server) bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.frozen || s.process.hasExited()
+		return s.frozen || s.process.Exited()
 	})
+}
+
+// await fails the caller unless check returns nil in good time.
+func await(t TB, what string, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(testserver.Timeout); ; time.Sleep(10 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("redistest: waited %v for %s: %v", testserver.Timeout, what, err)
+		}
+	}
+}
+
+func must(t TB, what string, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("redistest: %s: %v", what, err)
+	}
 }
