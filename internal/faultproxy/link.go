@@ -15,7 +15,7 @@ const (
 	directions
 )
 
-// A link holds this much in each direction; after that TCP makes the sender wait.
+// A link buffers up to heldChunks reads of chunkBytes in each direction; after that TCP makes the sender wait.
 const (
 	chunkBytes = 32 << 10
 	heldChunks = 1024
@@ -26,22 +26,22 @@ type chunk struct {
 	arrived time.Time
 }
 
-// link is one client's connection and its counterpart to the target.
+// link is one client's connection, and the connection to the target that the proxy opened for it.
 type link struct {
 	proxy  *Proxy
 	client *net.TCPConn
 	ended  chan struct{}
 
 	// Guarded by proxy.mu.
-	target *net.TCPConn // nil until dialled
-	holds  int
-	queued [directions]int
-	hungUp [directions]bool
+	target *net.TCPConn     // nil until dialled
+	holds  int              // calls of HoldExisting that have not been released
+	queued [directions]int  // chunks read and not yet written
+	hungUp [directions]bool // the sender has closed its side
 }
 
 func (l *link) run(addr string) {
 	defer l.proxy.change(func() {
-		l.end()
+		l.endLocked()
 		delete(l.proxy.links, l)
 	})
 	conn, err := net.DialTimeout("tcp", addr, dialTimeout)
@@ -61,8 +61,8 @@ func (l *link) run(addr string) {
 	pumps.Wait()
 }
 
-// pump reads ahead of delivery, because a sender that hangs up with a reset
-// would take its unread bytes with it.
+// pump copies one direction of the link. It keeps reading while writes are stalled, because
+// the kernel discards unread bytes if the sender resets the connection.
 func (l *link) pump(dir direction, from, to *net.TCPConn) {
 	chunks := make(chan chunk, heldChunks)
 	go l.read(dir, from, chunks)
@@ -96,7 +96,7 @@ func (l *link) read(dir direction, from *net.TCPConn, chunks chan<- chunk) {
 func (l *link) awaitTurn(dir direction, c chunk) bool {
 	p := l.proxy
 	p.mu.Lock()
-	for l.isOpen() && l.isStalled(dir) {
+	for l.isOpen() && l.isStalledLocked(dir) {
 		p.changed.Wait()
 	}
 	late := time.Until(c.arrived.Add(p.delay))
@@ -125,27 +125,26 @@ func (l *link) isOpen() bool {
 	}
 }
 
-// The methods below need proxy.mu held.
+func (l *link) isStalledLocked(dir direction) bool { return l.holds > 0 || l.proxy.stalled[dir] }
 
-func (l *link) isStalled(dir direction) bool { return l.holds > 0 || l.proxy.stalled[dir] }
-
-// delivering reports whether requests are on their way to the target.
-func (l *link) delivering() bool {
-	if !l.isOpen() || l.isStalled(requests) {
+// deliveringLocked reports whether the target has yet to be sent some request or, if the
+// client has hung up, has yet to hang up too. It is false for a closed or stalled link.
+func (l *link) deliveringLocked() bool {
+	if !l.isOpen() || l.isStalledLocked(requests) {
 		return false
 	}
 	return l.queued[requests] > 0 || l.hungUp[requests] && !l.hungUp[replies]
 }
 
-func (l *link) reset() {
+func (l *link) resetLocked() {
 	resetConn(l.client)
 	if l.target != nil {
 		resetConn(l.target)
 	}
-	l.end()
+	l.endLocked()
 }
 
-func (l *link) end() {
+func (l *link) endLocked() {
 	if l.isOpen() {
 		close(l.ended)
 	}

@@ -25,8 +25,8 @@ type Proxy struct {
 	stalled  [directions]bool
 	delay    time.Duration
 	refusing bool
-	rate     int       // bytes of replies a second; 0 for any
-	freeAt   time.Time // when the replies let through so far will have passed at that rate
+	rate     int       // bytes of replies a second; 0 for no limit
+	freeAt   time.Time // when the replies so far will have been sent, at that rate
 }
 
 // Start listens on a free loopback port and forwards to target, a host:port.
@@ -91,14 +91,15 @@ func (p *Proxy) Accept() {
 func (p *Proxy) Cut() {
 	p.change(func() {
 		for l := range p.links {
-			l.reset()
+			l.resetLocked()
 		}
 	})
 }
 
 // HoldExisting stalls the connections that are open now and lets new ones pass.
-// Its release returns once the held requests are with the target and, where the
-// client has hung up, the target has read them all and hung up too.
+// Calling release ends that stall, and waits until the held requests have been sent to
+// the target. If a client has hung up, it also waits for the target to hang up, which
+// shows that the target has read them all.
 func (p *Proxy) HoldExisting() (release func()) {
 	var held []*link
 	p.change(func() {
@@ -114,7 +115,7 @@ func (p *Proxy) HoldExisting() (release func()) {
 			l.holds--
 		}
 		p.changed.Broadcast()
-		for slices.ContainsFunc(held, (*link).delivering) {
+		for slices.ContainsFunc(held, (*link).deliveringLocked) {
 			p.changed.Wait()
 		}
 	})

@@ -19,7 +19,7 @@ type Database struct {
 	t testing.TB
 }
 
-// NewDatabase creates an empty database, whose failures go to t.
+// NewDatabase creates an empty database. An error in any of its methods fails t.
 func (s *Server) NewDatabase(t testing.TB) *Database {
 	t.Helper()
 	d := s.database(t, fmt.Sprint("db", s.databasesCreated.Add(1)))

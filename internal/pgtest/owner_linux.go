@@ -7,8 +7,8 @@ import (
 
 const nobody = 65534
 
-// handOver gives dir to the user that the server will run as, and returns how to
-// start its programs. PostgreSQL refuses to run as root.
+// handOver gives dir to the user nobody if the caller is root, and returns the attributes
+// that start a program as that user. PostgreSQL refuses to run as root.
 func handOver(dir string) (*syscall.SysProcAttr, error) {
 	if os.Geteuid() != 0 {
 		return nil, nil

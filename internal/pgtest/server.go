@@ -42,7 +42,7 @@ type Server struct {
 	databasesCreated atomic.Int64
 }
 
-// Start makes a cluster that is set up for a feed, and returns when it accepts connections.
+// Start makes a cluster that is set up for logical replication, and returns when it accepts connections.
 // Each setting is "name=value", and ALTER SYSTEM overrides it. Cleanup removes the cluster.
 func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
@@ -57,7 +57,7 @@ func Start(t testing.TB, settings ...string) *Server {
 }
 
 func (s *Server) initialize() (err error) {
-	// For root the server runs as another user, who may enter neither TempDir nor, perhaps, root's TMPDIR.
+	// Under root the server runs as the user nobody, who cannot enter t.TempDir and may not be able to enter root's TMPDIR.
 	var parent string
 	if os.Geteuid() == 0 {
 		parent = "/tmp"
@@ -99,7 +99,8 @@ func (s *Server) launch() error {
 	return err
 }
 
-// writeSettings adds to the server's file, because settings on the command line could not be changed while it runs.
+// writeSettings appends the settings to postgresql.conf. On the command line they would override ALTER SYSTEM,
+// and a test could not change them while the server runs.
 func (s *Server) writeSettings() error {
 	path := filepath.Join(s.dir, "data", "postgresql.conf")
 	text, err := os.ReadFile(path)
@@ -119,7 +120,7 @@ func (s *Server) Addr() string { return s.addr }
 // Crash ends the server without a checkpoint, so that it restarts through crash recovery.
 func (s *Server) Crash() { s.process.Kill() }
 
-// Stop shuts the server down cleanly, for which it waits on its replication clients.
+// Stop shuts the server down cleanly. PostgreSQL first waits for its replication clients to catch up.
 func (s *Server) Stop() {
 	s.t.Helper()
 	if !s.process.Stop(os.Interrupt) {

@@ -16,15 +16,15 @@ const (
 	slotCount  = 16384
 )
 
-// Cluster is three masters with a replica each. Nodes give up on a master after
-// a second and a half of silence.
+// Cluster is three masters with a replica each. A master that is silent for
+// a second and a half is taken to have failed.
 type Cluster struct {
 	t      TB
 	shards [shardCount]pair
 	nodes  []*Server
 
-	migrated sync.Map // by slot, the shard that it was moved to
-	deposed  sync.Map // the masters that were taken over, and have not rejoined
+	migrated sync.Map // maps each migrated slot to the index of its new shard
+	replaced sync.Map // the masters that TakeOver has replaced, until they Rejoin
 }
 
 // StartCluster returns, in two or three seconds, a cluster that is ready to
@@ -51,7 +51,7 @@ func StartCluster(t TB, extraArgs ...string) *Cluster {
 
 func firstSlot(shard int) int { return shard * slotCount / shardCount }
 
-// addNode gives the node an epoch of its own and introduces it to every other,
+// addNode gives the node a unique config epoch and introduces it to every other node,
 // which saves the seconds that gossip would take to do both.
 func (c *Cluster) addNode(extraArgs []string) *Server {
 	c.t.Helper()
@@ -64,7 +64,7 @@ func (c *Cluster) addNode(extraArgs []string) *Server {
 			"--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0",
 		}, extraArgs)
 	})
-	must(c.t, "set a node's epoch", s.clusterCommand("set-config-epoch", len(c.nodes)+1))
+	must(c.t, "set a node's config epoch", s.clusterCommand("set-config-epoch", len(c.nodes)+1))
 	for _, known := range c.nodes {
 		must(c.t, "introduce a node", known.clusterCommand("meet", host, s.port, busPort))
 	}
@@ -83,7 +83,8 @@ func (s *Server) nodeID() string {
 	return id
 }
 
-// checkClusterFormed wants every replica known as one: no master votes for it otherwise.
+// checkClusterFormed returns nil once this node knows the role of every node. In a failover,
+// a master votes only for a node that it knows to be a replica.
 func (s *Server) checkClusterFormed() error {
 	nodes, err := s.client.ClusterNodes(context.Background()).Result()
 	if err != nil {
@@ -148,8 +149,8 @@ func (c *Cluster) ReplicaOf(master *Server) *Server {
 	return c.shards[c.shardOf(master)].other(master)
 }
 
-// WaitForPromotion returns the new master of old's shard, once every answering
-// node names it and finds the cluster up.
+// WaitForPromotion returns the new master of old's shard, once every running
+// node names it as the master and reports that the cluster is up.
 func (c *Cluster) WaitForPromotion(old *Server) *Server {
 	c.t.Helper()
 	master := c.awaitMasterOf(c.shardOf(old), old)
@@ -159,8 +160,8 @@ func (c *Cluster) WaitForPromotion(old *Server) *Server {
 	return master
 }
 
-// TakeOver promotes old's replica at once, whatever it lacks, and returns it. If old is running, it is kept
-// from hearing of that, and goes on serving its slots for a minute or until it restarts.
+// TakeOver promotes old's replica at once, even if it lacks some writes, and returns it. If old is running,
+// it is not told, and goes on serving its slots for a minute or until it restarts.
 func (c *Cluster) TakeOver(old *Server) *Server {
 	c.t.Helper()
 	replica := c.ReplicaOf(old)
@@ -168,7 +169,7 @@ func (c *Cluster) TakeOver(old *Server) *Server {
 		must(c.t, "hide a replica from its master", old.clusterCommand("forget", replica.nodeID()))
 	}
 	must(c.t, "take over", replica.clusterCommand("failover", "takeover"))
-	c.deposed.Store(old, true)
+	c.replaced.Store(old, true)
 	return c.WaitForPromotion(old)
 }
 
@@ -176,15 +177,15 @@ func (c *Cluster) TakeOver(old *Server) *Server {
 func (c *Cluster) Rejoin(old *Server) {
 	c.t.Helper()
 	old.Restart()
-	c.deposed.Delete(old)
+	c.replaced.Delete(old)
 	c.WaitForPromotion(old).WaitForReplica()
 }
 
-// witnesses are the nodes whose view of the cluster counts.
-func (c *Cluster) witnesses() []*Server {
+// informedNodes leaves out the masters that TakeOver has replaced, since they may still believe that they are masters.
+func (c *Cluster) informedNodes() []*Server {
 	return slices.DeleteFunc(slices.Clone(c.nodes), func(node *Server) bool {
-		_, deposed := c.deposed.Load(node)
-		return deposed
+		_, replaced := c.replaced.Load(node)
+		return replaced
 	})
 }
 
@@ -195,8 +196,8 @@ func (c *Cluster) shardOf(node *Server) int {
 func (c *Cluster) awaitMasterOf(shard int, old *Server) *Server {
 	c.t.Helper()
 	return awaitMaster(c.t, old, func() (*Server, error) {
-		return agreedMaster(c.shards[shard][:], c.witnesses(), func(node *Server) (string, error) {
-			//nolint:staticcheck // go-redis routes by CLUSTER SLOTS, so that view is the one to wait for
+		return agreedMaster(c.shards[shard][:], c.informedNodes(), func(node *Server) (string, error) {
+			//nolint:staticcheck // go-redis routes by CLUSTER SLOTS, so wait for that command to name the master
 			ranges, err := node.client.ClusterSlots(context.Background()).Result()
 			for _, r := range ranges {
 				if slices.Contains(addrs(c.shards[shard][:]), r.Nodes[0].Addr) {

@@ -52,7 +52,7 @@ func (m *Migration) Finish() {
 		}
 		more = len(keys) > 0
 	}
-	// The new owner hears first, or the two would send clients to each other.
+	// Tell the new owner first. Otherwise the old and the new would redirect clients to each other.
 	for _, master := range append([]*Server{m.To, m.From}, c.Masters()...) {
 		must(c.t, "hand over a slot", master.clusterCommand("setslot", m.slot, "node", m.To.nodeID()))
 	}

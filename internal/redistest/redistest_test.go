@@ -21,7 +21,7 @@ func set(t *testing.T, s *redistest.Server, value string) {
 	}
 }
 
-// wantValue takes "" for no value.
+// wantValue fails the test unless "key" has that value; "" means that it must not exist.
 func wantValue(t *testing.T, client redis.Cmdable, want string) {
 	t.Helper()
 	got, err := client.Get(t.Context(), "key").Result()
@@ -139,7 +139,7 @@ func TestSlotMigratesKeyByKey(t *testing.T) {
 	}
 }
 
-// verdictTB records how Start gave up.
+// verdictTB records the message of Fatalf without failing the test.
 type verdictTB struct {
 	*testing.T
 	verdict chan string

@@ -37,7 +37,7 @@ func (s *Server) replicationField(name string) (string, error) {
 	return info.Item("Replication", name), info.Err()
 }
 
-// checkPromoted returns nil if s has replaced old as a master.
+// checkPromoted returns nil if s is a master and is not old.
 func (s *Server) checkPromoted(old *Server) error {
 	if s == old {
 		return errors.New("the master has not changed")
@@ -49,13 +49,13 @@ func (s *Server) checkPromoted(old *Server) error {
 	return err
 }
 
-// agreedMaster returns the candidate whose address all answering witnesses give.
-func agreedMaster(candidates, witnesses []*Server, ask func(*Server) (string, error)) (*Server, error) {
+// agreedMaster asks each running observer for the master's address, and returns the candidate that they all name.
+func agreedMaster(candidates, observers []*Server, ask func(*Server) (string, error)) (*Server, error) {
 	named := map[string]bool{}
-	for _, witness := range answering(witnesses) {
-		addr, err := ask(witness)
+	for _, observer := range answering(observers) {
+		addr, err := ask(observer)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", witness.Addr(), err)
+			return nil, fmt.Errorf("%s: %w", observer.Addr(), err)
 		}
 		named[addr] = true
 	}
@@ -67,7 +67,8 @@ func agreedMaster(candidates, witnesses []*Server, ask func(*Server) (string, er
 	return nil, fmt.Errorf("no agreement on the master: %v", named)
 }
 
-// awaitMaster waits until find names a master, and one other than old if old is given.
+// awaitMaster waits until find returns a master. If old is not nil, it waits for a different
+// server, which itself reports that it is a master.
 func awaitMaster(t TB, old *Server, find func() (*Server, error)) (master *Server) {
 	t.Helper()
 	await(t, "a master", func() (err error) {

@@ -24,15 +24,15 @@ sentinel failover-timeout %[3]s 2000
 `
 )
 
-// Sentinel is a master, a replica and three sentinels, which give up on the
-// master after a second of silence.
+// Sentinel is a master, a replica and three sentinels, which take the
+// master to have failed after a second of silence.
 type Sentinel struct {
 	t         TB
 	nodes     pair
 	sentinels []*Server
 }
 
-// StartSentinel returns, in two or three seconds, a set that is ready to fail
+// StartSentinel returns, in two or three seconds, servers that are ready to fail
 // over. The extra arguments go to the master and the replica.
 func StartSentinel(t TB, extraArgs ...string) *Sentinel {
 	t.Helper()

@@ -54,7 +54,8 @@ func newServer(t TB) *Server {
 	return &Server{t: t, binary: binary, dir: t.TempDir()}
 }
 
-// start calls args once for each port that it tries.
+// start launches the server on a free port. args is a function because the arguments
+// contain s.port, which changes if the first port turns out to be taken.
 func (s *Server) start(args func() []string) {
 	s.t.Helper()
 	must(s.t, "start "+s.binary, testserver.OnFreePort(s.t, func(port string) error {
@@ -108,7 +109,7 @@ func (s *Server) URL() string {
 	return "redis://" + s.Addr()
 }
 
-// Client returns the server's own client, which cleanup closes. It has no
+// Client returns the server's own client, which cleanup closes. It sends no
 // password, and works again after Restart.
 func (s *Server) Client() *redis.Client { return s.client }
 
@@ -135,7 +136,7 @@ func (s *Server) Save() {
 	must(s.t, "save", s.client.Save(context.Background()).Err())
 }
 
-// Backup does a Save and returns a copy of the RDB, for Restore.
+// Backup calls Save and returns a copy of the RDB, for Restore.
 func (s *Server) Backup() []byte {
 	s.t.Helper()
 	s.Save()
@@ -169,7 +170,7 @@ func (s *Server) Freeze() {
 	}
 }
 
-// Thaw lets a frozen server go on, starting with what it was sent meanwhile.
+// Thaw resumes a frozen server, which then runs the commands that it was sent meanwhile.
 func (s *Server) Thaw() {
 	s.t.Helper()
 	s.mu.Lock()
