@@ -1,6 +1,6 @@
 // Calls to the API, and the token.
 
-// Relative to the page, whose address may lack its last slash.
+// The API's paths are relative to the page's address, which may lack its trailing slash.
 const lastSegment = location.pathname.split("/").pop();
 const base = lastSegment ? `./${lastSegment}/` : "./";
 const tokenSlot = `tiercache token ${new URL(base, location.href).pathname}`;
@@ -22,7 +22,7 @@ function recallToken() {
   try {
     token = sessionStorage.getItem(tokenSlot) ?? "";
   } catch {
-    // As above.
+    // The browser blocks storage, so the page will ask for the token.
   }
 }
 

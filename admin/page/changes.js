@@ -1,8 +1,8 @@
-// What surrounds any change: asking first, and saying how it went.
+// Asking the operator to confirm a change, and showing its result.
 
 let toastTimer;
 
-// Only good news goes away by itself.
+// toast shows a message. A success message disappears by itself; any other stays until it is dismissed.
 function toast(tone, text) {
   clearTimeout(toastTimer);
   $("#toast").className = tone;
@@ -11,8 +11,8 @@ function toast(tone, text) {
   if (tone === "good") toastTimer = setTimeout(() => ($("#toast").hidden = true), 6000);
 }
 
-// ask passes the request's fields to confirmed, unless the operator declines. Each question starts with an empty form.
-// A subject is one more input, which is required: { label, attributes, fields(text) }.
+// ask opens the confirmation dialog with an empty form, and calls confirmed with the form's fields if the operator agrees.
+// subject, if given, adds a required input: { label, attributes, fields }, where fields turns its text into request fields.
 function ask({ question, consequence, verb, subject, expires = false }, confirmed) {
   const dialog = $("#confirm");
   $("form", dialog).reset();
@@ -23,7 +23,7 @@ function ask({ question, consequence, verb, subject, expires = false }, confirme
   $("#subject").hidden = !subject;
   setText($("#subject span"), subject?.label ?? "");
   Object.assign($("#what"), { required: Boolean(subject) }, subject?.attributes);
-  // The dialog's close event would not do: it may come after the next question has emptied the form.
+  // Use submit, since the dialog's close event may fire after the next question has emptied the form.
   $("form", dialog).onsubmit = () => {
     const seconds = $("#for").value * $("#unit").value;
     confirmed({ ...subject?.fields($("#what").value), reason: $("#why").value, for: seconds ? `${seconds.toFixed(3)}s` : undefined });
@@ -32,7 +32,7 @@ function ask({ question, consequence, verb, subject, expires = false }, confirme
   if (subject) $("#what").focus();
 }
 
-// change reports whether the change was made.
+// change sends a request, shows its result, and returns whether it succeeded.
 async function change(method, path, body) {
   try {
     const reply = await api(method, path, body);

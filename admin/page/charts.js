@@ -1,8 +1,8 @@
 // Turning counters into rates, and rates into charts.
 
 const keptSeconds = 300;
-const longestStepSeconds = 15; // a longer silence is a gap in the chart, not an average
-const samples = []; // { from, to, share, rates by cache }, in seconds of this browser
+const longestStepSeconds = 15; // if two readings are further apart, the chart shows a gap between them
+const samples = []; // { from, to, share, rates by cache }, with times in seconds on this browser's clock
 const lastReadings = new Map(); // by instance, since a load balancer may show us several
 
 function countersOf({ answers, loads, refusals }) {
@@ -38,7 +38,7 @@ function record(status) {
 
 const groupRate = (sample, counter) => sum([...sample.rates.values()].map((rates) => rates[counter]));
 
-// recentRate is NaN until there is a sample.
+// recentRate returns the counters' combined rate over the last ten seconds, or NaN until there is a sample.
 function recentRate(cache, ...counters) {
   const recent = samples.filter((s) => s.to > samples.at(-1).to - 10 && s.rates.has(cache));
   const counted = sum(recent.map((s) => (s.to - s.from) * sum(counters.map((c) => s.rates.get(cache)[c]))));
@@ -68,7 +68,8 @@ function unbrokenRuns(shown) {
   return runs;
 }
 
-// drawChart stacks the series, which are [counter, label]. Those in aside are only listed, lest they dwarf the rest.
+// drawChart stacks the series, which are [counter, label]. Those in aside appear only in the legend,
+// because they are so large that they would flatten the others.
 function drawChart(card, { series, aside = [], budget = 0 }) {
   const svg = $("svg", card);
   const { width, height } = svg.getBoundingClientRect();

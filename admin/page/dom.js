@@ -1,4 +1,4 @@
-// Building and redrawing elements. Strings only ever become text nodes.
+// Building and redrawing elements. Strings only ever become text nodes, so that no key or error can inject HTML.
 
 const $ = (selector, within = document) => within.querySelector(selector);
 
@@ -14,7 +14,7 @@ function button(className, label, onclick) {
   return Object.assign(el("button", className, label), { type: "button", onclick });
 }
 
-// keyed tells fill which old element a new one stands for, wherever in the list it has moved.
+// keyed gives a node an identity, so that a redraw reuses the old element with that key even if it has moved in its list.
 function keyed(key, node) {
   node.dataset.key = key;
   return node;
@@ -34,7 +34,8 @@ function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-// fill changes the elements in place, so that the focus, a selection, an open detail and a click under way survive a poll.
+// fill makes parent's children match the given ones. It edits the existing elements in place, so that the focus,
+// a text selection, an open <details> and a click under way survive a redraw.
 function fill(parent, children) {
   const focused = document.activeElement;
   const kind = (node) => `${node.nodeName} ${node.dataset?.key}`;
@@ -79,7 +80,7 @@ function keepFocus() {
   }).observe(document.body, { subtree: true, childList: true, attributeFilter: ["hidden"] });
 }
 
-// The first half of a double click or tap may put another control under the pointer, so the second half does nothing.
+// The first half of a double click or tap may put another control under the pointer, so the second half is ignored.
 function ignoreSecondClicks() {
   const withinMillis = 500;
   const withinPixels = 32;

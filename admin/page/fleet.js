@@ -1,4 +1,4 @@
-// The fleet: every instance, whichever of them answers.
+// The table of the fleet's instances, and what the headline says about them.
 
 const fleetPeriodMillis = 2000;
 const instancesShown = 5;
@@ -22,7 +22,8 @@ async function refreshFleet() {
   if ($("#lost").hidden && $("#login").hidden) showFleetAndHeadline(latest);
 }
 
-// instancesOf takes the level of the instance that gave the status from there, since that is newer than its report.
+// instancesOf lists the fleet's instances. For the one that sent this status it uses the status's level,
+// which is newer than the one in its report.
 function instancesOf({ instance, level, reason, manual }) {
   return (fleet?.instances ?? []).map((one) =>
     (one.name === instance && one.report ? { ...one, report: { ...one.report, level, reason, manual } } : one));
@@ -43,7 +44,7 @@ function degradedConcerns(status) {
 
 function fleetConcerns(status) {
   const all = instancesOf(status);
-  const others = all.filter((one) => isReporting(one) && one.name !== status.instance); // the status tells of that one
+  const others = all.filter((one) => isReporting(one) && one.name !== status.instance); // this instance's problems are taken from its status
   const silent = all.filter((one) => one.silent);
   const failing = others.filter(({ report }) => report.error_ratio >= notableShare);
   const holding = others.filter(({ report }) => report.outbox > 0);
@@ -78,7 +79,8 @@ function instanceRow({ name, silent, report, last_report: reportedAt }, status) 
   ]);
 }
 
-// Those that need a look come first.
+// urgency ranks an instance for sorting: by its level, with a silent one between error and severe.
+// Within a level, one with failing reads, unsent writes or no contact with the log ranks higher.
 function urgency({ silent, report }) {
   if (silent) return 2.5;
   if (!report) return 0;

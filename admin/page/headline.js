@@ -1,7 +1,7 @@
 // The headline: everything that is wrong, the worst first.
 
 const tones = ["normal", "warning", "error", "severe"]; // which are also the levels
-const notableShare = 0.01; // of a cache's reads; callers that hang up cause a few errors at any time
+const notableShare = 0.01; // a smaller share of failures is not shown, since callers that cancel always cause a few
 
 function effectOf(level, manual) {
   return {
@@ -12,10 +12,11 @@ function effectOf(level, manual) {
   }[level];
 }
 
-// A concern is { tone, title, detail }. One without a detail is spelled out elsewhere in the banner.
-// A detail is shown as it is, since it may begin with a name.
+// A concern is one problem for the banner to show: { tone, title, detail }. One without a detail can be the
+// headline, but is not listed under it. A detail is not capitalized, since it may begin with a name.
 
-// An automatic level is one instance's own, so with several the fleet's concerns tell of it.
+// levelConcern reports a level other than normal. It leaves out an automatic level if the fleet lists this instance
+// among others, because the banner then already says how many instances are at that level.
 function levelConcern(status) {
   const { level, manual, instance } = status;
   const all = instancesOf(status);
@@ -62,7 +63,7 @@ function redisConcern({ redis }) {
   return redis?.up && !redis.following && { tone: "warning", title: "Other instances' writes are not arriving", detail: "This instance may serve old values." };
 }
 
-// A warning stays in the status for good, so only a recent one colours the page.
+// A warning never leaves the status, so only a recent one colours the page.
 function warningConcern({ caches, now }) {
   const all = caches.flatMap((cache) => cache.warnings);
   const recent = all.some((warning) => isRecent(warning.last_at, now));

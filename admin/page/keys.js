@@ -1,9 +1,9 @@
-// The key that is looked up, and the hot keys.
+// Looking up a key, listing the hot keys, and invalidating.
 
 const hotKeysShown = 8;
-const hotKeysPeriodMillis = 30000; // finding them visits all of L1
+const hotKeysPeriodMillis = 30000; // long, because the instance scans all of L1 to find them
 let hotKeysAskedAt = -Infinity;
-let watched = null; // { cache, text, escaped, asking }; each poll looks it up again
+let watched = null; // the key on show, which each poll looks up again: { cache, text, escaped, asking }
 
 async function loadHotKeys() {
   const cache = chosen();
@@ -27,7 +27,7 @@ function describeCopy(copy) {
   return `${copy.not_found ? "“no such row”" : "a value"}, ${span(copy.age_seconds)} old, ${freshness}${copy.suspect ? ", to be checked before use" : ""}`;
 }
 
-// Spaces may be part of a key, so one that was pasted with them is looked up as it is.
+// paddingHint points out spaces or invisible characters around a key. They are not trimmed, since they may be part of it.
 function paddingHint(text) {
   const bare = text.replace(/^[\s\p{Cf}]+|[\s\p{Cf}]+$/gu, "");
   if (!bare || bare === text) return null;
@@ -69,7 +69,8 @@ function refreshKeys() {
   if (performance.now() - hotKeysAskedAt > hotKeysPeriodMillis) loadHotKeys();
 }
 
-// invalidate makes a change that takes keys away, and drops answers that were asked for before it.
+// invalidate sends a request that removes entries, and then has the key on show and the hot keys read again.
+// Replies to earlier lookups are ignored, since they may describe the removed entries.
 async function invalidate(method, path, body) {
   await change(method, path, body);
   if (watched) watch(watched.text, watched.escaped);
@@ -82,7 +83,7 @@ function invalidateTag() {
     consequence: "Every entry that has it goes, in all caches, and is loaded again when it is next read.",
     subject: {
       label: "Tag",
-      // Nothing tells whether any entry had the tag, so a pasted space would fail unseen.
+      // The reply does not say whether any entry had the tag, so a stray space would go unnoticed.
       attributes: { inputMode: "text", pattern: "[^\\s\\p{Cf}](.*[^\\s\\p{Cf}])?", title: "A tag with no space or invisible character at either end" },
       fields: (tag) => ({ tag }),
     },

@@ -47,7 +47,7 @@ function showLostContact(error) {
   $("#board").classList.add("outdated");
 }
 
-// A poll that starts later overrules one under way, whose answer may predate a change.
+// If another poll starts while this one waits, this one drops its reply, which may predate a change by the operator.
 async function poll() {
   clearTimeout(pollTimer);
   const mine = ++polls;

@@ -1,4 +1,4 @@
-// The notes under the table of caches: what a figure cannot say.
+// The notes under the table of caches: errors, warnings, audit results and the state of Redis's shards.
 
 const isRecent = (time, now) => secondsBetween(time, now) < 10 * 60;
 
@@ -9,7 +9,7 @@ function warningNote({ message, count, last_at: at }, now) {
 function auditNote({ right, wrong }) {
   const checked = right + wrong;
   if (!checked) return el("p", "dim", "The audit has not yet compared an answer with the database.");
-  const share = Math.floor((10000 * right) / checked) / 100; // never up to 100 with one that was wrong
+  const share = Math.floor((10000 * right) / checked) / 100; // rounded down, so that it is never 100% if an answer was wrong
   return el("p", wrong > 0 && "warn", `${share}% of answers were right: ${whole(right)} of ${whole(checked)} that the audit compared with the database.`);
 }
 
@@ -28,7 +28,7 @@ function shardNote({ address, up, failures, last_error: error }) {
   return keyed(address, el("div", !up && "bad", error && !up ? explained(error, state) : state));
 }
 
-// One server is described by its tile. A Cluster's shards are listed, those that are down first.
+// redisNotes lists a Cluster's shards, those that are down first. A single server needs no list: the Redis tile describes it.
 function redisNotes({ replays, replayed, losses, shards }) {
   return [
     ...(shards.length > 1 ? shards.toSorted((a, b) => a.up - b.up).map(shardNote) : []),

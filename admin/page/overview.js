@@ -1,4 +1,4 @@
-// The health of each part, and the history.
+// The tiles that show the health of each part, and the history of the level.
 
 function showTile(name, [tone, headline, ...details]) {
   const tile = $(`#tile-${name}`);

@@ -1,6 +1,6 @@
 // Errors and reasons in an operator's words.
 
-// The first match wins. Each pattern is of Go's standard library, Redis or tiercache.
+// The first match wins. The patterns match errors from Go's standard library, Redis and tiercache.
 const knownErrors = [
   [/no result within LoadTimeout \((.*?)\)/, (limit) => `The load took longer than its limit of ${limit}.`],
   [/\bpanic: /, () => "The application's code crashed."],
@@ -19,7 +19,7 @@ const knownErrors = [
   [/\bCLUSTERDOWN\b/, () => "The Redis cluster is down."],
 ];
 
-// plainError words what it knows, and takes the names of Go packages out of the rest.
+// plainError rewrites a known error as a plain sentence. From any other it removes the names of Go packages.
 function plainError(raw) {
   const key = /invalid key: (".*") is no (u?int\d*\b)?/s.exec(raw);
   if (key) return `${key[1]} is not a key of this cache${key[2] ? `, whose keys are whole numbers${raw.endsWith("out of range") ? " of a smaller size" : ""}` : ""}.`;
@@ -30,7 +30,7 @@ function plainError(raw) {
   return fullStop(sentence(raw.replace(/\b(tiered|warmup): (loading from \S+: )?/g, "")));
 }
 
-// explained keeps the original one click away, since it names addresses and can be searched for.
+// explained shows an error in plain words. A click reveals the original, which names addresses and can be searched for.
 function explained(raw, lead = "") {
   const plain = plainError(raw);
   if (plain === fullStop(sentence(raw))) return el("p", "", lead, plain);
@@ -47,7 +47,7 @@ const reasonTerms = [
   [/all is well/, "no sign of trouble"],
 ];
 
-// A reason that a person gave is left as it is.
+// plainReason rewords the reason for an automatic level. A reason that an operator typed is left as it is.
 function plainReason(reason, manual) {
   return manual ? reason : fullStop(sentence(reasonTerms.reduce((text, [term, plain]) => text.replace(term, plain), reason)));
 }

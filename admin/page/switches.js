@@ -1,9 +1,9 @@
-// The switches.
+// Setting, listing and lifting the switches.
 
 const unreachedWarning = "Redis cannot be reached, so this may hold on this instance only. " +
   "The others go on as they are until Redis is back, and never hear of it if this instance stops first.";
 
-// Switches, clears and tags need only the shard that has the log.
+// inTouch reports whether a switch would reach the other instances. That needs only the shard with the log, so others may be down.
 const inTouch = (redis) => redis.following && (redis.up || isPartlyDown(redis));
 
 function setSwitch(path, { setting, ...question }) {

@@ -1,4 +1,4 @@
-// Wording figures and times.
+// Formatting numbers and times.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const whole = (n) => Math.round(n).toLocaleString("en");
@@ -10,7 +10,7 @@ const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const secondsBetween = (from, to) => (new Date(to) - new Date(from)) / 1000;
 const fullStop = (text) => (/[.!?]$/.test(text) ? text : `${text}.`);
 
-// clock names the day too, unless it is today.
+// clock formats a time of day, with the date unless that is today.
 function clock(time) {
   const at = new Date(time);
   const today = at.toDateString() === new Date().toDateString();

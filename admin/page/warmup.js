@@ -1,8 +1,8 @@
 // Starting and following a warm-up.
 
-const maxKeyFileBytes = 32 << 20; // the API's limit; a browser may take its early refusal for a lost connection
+const maxKeyFileBytes = 32 << 20; // the API's limit, checked here since a browser may report a refused upload as a lost connection
 
-// A run that stops early counts the keys that it never reached as done and skipped.
+// When a warm-up stops early, the API counts the keys that it never reached in both done and skipped.
 const keysReached = (p) => (p.state === "running" || p.state === "done" ? p.done : p.done - p.skipped);
 
 function describeWarmup(p) {
@@ -46,7 +46,7 @@ function resetWarmupForm() {
   showKeySource();
 }
 
-// A file goes as its bytes, since the service tells its encoding.
+// A file is sent as raw bytes, because the service detects its encoding.
 async function keysToWarm() {
   const [file] = $("#warm-file").files;
   if (!file) return $("#warm-keys").value.trim() ? $("#warm-keys").value : undefined;
