@@ -84,20 +84,18 @@ func (s *Store) replayShard(ctx context.Context, sh *shard, found shardState, kn
 	}
 	fields, err := s.runOnLog(deposeScript, append(s.auditArgs(""), former, millis(deposedFor))...)
 	if err == nil {
-		err = s.submitPatiently(ctx, heartbeatRequest()) // for the epoch and the members as of then
+		err = s.submitPatiently(ctx, heartbeatRequest()) // for the epoch as of then
 	}
 	if err != nil || len(fields) < 2 {
 		return false, err
 	}
 	tip, epoch := logEntry{id: fields[0], message: fields[1]}, s.history.epoch.Load()
 	lost, complete, err := s.writesSince(sh, from.place, tip.id, epoch)
-	switch fleet := s.follower.fleet.Load(); {
+	switch {
 	case err != nil:
 	case !complete:
 		err = s.disownShard(epoch, causeShard)
 	case len(lost) == 0:
-	case fleet.replaying < fleet.members:
-		err = s.disownShard(epoch, causeMixed)
 	default:
 		if err = s.replay(ctx, lost); err == nil {
 			s.logger.Warn("A Redis shard has a new master; the writes that it may lack were replayed", "address", sh.addr, "writes", len(lost))

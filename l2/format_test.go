@@ -76,7 +76,7 @@ func newFixture(t *testing.T, state ...string) *fixture {
 	f := &fixture{t: t, redis: server.Client(), heard: make(heard, 100)}
 	f.must(f.redis.HSet(ctx, stateKey, append([]string{"epoch", goldenEpoch, "rewound", "0", "top", goldenEpoch}, state...)).Err())
 	f.log("1", "e "+goldenEpoch+" 0")
-	store, err := Open(Config{URL: server.URL(), Prefix: "shop", Timeout: maxTimeout}, slog.New(slog.DiscardHandler), f.heard, wire.NewBoard())
+	store, err := OpenAs("THISINSTANCE", Config{URL: server.URL(), Prefix: "shop", Timeout: maxTimeout}, slog.New(slog.DiscardHandler), f.heard, wire.NewBoard())
 	f.must(err)
 	t.Cleanup(func() { store.Close() })
 	f.Space = store.Space("users", time.Minute)
@@ -115,36 +115,33 @@ func (f *fixture) wantHeard(events ...string) {
 	}
 }
 
-func (f *fixture) get() *wire.Slot {
-	slot := &wire.Slot{Key: "42"}
-	f.Get(ctx, new(wire.Budget), []*wire.Slot{slot})
-	f.must(slot.Reply.Err)
-	return slot
+func (f *fixture) get() wire.Reply {
+	reply := f.lookUp("42")
+	f.must(reply.Err)
+	return reply
 }
 
-func (f *fixture) acquire() *wire.Slot {
-	slot := &wire.Slot{Key: "42"}
-	f.Acquire(ctx, new(wire.Budget), []*wire.Slot{slot}, time.Minute)
-	f.must(slot.Reply.Err)
-	return slot
+func (f *fixture) acquire() wire.Reply {
+	reply := f.claim("42")
+	f.must(reply.Err)
+	return reply
 }
 
 func TestRecordIsWrittenAsGolden(t *testing.T) {
 	f := newFixture(t)
 	before := f.redis.Time(ctx).Val().Add(time.Minute).UnixMilli()
-	slot := f.acquire()
+	reply := f.acquire()
 	after := f.redis.Time(ctx).Val().Add(time.Minute).UnixMilli()
 	stored := f.redis.Get(ctx, entryKey).Val()
 	lease := regexp.MustCompile(`^tc1` + goldenEpoch + noMark + `(\d{18})(\d{13})$`).FindStringSubmatch(stored)
-	if lease == nil || lease[1] != slot.Reply.Grant.Token {
-		t.Fatalf("lease %q is stored as %q", slot.Reply.Grant.Token, stored)
+	if lease == nil || lease[1] != reply.Grant.Token {
+		t.Fatalf("lease %q is stored as %q", reply.Grant.Token, stored)
 	}
 	if deadline, _ := strconv.ParseInt(lease[2], 10, 64); deadline < before || deadline > after {
 		t.Errorf("the lease's deadline is %d, want %d to %d", deadline, before, after)
 	}
 
-	slot.Value = &wire.Value{Body: goldenEntry.Body()}
-	f.Fill(new(wire.Budget), []*wire.Slot{slot})
+	f.commit(reply.Grant, &wire.Value{Body: goldenEntry.Body()})
 	f.wantStored("tc1" + goldenEpoch + noMark + noLease + goldenBody)
 	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Mark: record.Written(7)}))
 	f.wantStored(goldenRecord)
@@ -160,10 +157,10 @@ func TestGoldenRecordIsRead(t *testing.T) {
 	}
 
 	store(goldenRecord)
-	for _, slot := range []*wire.Slot{f.get(), f.acquire()} {
-		got := slot.Reply.Entry
+	for _, reply := range []wire.Reply{f.get(), f.acquire()} {
+		got := reply.Entry
 		if got == nil || !got.Ends.IsZero() {
-			t.Fatalf("got %+v", slot)
+			t.Fatalf("got %+v", reply)
 		}
 		if got.Ends = (time.Time{}); !reflect.DeepEqual(*got, goldenEntry) {
 			t.Errorf("got %+v, want %+v", *got, goldenEntry)
@@ -174,23 +171,23 @@ func TestGoldenRecordIsRead(t *testing.T) {
 	}
 
 	store("tc1" + goldenEpoch + deletedAt7 + noLease)
-	if slot, err := f.get(), set(7); slot.Reply.Entry != nil || slot.Reply.Corrupt || !errors.Is(err, wire.ErrOutdated) {
-		t.Errorf("a tombstone read as %+v, and its own version got %v", slot, err)
+	if reply, err := f.get(), set(7); reply.Entry != nil || reply.Corrupt || !errors.Is(err, wire.ErrOutdated) {
+		t.Errorf("a tombstone read as %+v, and its own version got %v", reply, err)
 	}
 
 	store(fmt.Sprint("tc1", goldenEpoch, noMark, "123456789012345678", f.redis.Time(ctx).Val().Add(50*time.Second).UnixMilli()))
-	if slot := f.acquire(); slot.Reply.Grant.Token != "" {
-		t.Errorf("another's lease was taken: %+v", slot)
+	if reply := f.acquire(); reply.Grant.Token != "" {
+		t.Errorf("another's lease was taken: %+v", reply)
 	}
 
 	store("tc1" + "3999999999999999" + markOf7 + noLease + goldenBody)
-	if slot := f.get(); slot.Reply.Entry != nil || slot.Reply.Corrupt {
-		t.Errorf("a record of an older generation read as %+v", slot)
+	if reply := f.get(); reply.Entry != nil || reply.Corrupt {
+		t.Errorf("a record of an older generation read as %+v", reply)
 	}
 
 	store("tc2" + goldenRecord[3:])
-	if slot := f.get(); slot.Reply.Entry != nil || !slot.Reply.Corrupt || f.acquire().Reply.Grant.Token == "" {
-		t.Errorf("a record of another format must be a miss that can be replaced: %+v", slot)
+	if reply := f.get(); reply.Entry != nil || !reply.Corrupt || f.acquire().Grant.Token == "" {
+		t.Errorf("a record of another format must be a miss that can be replaced: %+v", reply)
 	}
 }
 

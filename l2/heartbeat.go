@@ -124,7 +124,7 @@ func (s *Store) survey() (*survey, error) {
 	for state := fields[9:]; len(state) >= 2; state = state[2:] {
 		found.state[state[0]] = state[1]
 	}
-	found.cause = causeOf(found.epoch, found.state["cause1"])
+	found.cause = causeOf(found.state["cause1"])
 	found.recovery = parseRecovery(found.epoch, found.state["recovery1"], s.instance)
 	return found, nil
 }
@@ -180,7 +180,7 @@ func (s *Store) adoptPlace(found *survey) {
 	if found.names != nil {
 		f.roster.adopt(found.names, found.count, found.tip.id)
 	}
-	f.fleet.Store(&fleetView{members: found.count, replaying: f.roster.replaying(), heard: found.state[heardField]})
+	f.fleet.Store(&fleetView{members: f.roster.replaying(), heard: found.state[heardField]})
 }
 
 // ShareSwitches waits for Redis to have the board's switches. After an error, a later heartbeat takes them there.

@@ -17,7 +17,6 @@ const (
 	causeEvicted     cause = "evicted"
 	causeFlushed     cause = "flushed"
 	causeEpoch       cause = "epoch"
-	causeMixed       cause = "mixed"
 	causeAbsent      cause = "absent"
 	causeUnwitnessed cause = "unwitnessed"
 	causeForgotten   cause = "forgotten"
@@ -33,7 +32,6 @@ var explanations = map[cause]string{
 	causeEvicted:     "the log or the shared state was evicted or deleted",
 	causeFlushed:     "Redis was flushed",
 	causeEpoch:       "Redis went back to before the last epoch",
-	causeMixed:       "an instance of an earlier release is in the fleet, and cannot replay its writes",
 	causeAbsent:      "an instance that may have written did not replay its writes in time; it may have died",
 	causeUnwitnessed: "no instance's memory of the log covers all that Redis lost",
 	causeForgotten:   "an instance's memory of the log does not reach back to what Redis kept",
@@ -46,18 +44,13 @@ var explanations = map[cause]string{
 }
 
 func (c cause) String() string {
-	if c == "" {
-		return "an instance of an earlier release noticed the loss"
-	}
 	return cmp.Or(explanations[c], string(c))
 }
 
-// causeOf reads the shared state's field cause1, which an earlier release leaves as it is when it begins an epoch.
-func causeOf(epoch uint64, field string) cause {
-	if of, text, _ := strings.Cut(field, " "); number(of) == epoch {
-		return cause(text)
-	}
-	return ""
+// causeOf reads the shared state's field cause1.
+func causeOf(field string) cause {
+	_, text, _ := strings.Cut(field, " ")
+	return cause(text)
 }
 
 // history is what this instance knows Redis to have held. Generations only

@@ -33,9 +33,9 @@ var declaredScript = newScript("audit", "disputes", "declared")
 
 func isInvalidator(instance string) bool { return strings.HasPrefix(instance, invalidatorMark) }
 
-// OpenInvalidator is [Open] for a program that only writes. Call [Store.AwaitWitness] before the first write.
+// OpenInvalidator is [OpenAs] for a program that only writes. Call [Store.AwaitWitness] before the first write.
 func OpenInvalidator(cfg Config, logger *slog.Logger) (*Store, error) {
-	return open(cfg, logger, deaf{}, wire.NewBoard(), invalidatorMark+rand.Text()[:nameLength-len(invalidatorMark)])
+	return OpenAs(invalidatorMark+rand.Text()[:nameLength-len(invalidatorMark)], cfg, logger, deaf{}, wire.NewBoard())
 }
 
 // AwaitWitness waits, briefly, for Redis and then for a member to hear that this instance has joined. If Redis
@@ -51,7 +51,7 @@ func (s *Store) AwaitWitness(ctx context.Context) error {
 		if err := s.submit(ctx, heartbeatRequest()); err != nil {
 			return err
 		}
-		if fleet := s.follower.fleet.Load(); fleet.replaying == 0 || !idBefore(fleet.heard, joined) {
+		if fleet := s.follower.fleet.Load(); fleet.members == 0 || !idBefore(fleet.heard, joined) {
 			return nil
 		}
 		if time.Since(start) >= answerWait {
@@ -96,7 +96,7 @@ func (s *Store) Declared(ctx context.Context, cache string) (sp *Space, keyShape
 			return sp, keyShape, nil
 		}
 		// An instance that has the cache may be about to say so.
-		if fleet := s.follower.fleet.Load(); fleet.replaying == 0 || time.Since(start) >= answerWait/2 {
+		if fleet := s.follower.fleet.Load(); fleet.members == 0 || time.Since(start) >= answerWait/2 {
 			return nil, "", fleet.lacks(cache)
 		}
 		if !wait.Sleep(ctx, 5*answerPoll) {
@@ -107,8 +107,8 @@ func (s *Store) Declared(ctx context.Context, cache string) (sp *Space, keyShape
 
 // fleetView is what the last heartbeat found of the members.
 type fleetView struct {
-	members, replaying int
-	heard              string
+	members int
+	heard   string
 }
 
 func (v *fleetView) lacks(cache string) error {
@@ -116,11 +116,8 @@ func (v *fleetView) lacks(cache string) error {
 	if cache == wire.TagSpace {
 		which, hint = "with tags", "set Config.Tags on the instances first"
 	}
-	switch {
-	case v.members == 0:
+	if v.members == 0 {
 		hint = "no instance is running, so check the prefix and the address too"
-	case v.replaying < v.members:
-		hint = "instances of an earlier release do not declare their caches, so upgrade one that has it"
 	}
 	return fmt.Errorf("%w %s: %s", wire.ErrUnknownCache, which, hint)
 }

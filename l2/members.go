@@ -65,8 +65,5 @@ func (r *roster) knownCount() int {
 	return r.count
 }
 
-// mixed reports whether an instance of an earlier release is a member.
-func (r *roster) mixed() bool { return r.replaying() < r.count }
-
 // holdsAfter reports whether it names all who may write after the cursor.
 func (r *roster) holdsAfter(cursor string) bool { return !r.outdated && !idBefore(cursor, r.asOf) }

@@ -116,8 +116,6 @@ func (s *Store) obstacle(found *survey) cause {
 	switch {
 	case r.id != "", found.recovery.done, empty && r.rewound, !empty && found.cursor != lost && found.own != lost:
 		return causeAgain
-	case f.roster.mixed():
-		return causeMixed
 	case empty && (found.server == "" || f.position().server == ""):
 		return causeNoInfo
 	case empty && found.server == f.position().server:
@@ -217,6 +215,6 @@ func (s *Store) beginEpoch(after uint64, why cause, rewound bool) (begun bool, e
 		return false, err
 	}
 	epoch := number(fields[0])
-	s.adoptEpoch(epoch, number(fields[1]), causeOf(epoch, fields[2]))
+	s.adoptEpoch(epoch, number(fields[1]), causeOf(fields[2]))
 	return true, nil
 }

@@ -3,7 +3,6 @@ package l2
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -25,11 +24,6 @@ var (
 	readReportsScript = newScript("reports_read")
 )
 
-// OpenAs is [Open] for an instance that has a name, which must be unique and free of spaces, ":" and "=".
-func OpenAs(instance string, cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board) (*Store, error) {
-	return open(cfg, logger, listener, board, instance)
-}
-
 func (s *Store) controlKey(name string) string {
 	return s.cfg.Prefix + ":#{" + s.cfg.Prefix + "}:" + name
 }
@@ -46,7 +40,7 @@ func (s *Store) Report(ctx context.Context, report string) error {
 
 // Roll reads the fleet's instances, in no order, in one round trip.
 func (s *Store) Roll(ctx context.Context) (wire.Roll, error) {
-	read := readReportsScript.on([]string{s.controlKey(reportsKey), s.controlKey("members"), s.controlKey("roster1")})
+	read := readReportsScript.on([]string{s.controlKey(reportsKey), s.controlKey("roster1")})
 	if err := s.do(ctx, new(wire.Budget), read); err != nil {
 		return wire.Roll{}, err
 	}
@@ -54,7 +48,7 @@ func (s *Store) Roll(ctx context.Context) (wire.Roll, error) {
 	if err != nil {
 		return wire.Roll{}, err
 	}
-	if len(reply)%3 != 2 {
+	if len(reply)%3 != 1 {
 		return wire.Roll{}, fmt.Errorf("the script that reads the reports returned %d values", len(reply))
 	}
 	return rollOf(reply), nil
@@ -62,10 +56,10 @@ func (s *Store) Roll(ctx context.Context) (wire.Roll, error) {
 
 // rollOf decodes what lua/reports_read.lua returns.
 func rollOf(reply []string) wire.Roll {
-	now, unnamed := time.UnixMilli(int64(number(reply[0]))), int(number(reply[1]))
+	now := time.UnixMilli(int64(number(reply[0])))
 	since := func(millis string) time.Duration { return now.Sub(time.UnixMilli(int64(number(millis)))) }
-	members, left, counted := map[string]wire.Member{}, map[string]bool{}, map[string]bool{}
-	for item := range slices.Chunk(reply[2:], 3) {
+	members, left := map[string]wire.Member{}, map[string]bool{}
+	for item := range slices.Chunk(reply[1:], 3) {
 		kind, name, value := item[0], item[1], item[2]
 		if kind == "r" {
 			at, report, ok := strings.Cut(value, " ")
@@ -74,10 +68,9 @@ func rollOf(reply []string) wire.Roll {
 			}
 			continue
 		}
-		counted[name] = true
 		if _, listed := members[name]; !listed && !left[name] {
-			members[name] = wire.Member{Name: name, Silence: max(0, since(value)+memberLife), Earlier: kind == "m"}
+			members[name] = wire.Member{Name: name, Silence: max(0, since(value)+memberLife)}
 		}
 	}
-	return wire.Roll{Members: slices.Collect(maps.Values(members)), Unnamed: max(0, unnamed-len(counted))}
+	return wire.Roll{Members: slices.Collect(maps.Values(members))}
 }

@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -39,15 +37,15 @@ func (r reporting) must(err error) {
 	}
 }
 
-func (r reporting) listed() (members map[string]wire.Member, unnamed int) {
+func (r reporting) listed() map[string]wire.Member {
 	r.Helper()
 	roll, err := r.Roll(ctx)
 	r.must(err)
-	members = map[string]wire.Member{}
+	members := map[string]wire.Member{}
 	for _, m := range roll.Members {
 		members[m.Name] = m
 	}
-	return members, roll.Unnamed
+	return members
 }
 
 func millisAgo(d time.Duration) string { return strconv.FormatInt(time.Now().Add(-d).UnixMilli(), 10) }
@@ -56,7 +54,7 @@ func TestReportsFormat(t *testing.T) {
 	server := redistest.Start(t)
 	r, client := newReporting(t, server.URL()), server.Client()
 	r.must(client.Set(ctx, shopReports, "of another type", 0).Err())
-	if members, _ := r.listed(); len(members) != 1 || members["a"].Earlier || members["a"].Report != "" {
+	if members := r.listed(); len(members) != 1 || members["a"].Report != "" {
 		t.Errorf("before any report: %+v", members)
 	}
 	r.must(r.Report(ctx, "{}"))
@@ -69,8 +67,8 @@ func TestReportsFormat(t *testing.T) {
 
 	r.must(r.Report(ctx, ""))
 	r.must(r.Report(ctx, `{"late":1}`))
-	if members, unnamed := r.listed(); len(members)+unnamed != 0 {
-		t.Errorf("after it has left: %+v and %d more", members, unnamed)
+	if members := r.listed(); len(members) != 0 {
+		t.Errorf("after it has left: %+v", members)
 	}
 }
 
@@ -78,7 +76,7 @@ func TestReportsStayBoundedWhenInstancesKeepDying(t *testing.T) {
 	server := redistest.Start(t)
 	r, client := newReporting(t, server.URL()), server.Client()
 	r.must(client.HSet(ctx, shopReports, "old", millisAgo(11*time.Minute)+" {}", "closed", millisAgo(time.Minute)+" ", "damaged", "x y").Err())
-	if members, _ := r.listed(); len(members) != 1 {
+	if members := r.listed(); len(members) != 1 {
 		t.Errorf("listed: %+v", members)
 	}
 	fields := map[string]string{}
@@ -97,28 +95,19 @@ func TestReportsStayBoundedWhenInstancesKeepDying(t *testing.T) {
 	if stats := client.Info(ctx, "commandstats").Val(); !regexp.MustCompile(`cmdstat_del:calls=1,`).MatchString(stats) {
 		t.Errorf("want one sweep for all the reports:\n%s", stats)
 	}
-	members, _ := r.listed()
+	members := r.listed()
 	if stored := client.HLen(ctx, shopReports).Val(); len(members) != 501 || stored != 502 || members["dead0"].Silence < time.Minute {
 		t.Errorf("%d are listed and %d fields stored; the last to die is %+v", len(members), stored, members["dead0"])
 	}
 }
 
-func TestInstanceOfTheFirstReleaseIsNamedOrCounted(t *testing.T) {
+func TestMemberWithoutAReportIsListedAndAnInvalidatorIsNot(t *testing.T) {
 	server := redistest.Start(t)
-	r, client := newReporting(t, server.URL()), server.Client()
+	r := newReporting(t, server.URL())
 	lapse := time.Now().Add(memberLife - 10*time.Second).UnixMilli()
-	r.must(client.ZAdd(ctx, ledgerMembers, redis.Z{Score: float64(lapse), Member: "OLD"}).Err())
-	invalidator, err := OpenInvalidator(r.cfg, r.logger) // is on the roster, but no member
-	r.must(err)
-	defer invalidator.Close()
-	members, unnamed := r.listed()
-	if old := members["OLD"]; !old.Earlier || old.Silence < 9*time.Second || old.Silence > 20*time.Second || len(members) != 2 || members["a"].Earlier || unnamed != 0 {
-		t.Errorf("listed: %+v and %d more", members, unnamed)
-	}
-
-	r.must(client.ACLSetUser(ctx, "default", "-zrange").Err())
-	if members, unnamed = r.listed(); len(members) != 1 || unnamed != 1 || r.Status().Refusals != 0 {
-		t.Errorf("without ZRANGE: %+v and %d more; %+v", members, unnamed, r.Status())
+	r.must(server.Client().HSet(ctx, rosterKey, "quiet", lapse, "+job", lapse).Err())
+	if members := r.listed(); members["quiet"].Silence < 9*time.Second || members["quiet"].Silence > 20*time.Second || len(members) != 2 {
+		t.Errorf("listed: %+v", members)
 	}
 }
 
@@ -128,7 +117,7 @@ func TestReportsGoOnWhenRedisIsFull(t *testing.T) {
 	r.must(r.Report(ctx, "1"))
 	r.must(server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
 	r.must(r.Report(ctx, "2"))
-	if members, _ := r.listed(); members["a"].Report != "2" {
+	if members := r.listed(); members["a"].Report != "2" {
 		t.Errorf("listed: %+v", members)
 	}
 }

@@ -30,7 +30,7 @@ func connectLogged(t *testing.T, cfg Config, logger *slog.Logger) *Space {
 	if cfg.Timeout == 0 {
 		cfg.Timeout = 2 * time.Second
 	}
-	store, err := Open(cfg, logger, deaf{}, wire.NewBoard())
+	store, err := OpenAs("THISINSTANCE", cfg, logger, deaf{}, wire.NewBoard())
 	succeed(t, err)
 	t.Cleanup(func() { store.Close() })
 	space := store.Space("users", 0)

@@ -189,7 +189,7 @@ func TestLargeFleetReadsTheWholeLedgerRarely(t *testing.T) {
 
 func TestStoreExchangesSharesOnCluster(t *testing.T) {
 	cfg := Config{URL: redistest.StartCluster(t).URL(), Prefix: "shop", Timeout: maxTimeout}
-	store, err := Open(cfg, slog.New(slog.DiscardHandler), make(heard, 100), wire.NewBoard())
+	store, err := OpenAs("THISINSTANCE", cfg, slog.New(slog.DiscardHandler), make(heard, 100), wire.NewBoard())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -54,8 +54,6 @@ type Store struct {
 	respeller respeller
 	board     *wire.Board
 	heardTags heardTags
-	// tagsIgnoredAt is when it was last logged that instances ignore tags.
-	tagsIgnoredAt atomic.Pointer[time.Time]
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -63,13 +61,9 @@ type Store struct {
 	workers sync.WaitGroup
 }
 
-// Open connects in the background, and waits briefly for the first contact.
-// An unreachable Redis is no error.
-func Open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board) (*Store, error) {
-	return open(cfg, logger, listener, board, rand.Text()[:nameLength])
-}
-
-func open(cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board, instance string) (*Store, error) {
+// OpenAs connects in the background, and waits briefly for the first contact. An unreachable
+// Redis is no error. The instance's name must be unique and free of spaces, ":" and "=".
+func OpenAs(instance string, cfg Config, logger *slog.Logger, listener wire.Listener, board *wire.Board) (*Store, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("l2.Config: %w", err)

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/tags"
@@ -24,8 +23,6 @@ const (
 	tagFloorSize, tagSlotSize = 16, 30
 	// tagFloorField is the record's floor, and tagFloorCopy the same in the shared state.
 	tagFloorField, tagFloorCopy = "floor", "tags1"
-	// That some instances ignore tags is logged again after this long.
-	ignoredLogPeriod = time.Minute
 )
 
 var (
@@ -49,19 +46,7 @@ func (s *Store) InvalidateTags(ctx context.Context, hashes []tags.Hash) error {
 			s.listener.Invalidated(wire.TagSpace, key)
 		}
 	}
-	s.warnOfDeafMembers()
 	return err
-}
-
-func (s *Store) warnOfDeafMembers() {
-	fleet := s.follower.fleet.Load()
-	if fleet.replaying >= fleet.members {
-		return
-	}
-	if last := s.tagsIgnoredAt.Load(); (last == nil || time.Since(*last) >= ignoredLogPeriod) && s.tagsIgnoredAt.CompareAndSwap(last, new(time.Now())) {
-		s.logger.Warn("Instances of an earlier release ignore tags, and go on serving the invalidated entries; finish the upgrade",
-			"instances", fleet.members-fleet.replaying)
-	}
 }
 
 // CheckTags reports of each entry whether it is later than the last invalidation of all its tags, as far as those have

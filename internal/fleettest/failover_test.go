@@ -143,7 +143,6 @@ func TestShardsLossThatCannotBeReplayedMeansANewEpoch(t *testing.T) {
 	}{
 		"trimmed log":        {"Cluster shard", false, func(s *sharded) { must(s.t, s.a.overwrite(span(1000, 1030)...)) }},
 		"evicted checkpoint": {"Cluster shard", true, func(s *sharded) { must(s.t, s.a.overwrite(span(1000, 1030)...)) }},
-		"first release":      {"earlier release", false, func(s *sharded) { joinAsFirstRelease(s.t, s.a.db, s.cluster.MasterOf(logKey).Client()) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -113,9 +113,6 @@ func TestInvalidatorKnowsTheFleetsCaches(t *testing.T) {
 		}
 	}
 	wantUnknown(j.overwrite(1), "no instance is running")
-	old := joinAsFirstRelease(t, db, server.Client())
-	wantUnknown(startJob(t, db, server).overwrite(1), "earlier release")
-	old.leave()
 
 	a := join(t, db, l2.Config{URL: server.URL()}, versioned)
 	older := db.commit(1, true)

@@ -160,7 +160,7 @@ func TestWritesReachInstancesWhoseKeysHaveAnotherShape(t *testing.T) {
 			server, db := redistest.Start(t, userArgs(common)...), newDatabase()
 			cfg := l2.Config{URL: asUser(server.URL())}
 			wantWritesToCross(builds[0](t, db, cfg), builds[1](t, db, cfg))
-			firstRelease{t, db, server.Client()}.wantNoGap()
+			wantLogReadableByTheRelease(t, server.Client())
 		})
 	}
 	t.Run("on Cluster", func(t *testing.T) {
@@ -318,18 +318,29 @@ func TestWritesOnManyInstancesClearAtMostOnceEach(t *testing.T) {
 }
 
 // unawareMember plays an instance that declares its shape only now and then, and clears for nobody.
-type unawareMember struct{ firstRelease }
+type unawareMember struct {
+	t      testing.TB
+	db     *database
+	client redis.Cmdable
+}
+
+const unawareName = "UNAWARE"
 
 func joinUnaware(t *testing.T, db *database, client redis.Cmdable) unawareMember {
-	m := unawareMember{joinAsFirstRelease(t, db, client)}
-	must(t, client.HSet(ctx, rosterKey, firstReleaseName, time.Now().Add(time.Minute).UnixMilli()).Err())
+	m := unawareMember{t, db, client}
+	m.announce("w")
+	must(t, client.HSet(ctx, rosterKey, unawareName, time.Now().Add(time.Minute).UnixMilli()).Err())
 	must(t, client.HSet(ctx, catalogKey, "users", "0 ID=int64,Tenant=string").Err())
 	return m
 }
 
+func (m unawareMember) announce(message string) {
+	must(m.t, m.client.XAdd(ctx, &redis.XAddArgs{Stream: logKey, Values: []string{"1", message}}).Err())
+}
+
 func (m unawareMember) delete(id int) {
 	m.db.commit(id, true)
-	m.announce(fmt.Sprintf("k %s users ID=%d,Tenant=acme", firstReleaseName, id))
+	m.announce(fmt.Sprintf("k %s users ID=%d,Tenant=acme", unawareName, id))
 }
 
 func TestMemberThatOnlyDeclaresItsShapeIsHeard(t *testing.T) {
@@ -359,10 +370,10 @@ func TestMemberThatOnlyDeclaresItsShapeIsHeard(t *testing.T) {
 		a.hold(1)
 		db.commit(1, true)
 		_, err := client.TxPipelined(ctx, func(tx redis.Pipeliner) error {
-			batch := firstRelease{t, db, tx}
+			batch := unawareMember{t, db, tx}
 			for i := range 3000 {
-				if batch.announce("k " + firstReleaseName + " rows 100"); i == 1500 {
-					batch.announce("k " + firstReleaseName + " users ID=1,Tenant=acme")
+				if batch.announce("k " + unawareName + " rows 100"); i == 1500 {
+					batch.announce("k " + unawareName + " users ID=1,Tenant=acme")
 				}
 			}
 			if trim {

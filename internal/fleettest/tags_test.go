@@ -280,12 +280,3 @@ func TestTagsHoldWhenRedisComesBackEmpty(t *testing.T) {
 	b.wantFrom(tiered.TierL1, 2)
 	a.wantFrom(tiered.TierL2, 1)
 }
-
-func TestTheFirstReleaseSeesNoGapInTags(t *testing.T) {
-	server, a, _ := taggedPair(t, l2.Config{})
-	old := joinAsFirstRelease(t, a.db, server.Client())
-	must(t, a.Group().LiftLevel(ctx)) // waits for a heartbeat
-	must(t, a.retag(1))
-	old.wantNoGap()
-	a.wantLogged("ignore tags")
-}

@@ -98,11 +98,3 @@ const (
 	// Refused means that the lease held and the version passed, but Redis had no memory for the value.
 	Refused
 )
-
-// Slot is a key with the results of its steps, for the methods of l2.Space that return none.
-type Slot struct {
-	Key    string
-	Reply  Reply
-	Value  *Value
-	Filled FillOutcome
-}

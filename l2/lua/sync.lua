@@ -18,14 +18,11 @@ redis.call('HSET', roster, instance, digits(now + memberMs))
 local count = redis.call('ZCARD', members)
 
 -- The roster names the members and invalidators that can replay. It is a key of its own because the ACL cannot list a sorted set.
-local names, replaying = {}, 0
-if joined or count ~= knownCount or recovery ~= '' then
+local names = {}
+if joined or count ~= knownCount then
   local all, live = redis.call('HGETALL', roster), {}
   for i = 1, #all, 2 do
     if (tonumber(all[i + 1]) or 0) > now then names[#names + 1], live[all[i]] = all[i], all[i + 1] end
-  end
-  for _, name in ipairs(names) do
-    if isMember(name) then replaying = replaying + 1 end
   end
   if 2 * #names < #all then
     redis.call('DEL', roster)
@@ -33,9 +30,7 @@ if joined or count ~= knownCount or recovery ~= '' then
   end
 end
 
-if recovery ~= '' and replaying < count then
-  abandonRecovery('mixed')
-elseif recovery ~= '' and now > (tonumber(string.match(recovery, '^%d+ %S+ (%d+)') or '') or 0) then
+if recovery ~= '' and now > (tonumber(string.match(recovery, '^%d+ %S+ (%d+)') or '') or 0) then
   abandonRecovery('absent')
 end
 
