@@ -23,8 +23,8 @@ type Config struct {
 	//
 	// with rediss in place of redis for TLS.
 	URL string
-	// Client is used in place of URL, and stays open when the group closes.
-	// It must read from masters only.
+	// Client is used in place of URL, and stays open when the group closes. It must be a
+	// *redis.Client or a *redis.ClusterClient that reads from masters only and caches nothing.
 	Client redis.UniversalClient
 	// Prefix starts every Redis key. It is required: instances with the same prefix form one
 	// fleet and share rows, so each service and environment needs its own. It may not hold any of @ # { }.

@@ -20,7 +20,7 @@ const (
 // other replies as they are, unless Redis does not answer.
 func (sp *Space) claimAbsent(ctx context.Context, budget *wire.Budget, claims []wire.Claim, places []int, offer leaseOffer, replies []wire.Reply) {
 	places = slices.DeleteFunc(slices.Clone(places), func(i int) bool { return !claims[i].ExpectAbsent })
-	if len(places) < 2 || !sp.store.conn.IsOneServer() {
+	if len(places) < 2 || !sp.store.oneServer.Load() {
 		return
 	}
 	groups := slices.Collect(slices.Chunk(places, keysPerScript))

@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -127,18 +125,5 @@ func TestFullRedisRefusesSharedClaimsAndFills(t *testing.T) {
 		if got.Outcome != wire.Unavailable {
 			t.Errorf("claim %d: %+v", i, got)
 		}
-	}
-}
-
-func TestWrappedClusterGetsNoScriptForSeveralKeys(t *testing.T) {
-	t.Parallel()
-	type wrapper struct{ redis.UniversalClient }
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: redistest.StartCluster(t).Addrs()})
-	t.Cleanup(func() { client.Close() })
-	sp := connect(t, Config{Client: wrapper{client}})
-	before := sp.store.health.refusals.Load()
-	got := sp.claimExpectingAbsent(10)[0]
-	if refused := sp.store.health.refusals.Load() - before; got.Outcome != wire.Lease || refused > 0 {
-		t.Errorf("got %+v, and %d refusals", got, refused)
 	}
 }

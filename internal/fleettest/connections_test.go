@@ -133,16 +133,9 @@ func TestEndOfIdleConnectionsIsNoOutage(t *testing.T) {
 func TestClientSideCachingIsRefusedInEveryKindOfClient(t *testing.T) {
 	t.Parallel()
 	addr, caching := redistest.Start(t).Addr(), &redis.ClientSideCacheConfig{MaxEntries: 100}
-	multi := func(caching *redis.ClientSideCacheConfig) redis.UniversalClient {
-		member := redis.MultiDBClientConfig{Options: &redis.Options{Addr: addr, ClientSideCacheConfig: caching}, Weight: 1}
-		client, err := redis.NewMultiDBClient(ctx, &redis.MultiDBOptions{Clients: []redis.MultiDBClientConfig{member}})
-		must(t, err)
-		return client
-	}
 	for _, client := range []redis.UniversalClient{
 		redis.NewClient(&redis.Options{Addr: addr, ClientSideCacheConfig: caching}),
 		redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{addr}, ClientSideCacheConfig: caching}),
-		multi(caching),
 	} {
 		group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Prefix: prefix, Client: client}})
 		if err == nil {
@@ -167,10 +160,25 @@ func TestClientSideCachingIsRefusedInEveryKindOfClient(t *testing.T) {
 	defer factory.Close()
 	wary := start(t, newDatabase(), l2.Config{Client: factory})
 	wary.await("the refusal", func(s *tiered.RedisStats) bool { return !s.Up && strings.Contains(s.LastError, "client-side caching") })
+}
 
-	plain, db := multi(nil), newDatabase()
-	defer plain.Close()
-	useEveryOperation(t, join(t, db, l2.Config{Client: plain}, versioned), join(t, db, l2.Config{URL: "redis://" + addr}, versioned))
+func TestClientThatCannotBeCheckedIsRefused(t *testing.T) {
+	t.Parallel()
+	type wrapper struct{ redis.UniversalClient }
+	server := redistest.Start(t)
+	member := redis.MultiDBClientConfig{Options: &redis.Options{Addr: server.Addr()}, Weight: 1}
+	multi, err := redis.NewMultiDBClient(ctx, &redis.MultiDBOptions{Clients: []redis.MultiDBClientConfig{member}})
+	must(t, err)
+	defer multi.Close()
+	for _, client := range []redis.UniversalClient{multi, wrapper{server.Client()}} {
+		group, err := tiered.NewGroup(tiered.GroupConfig{Redis: l2.Config{Prefix: prefix, Client: client}})
+		if err == nil {
+			_ = group.Close()
+		}
+		if want := fmt.Sprintf("a %T cannot be checked", client); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
 }
 
 func TestClientNameNeedsOneMoreRuleOfTheACL(t *testing.T) {

@@ -302,28 +302,15 @@ func TestSetThatArrivesLateIsNotServed(t *testing.T) {
 
 func TestLogIsPolledWhenRedisCouldNotEndAWaitInTime(t *testing.T) {
 	t.Parallel()
-	type wrapper struct{ redis.UniversalClient }
-	for name, connect := range map[string]func(*redistest.Server) l2.Config{
-		"short timeout":  func(s *redistest.Server) l2.Config { return l2.Config{URL: s.URL() + "?read_timeout=150ms"} },
-		"hidden timeout": func(s *redistest.Server) l2.Config { return l2.Config{Client: wrapper{s.Client()}} },
-	} {
-		t.Run(name, func(t *testing.T) {
-			server, db := redistest.Start(t), newDatabase()
-			in := join(t, db, connect(server))
-			admin := server.Client()
-			for range 20 {
-				if blocked := admin.InfoMap(ctx, "clients").Item("Clients", "blocked_clients"); blocked != "0" {
-					t.Fatalf("%q clients are blocked", blocked)
-				}
-				time.Sleep(10 * time.Millisecond)
-			}
-			must(t, join(t, db, l2.Config{URL: server.URL()}).Delete(ctx, 1))
-			eventually(t, func() error {
-				if s := in.redis(); s.Received == 0 {
-					return fmt.Errorf("the write was not heard: %+v", *s)
-				}
-				return nil
-			})
-		})
+	server, db := redistest.Start(t), newDatabase()
+	in := join(t, db, l2.Config{URL: server.URL() + "?read_timeout=150ms"})
+	admin := server.Client()
+	for range 20 {
+		if blocked := admin.InfoMap(ctx, "clients").Item("Clients", "blocked_clients"); blocked != "0" {
+			t.Fatalf("%q clients are blocked", blocked)
+		}
+		time.Sleep(10 * time.Millisecond)
 	}
+	must(t, join(t, db, l2.Config{URL: server.URL()}).Delete(ctx, 1))
+	in.await("the write", func(s *tiered.RedisStats) bool { return s.Received > 0 })
 }

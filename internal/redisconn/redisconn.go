@@ -27,8 +27,6 @@ const (
 	sampleKeys = 4096
 )
 
-var errReplicaReads = errors.New("reads from replicas would bring back overwritten values; turn them off")
-
 // Conn is a client that knows whether it is ours to close.
 type Conn struct {
 	redis.UniversalClient
@@ -70,43 +68,6 @@ func Open(rawURL string, supplied redis.UniversalClient, ioTimeout time.Duration
 		client.OnNewNode(func(node *redis.Client) { node.AddHook(c.meterOf(node.Options().Addr)) })
 	}
 	return c, nil
-}
-
-// IsOneServer reports whether one script can reach any keys. A wrapper may hide a Cluster.
-func (c *Conn) IsOneServer() bool {
-	_, ok := c.UniversalClient.(*redis.Client)
-	return ok
-}
-
-func adopt(supplied redis.UniversalClient, ioTimeout time.Duration) (redis.UniversalClient, error) {
-	switch client := supplied.(type) {
-	case *redis.Client:
-		if client == nil {
-			return nil, errors.New("a nil *redis.Client")
-		}
-		if err := refuseCaching(client.Options()); err != nil {
-			return nil, err
-		}
-		return client.WithTimeout(ioTimeout), nil
-	case *redis.ClusterClient:
-		if client == nil {
-			return nil, errors.New("a nil *redis.ClusterClient")
-		}
-		if client.Options().ReadOnly {
-			return nil, errReplicaReads
-		}
-		if client.Options().ClientSideCacheConfig != nil {
-			return nil, errCaching
-		}
-	case *redis.MultiDBClient:
-		if client == nil {
-			return nil, errors.New("a nil *redis.MultiDBClient")
-		}
-		return client, refuseCachingMembers(client)
-	case *redis.Ring:
-		return nil, errors.New("a Ring moves keys between servers and would bring back overwritten values; use Cluster")
-	}
-	return supplied, nil
 }
 
 func dial(rawURL string, ioTimeout time.Duration) (redis.UniversalClient, error) {
@@ -208,7 +169,6 @@ func (c *Conn) EachMaster(ctx context.Context, fn func(context.Context, redis.Cm
 }
 
 // ReadTimeout is how long the client waits for a reply. A blocking command must end sooner.
-// It is zero for a client of another type, whose timeout could be anything.
 func (c *Conn) ReadTimeout() time.Duration {
 	var timeout time.Duration
 	switch client := c.UniversalClient.(type) {
@@ -216,8 +176,6 @@ func (c *Conn) ReadTimeout() time.Duration {
 		timeout = client.Options().ReadTimeout
 	case *redis.ClusterClient:
 		timeout = client.Options().ReadTimeout
-	default:
-		return 0
 	}
 	if timeout <= 0 {
 		return math.MaxInt64
