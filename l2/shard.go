@@ -102,6 +102,9 @@ func (sh *shard) observe(err error, down <-chan struct{}) {
 	switch {
 	case sh.life.Err() != nil:
 	case isRefusal(err):
+		if redis.HasErrorPrefix(err, "CROSSSLOT") {
+			sh.store.oneServer.Store(false) // there are shards behind the one address
+		}
 		sh.store.refused(err)
 	default:
 		sh.failed(err)

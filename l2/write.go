@@ -138,7 +138,6 @@ func (sp *Space) publish(ctx context.Context, writes []write, submit func(contex
 		} else if !redis.HasErrorPrefix(err, "CROSSSLOT") {
 			return keysOf(writes), err
 		}
-		s.oneServer.Store(false) // there are shards behind the one address
 	}
 
 	server, confirmers := s.history.currentServer(), sp.confirmers(writes)

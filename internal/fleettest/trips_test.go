@@ -12,6 +12,7 @@ import (
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
+	"github.com/tiercache/tiercache/warmup"
 )
 
 // tripCounter is a go-redis hook that counts the round trips about key 4242, and those that check the log.
@@ -85,4 +86,25 @@ func TestShardsBehindOneAddressAreWrittenInTwoSteps(t *testing.T) {
 	converge([]int{1}, a, b)
 	must(t, a.overwrite(1))
 	converge([]int{1}, a, b)
+}
+
+func TestWarmUpLearnsOnceThatThereAreShardsBehindOneAddress(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--cluster-enabled", "yes", "--cluster-port", "0")
+	must(t, server.Client().ClusterAddSlotsRange(ctx, 0, 16383).Err())
+	in := join(t, newDatabase(), l2.Config{URL: server.URL()})
+	warm := func(keys []int) {
+		runner, err := warmup.New(in.Handle(), warmup.Config{Source: warmup.Slice(in.Cache, keys)})
+		must(t, err)
+		defer runner.Close()
+		must(t, runner.Wait(ctx))
+	}
+	warm(span(0, 10))
+	before := in.redis().Refusals
+	warm(span(10, 1000))
+	must(t, in.overwrite(1))
+	if s := in.redis(); before == 0 || s.Refusals != before {
+		t.Errorf("the first batch had %d refusals, and now: %+v", before, *s)
+	}
+	join(t, in.db, l2.Config{URL: server.URL()}).wantFrom(tiered.TierL2, span(2, 1000)...)
 }
