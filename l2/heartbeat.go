@@ -103,7 +103,7 @@ func (s *Store) survey() (*survey, error) {
 	for name, sw := range s.board.All() {
 		args = append(args, switchField+":"+name, sw.Encode())
 	}
-	exchange := syncScript.on(append(slices.Clip(s.controlKeys), s.catalogKey), args...)
+	exchange := syncScript.on(append(slices.Clip(s.controlKeys), s.controlKey("left1:"+s.instance), s.catalogKey), args...)
 	_ = s.run(exchange)
 	fields, err := exchange.StringSlice()
 	if err != nil {
@@ -193,5 +193,5 @@ func (s *Store) leave(ctx context.Context) {
 		s.flush(true)
 	}
 	s.follower.leaving.Store(true)
-	_ = s.do(ctx, new(wire.Budget), leaveScript.on(s.controlKeys, s.auditArgs("")...))
+	_ = s.do(ctx, new(wire.Budget), leaveScript.on(append(slices.Clip(s.controlKeys), s.controlKey("left1:"+s.instance)), append(s.auditArgs(""), millis(keepSilent))...))
 }

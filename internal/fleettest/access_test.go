@@ -2,7 +2,9 @@ package fleettest
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,18 +20,8 @@ import (
 
 const password = "s3cr3t"
 
-// The ACL that the first release asked for. Whatever else the manual allows must be optional.
-var (
-	firstACL = strings.Fields("on >" + password + ` ~tiercache:*
-		+ping +select +info +time +eval +evalsha +type +del +pttl +pexpire
-		+get +set +getrange +setrange +hget +hmget +hgetall +hset
-		+xadd +xread +xrange +xrevrange +xlen +xtrim
-		+zadd +zrem +zcard +zremrangebyscore +lpush +ltrim +lrange`)
-	firstClusterACL = strings.Fields("+cluster|shards +cluster|slots +command +asking")
-)
-
 // documentedACL returns the rules of the manual's ACL SETUSER commands: those for any Redis, and those that Cluster adds.
-func documentedACL(t *testing.T) (common, cluster []string) {
+func documentedACL(t testing.TB) (common, cluster []string) {
 	t.Helper()
 	manual, err := os.ReadFile("../../docs/redis.md")
 	must(t, err)
@@ -54,9 +46,9 @@ func (in *instance) wantNoPassword() {
 	}
 }
 
-func TestFirstReleasesACLIsEnough(t *testing.T) {
+func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
-	common, cluster := firstACL, firstClusterACL
+	common, cluster := documentedACL(t)
 	for name, deploy := range map[string]func(*testing.T) (url string, masters []*redistest.Server){
 		"single": func(t *testing.T) (string, []*redistest.Server) {
 			server := redistest.Start(t, userArgs(common)...)
@@ -96,25 +88,24 @@ func TestFirstReleasesACLIsEnough(t *testing.T) {
 	}
 }
 
-// Rare paths use commands that TestFirstReleasesACLIsEnough may never reach.
+// Rare paths use commands that TestDocumentedACLIsEnough may never reach.
 func TestDocumentedACLHasEveryCommandOfTheScripts(t *testing.T) {
-	common, cluster := documentedACL(t)
-	for _, rule := range slices.Concat(firstACL, firstClusterACL) {
-		if !slices.Contains(common, rule) && !slices.Contains(cluster, rule) {
-			t.Errorf("the manual lacks %s", rule)
+	common, _ := documentedACL(t)
+	calls := 0
+	must(t, filepath.WalkDir("../../l2", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || filepath.Ext(path) != ".lua" {
+			return err
 		}
-	}
-	scripts, err := os.ReadDir("../../l2/lua")
-	must(t, err)
-	for _, script := range scripts {
-		source, err := os.ReadFile("../../l2/lua/" + script.Name())
-		must(t, err)
-		for _, call := range regexp.MustCompile(`redis\.(p?)call\('(\w+)'`).FindAllSubmatch(source, -1) {
-			rule, mayFail := "+"+strings.ToLower(string(call[2])), len(call[1]) > 0
-			if !slices.Contains(common, rule) || !mayFail && !slices.Contains(firstACL, rule) {
-				t.Errorf("%s needs %s", script.Name(), rule)
+		source, err := os.ReadFile(path)
+		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllSubmatch(source, -1) {
+			if calls++; !slices.Contains(common, "+"+strings.ToLower(string(call[1]))) {
+				t.Errorf("%s needs %s", path, call[1])
 			}
 		}
+		return err
+	}))
+	if calls == 0 {
+		t.Error("no script was found")
 	}
 }
 

@@ -36,9 +36,9 @@ func newSharded(t *testing.T, cfg l2.Config) *sharded {
 	return s
 }
 
-// startManualCluster starts a Cluster that fails over only when told to, and has a user with the first release's ACL.
+// startManualCluster starts a Cluster that fails over only when told to, and has a user with the manual's ACL.
 func startManualCluster(t testing.TB) *redistest.Cluster {
-	return redistest.StartCluster(t, append(userArgs(firstACL, firstClusterACL),
+	return redistest.StartCluster(t, append(userArgs(documentedACL(t)),
 		"--cluster-require-full-coverage", "no", "--cluster-replica-no-failover", "yes")...)
 }
 

@@ -3,11 +3,15 @@ package fleettest
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/tiercache/tiercache/internal/plumbing"
+	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -137,5 +141,38 @@ func TestShutdownLetsAnUpdateEnd(t *testing.T) {
 	})
 	if wantError(t, err, context.Canceled); !strings.Contains(err.Error(), "1 calls of Update") {
 		t.Errorf("got %q", err)
+	}
+}
+
+// lastHeartbeat is a go-redis hook that keeps a copy of the last heartbeat, which alone names the catalog.
+type lastHeartbeat struct {
+	callCounter
+	args atomic.Pointer[[]any]
+}
+
+func (h *lastHeartbeat) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if slices.Contains(cmd.Args(), any(catalogKey)) {
+			h.args.Store(new(slices.Clone(cmd.Args())))
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestHeartbeatThatArrivesAfterCloseListsNobody(t *testing.T) {
+	t.Parallel()
+	server, db := redistest.Start(t), newDatabase()
+	stays := join(t, db, l2.Config{URL: server.URL()})
+	client, sent := redis.NewClient(&redis.Options{Addr: server.Addr()}), new(lastHeartbeat)
+	defer client.Close()
+	client.AddHook(sent)
+	leaves := join(t, db, l2.Config{Client: client})
+	must(t, leaves.Group().Close())
+	must(t, stays.Group().LiftLevel(ctx)) // its heartbeat tidies the roster
+
+	must(t, server.Client().Do(ctx, *sent.args.Load()...).Err())
+	members, roster := server.Client().ZRange(ctx, membersKey, 0, -1).Val(), server.Client().HKeys(ctx, rosterKey).Val()
+	if want := []string{stays.Group().Instance()}; !slices.Equal(members, want) || !slices.Equal(roster, want) {
+		t.Errorf("the members are %q and the roster has %q, want %q", members, roster, want)
 	}
 }

@@ -1,6 +1,9 @@
--- Counts an instance out. Whoever reads the entry has heard all its writes.
+-- Counts an instance out for good. Whoever reads the entry that this adds to the log has heard all its writes.
+local left, keepMs = KEYS[6], ARGV[FIRST_ARG]
+
+redis.call('SET', left, '1', 'PX', keepMs)
 if not emptied and (tonumber(redis.call('HGET', roster, instance) or '') or 0) > now then
-  redis.call('HSET', roster, instance, '0')
+  redis.call('HDEL', roster, instance)
   announce('w')
   noteTip()
 end

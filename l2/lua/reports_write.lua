@@ -11,20 +11,19 @@ local stamp = string.format('%.0f', now)
 local function age(value) return math.abs(now - (tonumber(string.match(value or '', '^%d+') or '') or 0)) end
 local function left(value) return string.match(value or '', '^%d+ $') ~= nil end
 
--- The hash is written anew, since the ACL has no HDEL.
+-- Removes the reports of instances that have left or been silent for long, and all but the latest of the other silent ones.
 local function sweep()
   local fields, silent = redis.call('HGETALL', reports), {}
-  redis.call('DEL', reports)
   for i = 1, #fields, 2 do
     local name, value = fields[i], fields[i + 1]
-    if age(value) <= silentMs then
-      redis.call('HSET', reports, name, value)
-    elseif age(value) <= keepMs and not left(value) and name ~= 'swept' then
-      silent[#silent + 1] = {name = name, value = value, age = age(value)}
+    if age(value) > keepMs or age(value) > silentMs and left(value) then
+      redis.call('HDEL', reports, name)
+    elseif age(value) > silentMs and name ~= 'swept' then
+      silent[#silent + 1] = {name = name, age = age(value)}
     end
   end
   table.sort(silent, function(a, b) return a.age < b.age end)
-  for i = 1, math.min(#silent, maxSilent) do redis.call('HSET', reports, silent[i].name, silent[i].value) end
+  for i = maxSilent + 1, #silent do redis.call('HDEL', reports, silent[i].name) end
   redis.call('HSET', reports, 'swept', stamp)
 end
 

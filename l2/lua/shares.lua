@@ -59,24 +59,19 @@ end
 
 -- A round adds up all records and drops those of instances that have left.
 local function newRound(closedUntil)
-  local fields, kept = redis.call('HGETALL', ledger), {}
+  local fields = redis.call('HGETALL', ledger)
   local free, overdrawn, wants = 0, 0, {}
   for i = 1, #fields, 2 do
     local record = decode(fields[i + 1], RECORD)
-    -- Adding 0 reads the score with a command that every ACL for the cache has.
-    if record and redis.call('ZADD', members, 'XX', 'INCR', 0, fields[i]) then
-      kept[#kept + 1] = i
+    if record and redis.call('ZSCORE', members, fields[i]) then
       local excess = claim(record, now) - EQUAL
       free = free - excess
       if silent(record, now) then overdrawn = overdrawn + excess else wants[#wants + 1] = record.wanted end
     elseif record and record.held > EQUAL and not silent(record, now) then
-      kept[#kept + 1] = i
       free = free - (record.held - EQUAL)
+    elseif fields[i] ~= 'round' and fields[i] ~= 'server' then
+      redis.call('HDEL', ledger, fields[i])
     end
-  end
-  if #kept + 1 < #fields / 2 then
-    redis.call('DEL', ledger)
-    for _, i in ipairs(kept) do redis.call('HSET', ledger, fields[i], fields[i + 1]) end
   end
 
   local fallback = math.max(MIN_FALLBACK, math.floor(EQUAL - overdrawn / math.max(1, #wants)))

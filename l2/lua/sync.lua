@@ -4,6 +4,9 @@ local secret, disputeMs = ARGV[FIRST_ARG + 2], tonumber(ARGV[FIRST_ARG + 3])
 local FIRST_CACHE = FIRST_ARG + 5
 local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 4])
 
+-- A heartbeat that timed out can arrive after its instance has left.
+if redis.pcall('GET', KEYS[6]) == '1' then return {} end
+
 if emptied then
   beginEpoch((epoch or tipId ~= '') and 'evicted' or 'empty')
 elseif epoch < knownEpoch then
@@ -17,16 +20,12 @@ joined = (tonumber(redis.call('HGET', roster, instance) or '') or 0) <= now or j
 redis.call('HSET', roster, instance, digits(now + memberMs))
 local count = redis.call('ZCARD', members)
 
--- The roster names the members and invalidators that can replay. It is a key of its own because the ACL cannot list a sorted set.
+-- The roster names the members and the invalidators. It is listed only if the caller's copy may be out of date.
 local names = {}
 if joined or count ~= knownCount then
-  local all, live = redis.call('HGETALL', roster), {}
+  local all = redis.call('HGETALL', roster)
   for i = 1, #all, 2 do
-    if (tonumber(all[i + 1]) or 0) > now then names[#names + 1], live[all[i]] = all[i], all[i + 1] end
-  end
-  if 2 * #names < #all then
-    redis.call('DEL', roster)
-    for _, name in ipairs(names) do redis.call('HSET', roster, name, live[name]) end
+    if (tonumber(all[i + 1]) or 0) > now then names[#names + 1] = all[i] else redis.call('HDEL', roster, all[i]) end
   end
 end
 
