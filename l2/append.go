@@ -4,19 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // writeScript is appendScript with invalidateScript as a function that it can call.
-var writeScript = func() *script {
-	source := "local function invalidate(KEYS, ARGV)\n" + invalidateScript.source + "end\n" + appendScript.source
-	return &script{source: source, sha: redis.NewScript(source).Hash()}
-}()
+var writeScript = transport.NewScript("local function invalidate(KEYS, ARGV)\n" + invalidateScript.Source + "end\n" + appendScript.Source)
 
 // errReplaced means that the server which took an append is not the one which changed the entries.
 var errReplaced = errors.New("redis restarted or failed over during the write")
@@ -26,9 +23,9 @@ type appendRequest struct {
 	entries []logEntry
 	// commands, one for each entry, are run by the same script. Without them, server is the Redis
 	// that confirmed the entries' changes: another one may not have them.
-	commands   []command
+	commands   []transport.Command
 	server     string
-	confirmers map[string]*shard // the other Cluster masters that confirmed them
+	confirmers map[string]*transport.Shard // the other Cluster masters that confirmed them
 	clears     *Space
 	tags       bool // the entries are tags, which the script notes itself
 
@@ -57,7 +54,7 @@ func (sp *Space) clearRequest() *appendRequest {
 
 // submit appends within the time budget.
 func (s *Store) submit(ctx context.Context, request *appendRequest) error {
-	if err := await(ctx, s, new(wire.Budget), s.appends, request, request.done); err != nil {
+	if err := transport.Submit(ctx, s.t, s.appends, request, request.done); err != nil {
 		return err
 	}
 	return request.err
@@ -65,18 +62,38 @@ func (s *Store) submit(ctx context.Context, request *appendRequest) error {
 
 // submitPatiently appends whatever the breaker says, for work in the background.
 func (s *Store) submitPatiently(ctx context.Context, request *appendRequest) error {
-	ctx, cancel := context.WithTimeout(ctx, s.ioTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.t.IOTimeout)
 	defer cancel()
-	for in := s.appends.In; ; {
+	for in := s.appends; ; {
 		select {
 		case in <- request:
 			in = nil
-			s.appends.Ring()
 		case <-request.done:
 			return request.err
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+	}
+}
+
+func (s *Store) keepAppending() {
+	var requests []*appendRequest
+	for {
+		crowded := len(requests) > 1
+		select {
+		case first := <-s.appends:
+			requests = []*appendRequest{first}
+		case <-s.t.Life.Done():
+			return
+		}
+		// A worker runs right after the caller that woke it, ahead of others who are about to send.
+		if crowded && len(s.appends) < 16 {
+			runtime.Gosched()
+		}
+		for size := requests[0].size(); size < transport.PipelineLength && len(s.appends) > 0; size += requests[len(requests)-1].size() {
+			requests = append(requests, <-s.appends)
+		}
+		s.runAppends(requests)
 	}
 }
 
@@ -103,8 +120,8 @@ func (s *Store) append(requests []*appendRequest) error {
 			}
 		}
 		wasRecovering, audit := s.recovering(), s.auditArgs("", s.history.unread.last().checkpoint)
-		c := writeScript.on(keys, append(audit, args...)...)
-		_ = s.run(c)
+		c := writeScript.On(keys, append(audit, args...)...)
+		_ = s.t.Run(c)
 		fields, err := c.StringSlice()
 		if err != nil {
 			return err
@@ -131,20 +148,11 @@ func appendArgs(controlKeys []string, requests []*appendRequest) (keys []string,
 				args = append(args, -1)
 				continue
 			}
-			key, rest := keyAndArgs(r.commands[i])
+			key, rest := r.commands[i].KeyAndArgs()
 			keys, args = append(keys, key), append(append(args, len(rest)), rest...)
 		}
 	}
 	return keys, args
-}
-
-// keyAndArgs takes apart a command whose first argument, or first key if it is a script, is its key.
-func keyAndArgs(c command) (key string, args []any) {
-	if args = c.Args()[1:]; c.script != nil {
-		args = args[2:]
-	}
-	key, _ = args[0].(string)
-	return key, args[1:]
 }
 
 // adoptAppend gives each request its outcome, and remembers what was appended in the given epoch.
@@ -156,7 +164,7 @@ func (s *Store) adoptAppend(requests []*appendRequest, epoch uint64, fields []st
 	if len(fields) != 6+count {
 		return fmt.Errorf("the log's script returned %d fields for %d writes", len(fields), count)
 	}
-	server, tip, generation, verdicts := fields[0], logEntry{id: fields[1], message: fields[2]}, number(fields[3]), fields[6:]
+	server, tip, generation, verdicts := fields[0], logEntry{id: fields[1], message: fields[2]}, transport.Number(fields[3]), fields[6:]
 	if server != "" {
 		s.history.setServer(server)
 	}
@@ -185,7 +193,7 @@ func (s *Store) adoptAppend(requests []*appendRequest, epoch uint64, fields []st
 		verdicts = verdicts[len(r.entries):]
 	}
 	if slices.ContainsFunc(requests, func(r *appendRequest) bool { return r.tags }) {
-		s.appendedTags(generation, number(fields[5]))
+		s.appendedTags(generation, transport.Number(fields[5]))
 	}
 	if len(logged) > 0 {
 		end := tip.checkpoint(epoch, s.history.currentServer())

@@ -51,5 +51,5 @@ func (s *Store) Declare(cache string, keys wire.KeyShape) {
 	sp := s.spaceNamed(cache)
 	s.respeller.add(sp, keys.Canonical)
 	s.catalog.set(sp, keys.Text)
-	_ = s.submit(s.life, heartbeatRequest()) // after an error, a later heartbeat will do
+	_ = s.submit(s.t.Life, heartbeatRequest()) // after an error, a later heartbeat will do
 }

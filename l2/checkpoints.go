@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -56,18 +57,18 @@ type masters struct {
 	deposed atomic.Pointer[[]string] // ids, as of the last heartbeat
 
 	mu    sync.Mutex // guards the map and the ids
-	known map[*shard]*master
+	known map[*transport.Shard]*master
 }
 
 type master struct {
 	id string // when it was last found to have all its writes
 	// The rest is guarded by the shard's checking.
-	identity  identity
+	identity  transport.Identity
 	checkedAt time.Time
 	checkedTo string // the cursor at that time
 }
 
-func (m *masters) of(sh *shard) *master {
+func (m *masters) of(sh *transport.Shard) *master {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.known[sh] == nil {
@@ -76,14 +77,14 @@ func (m *masters) of(sh *shard) *master {
 	return m.known[sh]
 }
 
-func (m *masters) idOf(sh *shard) string {
+func (m *masters) idOf(sh *transport.Shard) string {
 	known := m.of(sh)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return known.id
 }
 
-func (m *masters) remember(sh *shard, id string) {
+func (m *masters) remember(sh *transport.Shard, id string) {
 	known := m.of(sh)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -91,45 +92,42 @@ func (m *masters) remember(sh *shard, id string) {
 }
 
 // compare returns the id that the shard's master had, and whether its slots may have had another master than the one with id.
-func (m *masters) compare(sh *shard, id string) (known string, changed bool) {
+func (m *masters) compare(sh *transport.Shard, id string) (known string, changed bool) {
 	if known = m.idOf(sh); known != "" {
-		return known, known != id || id == unknownServer && !sh.up()
+		return known, known != id || id == unknownServer && !sh.Up()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for former, master := range m.known {
-		changed = changed || master.id != "" && former.life.Err() != nil
+		changed = changed || master.id != "" && former.Life.Err() != nil
 	}
 	return "", changed
 }
 
-func (m *masters) forgetAllBut(shards []*shard) {
+func (m *masters) forgetAllBut(shards []*transport.Shard) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.known, func(sh *shard, _ *master) bool { return !slices.Contains(shards, sh) })
+	maps.DeleteFunc(m.known, func(sh *transport.Shard, _ *master) bool { return !slices.Contains(shards, sh) })
 }
 
 func (s *Store) keepCheckpointing() {
-	for wait.Sleep(s.life, checkpointEvery) {
-		shards := s.shards()
-		if !slices.ContainsFunc(shards, func(sh *shard) bool { return !sh.up() }) && slices.Equal(shards, s.shards()) {
+	for wait.Sleep(s.t.Life, checkpointEvery) {
+		shards := s.t.Shards()
+		if !slices.ContainsFunc(shards, func(sh *transport.Shard) bool { return !sh.Up() }) && slices.Equal(shards, s.t.Shards()) {
 			s.masters.forgetAllBut(shards)
 		}
 		for _, sh := range shards {
-			if sh.up() && s.health.up() && !s.recovering() && sh.checking.TryLock() {
-				s.workers.Go(func() {
-					defer sh.checking.Unlock()
-					s.advanceCheckpoint(sh)
-				})
+			if sh.Up() && s.t.Up() && !s.recovering() {
+				sh.GoBetweenChecks(func() { s.advanceCheckpoint(sh) })
 			}
 		}
 	}
 }
 
 // advanceCheckpoint needs sh.checking. It serves the log's shard too, which can lose the log's slot.
-func (s *Store) advanceCheckpoint(sh *shard) {
+func (s *Store) advanceCheckpoint(sh *transport.Shard) {
 	m, cursor := s.masters.of(sh), s.follower.position()
-	progress := *sh.tag.Load() + cursor.id
+	progress := sh.Key(checkpointKey) + cursor.id
 	if cursor.id == "" || progress == m.checkedTo && time.Since(m.checkedAt) < checkpointLife/10 {
 		return
 	}
@@ -138,10 +136,10 @@ func (s *Store) advanceCheckpoint(sh *shard) {
 		return
 	}
 	cp := found.checkpoint
-	if sh == s.logShard() {
+	if sh == s.t.LogShard() {
 		s.masters.remember(sh, found.server)
 	} else if found.server != s.masters.idOf(sh) || cp.replayer != "" {
-		sh.recheck(errNewMaster)
+		sh.Fail(errNewMaster)
 		return
 	}
 	same := cp.server == found.server
@@ -153,48 +151,42 @@ func (s *Store) advanceCheckpoint(sh *shard) {
 	}
 }
 
-func (s *Store) readCheckpoint(sh *shard) (shardState, error) {
+func (s *Store) readCheckpoint(sh *transport.Shard) (shardState, error) {
 	id := &s.masters.of(sh).identity
 	found, err := s.runCheckpoint(sh, shardState{}, "")
-	if err == nil && found.server == unknownServer && !id.needed {
-		id.needed = true
+	if err == nil && found.server == unknownServer && !id.Needed {
+		id.Needed = true
 		return s.runCheckpoint(sh, shardState{}, "")
 	}
 	return found, err
 }
 
 // writeCheckpoint makes next the checkpoint of the master that was found, and reports false if things have changed since.
-func (s *Store) writeCheckpoint(sh *shard, found shardState, next shardCheckpoint) (bool, error) {
-	next.server, next.addr = found.server, sh.addr
+func (s *Store) writeCheckpoint(sh *transport.Shard, found shardState, next shardCheckpoint) (bool, error) {
+	next.server, next.addr = found.server, sh.Addr
 	return s.swapCheckpoint(sh, found, next)
 }
 
-func (s *Store) swapCheckpoint(sh *shard, found shardState, next shardCheckpoint) (bool, error) {
+func (s *Store) swapCheckpoint(sh *transport.Shard, found shardState, next shardCheckpoint) (bool, error) {
 	now, err := s.runCheckpoint(sh, found, next.String())
 	return err == nil && now.server == found.server && now.text == next.String(), err
 }
 
-func (s *Store) runCheckpoint(sh *shard, seen shardState, next string) (shardState, error) {
-	key := sh.keyOn(checkpointKey)
-	told, err := s.masters.of(sh).identity.ask(s, key)
+func (s *Store) runCheckpoint(sh *transport.Shard, seen shardState, next string) (shardState, error) {
+	key := sh.Key(checkpointKey)
+	told, err := s.masters.of(sh).identity.Ask(s.t, key)
 	if err != nil {
 		return shardState{}, err
 	}
-	c := checkpointScript.on([]string{key}, told, seen.server, seen.text, next, millis(checkpointLife))
-	// Not through runOn: where the slot has moved, another master's answer would say nothing of this one.
-	err = sh.master.Persist(func() error { return send(sh.life, sh.client, nil, []command{c}) })
-	if full, unknown := inFullIfUnknown(c); unknown {
-		c, err = full, send(sh.life, sh.client, nil, []command{full})
-	}
-	fields, _ := c.StringSlice()
+	c := checkpointScript.On([]string{key}, told, seen.server, seen.text, next, transport.Millis(checkpointLife))
+	fields, err := sh.RunOnlyHere(c).StringSlice()
 	if err != nil || len(fields) != 3 {
-		signal(s.reroute)
 		return shardState{}, cmp.Or(err, fmt.Errorf("the checkpoint's script returned %q", fields))
 	}
 	found := shardState{server: fields[0], text: fields[1], checkpoint: parseShardCheckpoint(fields[1]), empty: fields[2] == "1"}
-	sh.server.Store(&fields[0])
+	sh.ServerID.Store(&fields[0])
 	// One that names another present master has come here with its slot.
-	if slices.ContainsFunc(s.shards(), func(other *shard) bool { return other != sh && other.addr == found.checkpoint.addr }) {
+	if slices.ContainsFunc(s.t.Shards(), func(other *transport.Shard) bool { return other != sh && other.Addr == found.checkpoint.addr }) {
 		found.checkpoint = shardCheckpoint{}
 	}
 	return found, nil

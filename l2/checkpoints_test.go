@@ -20,7 +20,7 @@ func TestShardFailoverIsWrittenAsGolden(t *testing.T) {
 		return master.Client().InfoMap(ctx, "replication").Item("Replication", "master_replid")
 	}
 	awaitCheckpoint := func(master *redistest.Server, replayed string) {
-		soon(t, "the checkpoint is golden", func() bool {
+		redistest.Eventually(t, "the checkpoint is golden", func() bool {
 			tip := log.Client().XRevRangeN(ctx, logKey, "+", "-", 1).Val()[0]
 			digest := sha1.Sum(fmt.Append(nil, tip.ID, " ", tip.Values["1"]))
 			golden := fmt.Sprintf("^%s,%s,%s,%x,%s,$", idOf(master), master.Addr(), tip.ID, digest[:6], replayed)

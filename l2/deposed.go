@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // A Cluster master that has been replaced goes on answering until it hears of that. So the instance that
@@ -31,14 +33,14 @@ func (m *masters) isDeposed(id string) bool {
 // then, which all follow the previous heartbeat's tip, so L1 may have older values for those keys. It needs follower.mu.
 func (s *Store) leaveDeposed(found *survey, previousTip string) {
 	until, ids, _ := strings.Cut(found.state[deposedField], " ")
-	if number(until) < found.millis {
+	if transport.Number(until) < found.millis {
 		s.masters.deposed.Store(nil)
 		return
 	}
 	s.masters.deposed.Store(new(strings.Fields(ids)))
-	for _, sh := range s.shards() {
-		if sh != s.logShard() && sh.up() && s.masters.isDeposed(s.masters.idOf(sh)) {
-			sh.recheck(errDeposed)
+	for _, sh := range s.t.Shards() {
+		if sh != s.t.LogShard() && sh.Up() && s.masters.isDeposed(s.masters.idOf(sh)) {
+			sh.Fail(errDeposed)
 		}
 	}
 	j := &s.follower.journal
@@ -47,20 +49,20 @@ func (s *Store) leaveDeposed(found *survey, previousTip string) {
 			return true
 		}
 		cache, key := entry.written()
-		return s.spaceNamed(cache).shardOf(key).up()
+		return s.spaceNamed(cache).shardOf(key).Up()
 	}))
 }
 
 // confirmers returns the masters without the log that writes are about to go to, by their ids.
-func (sp *Space) confirmers(writes []write) map[string]*shard {
+func (sp *Space) confirmers(writes []write) map[string]*transport.Shard {
 	s := sp.store
-	if !s.clustered() {
+	if !s.t.Clustered() {
 		return nil
 	}
-	byID := map[string]*shard{}
+	byID := map[string]*transport.Shard{}
 	for _, w := range writes {
-		if sh := sp.shardOf(w.key); sh != s.logShard() {
-			if id := sh.server.Load(); id != nil && *id != unknownServer {
+		if sh := sp.shardOf(w.key); sh != s.t.LogShard() {
+			if id := sh.ServerID.Load(); id != nil && *id != unknownServer {
 				byID[*id] = sh
 			}
 		}
@@ -69,10 +71,10 @@ func (sp *Space) confirmers(writes []write) map[string]*shard {
 }
 
 // dropDeposed puts those of the masters out of use that the log's script has named as deposed, and reports whether it found any.
-func dropDeposed(confirmers map[string]*shard, deposed string) (found bool) {
+func dropDeposed(confirmers map[string]*transport.Shard, deposed string) (found bool) {
 	for id := range strings.FieldsSeq(deposed) {
 		if sh := confirmers[id]; sh != nil {
-			sh.recheck(errDeposed)
+			sh.Fail(errDeposed)
 			found = true
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const goldenCatalogKey = "shop:#{shop}:caches1"
@@ -49,7 +50,7 @@ func TestDisputeIsWrittenAsGolden(t *testing.T) {
 	if dispute == nil {
 		t.Fatalf("the dispute is stored as %q", stored)
 	}
-	if left := time.Until(time.UnixMilli(int64(number(dispute[1])))); left < 35*time.Second || left > 45*time.Second {
+	if left := time.Until(time.UnixMilli(int64(transport.Number(dispute[1])))); left < 35*time.Second || left > 45*time.Second {
 		t.Errorf("the dispute has %v left", left)
 	}
 }

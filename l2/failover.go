@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // A Cluster shard without the log can lose writes that the log still has. So each shard holds a checkpoint,
@@ -20,9 +21,10 @@ const replayPoll = 20 * time.Millisecond
 var errNewMaster = errors.New("the shard has restarted or failed over")
 
 // vetShard returns nil once the shard's master has all the writes that the log names.
-func (s *Store) vetShard(ctx context.Context, sh *shard) error {
-	if sh == s.logShard() {
-		return nil // it loses writes only with their entries in the log
+func (s *Store) vetShard(sh *transport.Shard) error {
+	ctx := sh.Life
+	if sh == s.t.LogShard() {
+		return s.heartbeat() // it loses writes only with their entries in the log
 	}
 	var waitingFor string
 	var waitingSince time.Time
@@ -66,11 +68,11 @@ func (s *Store) vetShard(ctx context.Context, sh *shard) error {
 }
 
 // replayShard reports false if another instance came first.
-func (s *Store) replayShard(ctx context.Context, sh *shard, found shardState, known string) (done bool, err error) {
+func (s *Store) replayShard(ctx context.Context, sh *transport.Shard, found shardState, known string) (done bool, err error) {
 	from := found.checkpoint
 	if from.server == "" || from.server == found.server && found.server != unknownServer && from.replayer == "" {
 		// It is gone, or was made anew by an instance that did not know of the former master.
-		from = shardCheckpoint{server: cmp.Or(known, unknownServer), addr: sh.addr}
+		from = shardCheckpoint{server: cmp.Or(known, unknownServer), addr: sh.Addr}
 	}
 	from.replayer = s.instance
 	if claimed, err := s.swapCheckpoint(sh, found, from); !claimed {
@@ -82,7 +84,7 @@ func (s *Store) replayShard(ctx context.Context, sh *shard, found shardState, kn
 	if former == found.server {
 		former = unknownServer
 	}
-	fields, err := s.runOnLog(deposeScript, append(s.auditArgs(""), former, millis(deposedFor))...)
+	fields, err := s.runOnLog(deposeScript, append(s.auditArgs(""), former, transport.Millis(deposedFor))...)
 	if err == nil {
 		err = s.submitPatiently(ctx, heartbeatRequest()) // for the epoch as of then
 	}
@@ -98,7 +100,7 @@ func (s *Store) replayShard(ctx context.Context, sh *shard, found shardState, kn
 	case len(lost) == 0:
 	default:
 		if err = s.replay(ctx, lost); err == nil {
-			s.logger.Warn("A Redis shard has a new master; the writes that it may lack were replayed", "address", sh.addr, "writes", len(lost))
+			s.logger.Warn("A Redis shard has a new master; the writes that it may lack were replayed", "address", sh.Addr, "writes", len(lost))
 			s.recovery.replays.Add(1)
 		}
 	}
@@ -120,7 +122,7 @@ func (s *Store) disownShard(epoch uint64, why cause) error {
 
 // writesSince returns the log's writes to a shard after from, and whether those are all that still matter.
 // They are if the log has from, or the start of the epoch.
-func (s *Store) writesSince(sh *shard, from checkpoint, tip string, epoch uint64) (writes []logEntry, complete bool, err error) {
+func (s *Store) writesSince(sh *transport.Shard, from checkpoint, tip string, epoch uint64) (writes []logEntry, complete bool, err error) {
 	for last := from; ; {
 		page, err := s.readRange("xrange", cmp.Or(last.id, "-"), tip, readBatch)
 		if err != nil {

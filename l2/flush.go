@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // After a pass that left keys behind, the next waits the longer the more there are to go through.
@@ -15,13 +16,15 @@ const minFlushPause, flushPausePerKey, maxFlushPause = 100 * time.Millisecond, 1
 
 func (s *Store) keepFlushing() {
 	for {
+		changed := s.t.Changed()
+		for s.t.Up() && !s.flush(false) &&
+			wait.Sleep(s.t.Life, min(minFlushPause+time.Duration(s.outbox.size.Load())*flushPausePerKey, maxFlushPause)) {
+		}
 		select {
-		case <-s.life.Done():
+		case <-s.t.Life.Done():
 			return
 		case <-s.outbox.wake:
-		}
-		for s.health.up() && !s.flush(false) &&
-			wait.Sleep(s.life, min(minFlushPause+time.Duration(s.outbox.size.Load())*flushPausePerKey, maxFlushPause)) {
+		case <-changed:
 		}
 	}
 }
@@ -32,18 +35,18 @@ func (s *Store) flush(last bool) bool {
 	o := &s.outbox
 	o.flushing.Lock()
 	defer o.flushing.Unlock()
-	if !s.replayOwed(s.life) {
+	if !s.replayOwed(s.t.Life) {
 		return false
 	}
 	o.mu.Lock()
 	spaces := slices.Clone(o.spaces)
 	o.mu.Unlock()
 	for _, sp := range spaces {
-		err := sp.flushClear(s.life)
+		err := sp.flushClear(s.t.Life)
 		if err == nil {
-			err = sp.flushKeys(s.life, last)
+			err = sp.flushKeys(s.t.Life, last)
 		}
-		if err != nil && !isRefusal(err) {
+		if err != nil && !transport.IsRefusal(err) {
 			return false
 		}
 	}
@@ -77,8 +80,8 @@ func (sp *Space) flushKeys(ctx context.Context, last bool) error {
 	left := len(sp.unsent.queue)
 	s.outbox.mu.Unlock()
 	// A recovery comes first: our entries could trim the log to where others cannot find their place in it.
-	for ; left > 0 && (last || !s.recovering()); left -= pipelineLength {
-		taken := sp.takeUnsent(min(left, pipelineLength))
+	for ; left > 0 && (last || !s.recovering()); left -= transport.PipelineLength {
+		taken := sp.takeUnsent(min(left, transport.PipelineLength))
 		failed, stuck, err := sp.sendUnsent(ctx, taken, last)
 		if errors.Is(err, errReplaced) { // Close has no later pass
 			failed, stuck, err = sp.sendUnsent(ctx, taken, last)
@@ -95,7 +98,7 @@ func (sp *Space) sendUnsent(ctx context.Context, taken map[string]unsentKey, las
 	var writes []write
 	var away []string
 	for key, unsent := range taken {
-		if last || sp.shardOf(key).up() {
+		if last || sp.shardOf(key).Up() {
 			w := sp.newWrite(key, unsent.mark, true, "")
 			w.respelt = unsent.respelt
 			writes = append(writes, w)

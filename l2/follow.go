@@ -12,6 +12,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -23,9 +24,6 @@ const (
 	readBatch  = 1000
 	// maxLag is how far behind an instance may be and still count as following.
 	maxLag = time.Second
-	// Probes pause for longer when Redis keeps failing soon after passing one.
-	minProbePause, maxProbePause = 100 * time.Millisecond, 800 * time.Millisecond
-	relapseWithin                = 2 * time.Second
 )
 
 // follower is this instance's place in the log, and what it knows of the fleet from there.
@@ -52,7 +50,7 @@ type follower struct {
 	gapLoggedAt    time.Time
 	census         census
 	roster         roster
-	identity       identity
+	identity       transport.Identity
 }
 
 func (f *follower) position() checkpoint {
@@ -72,7 +70,7 @@ func (s *Store) moved(server string) {
 // Following reports whether this instance is hearing of the fleet's writes.
 func (s *Store) Following() bool {
 	f := &s.follower
-	return s.health.up() && !f.broken.Load() && !s.recovering() && f.caughtUpAt.Load() != nil && f.lag() < maxLag
+	return s.t.Up() && !f.broken.Load() && !s.recovering() && f.caughtUpAt.Load() != nil && f.lag() < maxLag
 }
 
 // lag is the time since the log was last read to its end, less what an idle read takes.
@@ -84,78 +82,52 @@ func (f *follower) lag() time.Duration {
 	return max(0, time.Since(*at)-2*heartbeatEvery)
 }
 
-// follow tails the log, and probes Redis while it is down. It calls contacted after the first attempt.
-func (s *Store) follow(contacted func()) {
+// follow tails the log while its shard is in use.
+func (s *Store) follow() {
 	f := &s.follower
-	var upAt time.Time
-	var probePause time.Duration
-	for s.life.Err() == nil && !f.leaving.Load() {
-		var err error
-		if s.health.up() {
+	for {
+		err := transport.ErrDown
+		sh := s.t.LogShard()
+		wasUp := sh.Up()
+		if wasUp {
 			err = s.readLog()
-		} else {
-			if time.Since(upAt) < relapseWithin {
-				probePause = min(max(2*probePause, minProbePause), maxProbePause)
-				wait.Sleep(s.life, probePause)
-			} else {
-				probePause = 0
-			}
-			if upAt, err = (time.Time{}), s.reconnect(); err == nil {
-				upAt = time.Now()
-			}
 		}
-		if err == nil || s.life.Err() != nil || f.leaving.Load() {
-			contacted()
+		if s.t.Life.Err() != nil || f.leaving.Load() {
+			return
+		}
+		if err == nil {
 			continue
 		}
-		wasUp := s.health.up()
+		if wasUp {
+			sh.Fail(err)
+		}
 		f.broken.Store(true)
 		f.wakeWaiters()
 		f.mu.Lock()
 		f.census.interrupt()
 		s.listener.Counted(0)
 		f.mu.Unlock()
-		s.markDown(err)
-		contacted()
-		s.conn.Refresh(s.life)
-		if !wasUp {
-			wait.Sleep(s.life, minProbePause)
-		}
+		s.t.Await(s.t.Life, s.t.Up)
 	}
-}
-
-// reconnect puts Redis back in use only after checking that it has lost nothing.
-func (s *Store) reconnect() error {
-	if err := s.probe(); err != nil {
-		s.health.failures.Add(1)
-		return err
-	}
-	if err := s.heartbeat(); err != nil {
-		return err
-	}
-	s.markUp()
-	return nil
 }
 
 // readLog waits for the next entries and applies them.
 func (s *Store) readLog() error {
 	f := &s.follower
-	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
+	ctx, cancel := context.WithTimeout(s.t.Life, s.t.IOTimeout)
 	defer cancel()
 	from := f.position()
 	if from.id == "" {
 		return s.heartbeat()
 	}
 	read, blocks := s.nextRead(ctx, from.id)
-	err := s.readBlocking(ctx, read)
-	if isRefusal(err) && !errors.Is(err, redis.Nil) {
+	err := s.t.ReadLog(ctx, read)
+	if transport.IsRefusal(err) && !errors.Is(err, redis.Nil) {
 		f.broken.Store(true)
-		s.refused(err)
-		wait.Sleep(s.life, heartbeatEvery)
+		wait.Sleep(s.t.Life, heartbeatEvery)
 		return s.heartbeat()
 	}
 	if err != nil && !errors.Is(err, redis.Nil) {
-		s.health.failures.Add(1)
 		return err
 	}
 
@@ -176,7 +148,7 @@ func (s *Store) readLog() error {
 		f.broken.Store(false)
 	}
 	if !blocks && len(entries) == 0 {
-		wait.Sleep(s.life, pollEvery)
+		wait.Sleep(s.t.Life, pollEvery)
 	}
 	return err
 }
@@ -186,8 +158,8 @@ func (s *Store) readLog() error {
 func (s *Store) nextRead(ctx context.Context, after string) (read *redis.XStreamSliceCmd, blocks bool) {
 	f := &s.follower
 	args := []any{"xread", "count", readBatch}
-	if blocks = s.conn.ReadTimeout() >= 2*serverTick; blocks {
-		block := min(heartbeatEvery, (s.conn.ReadTimeout()-serverTick)/2)
+	if blocks = s.t.ReadTimeout() >= 2*serverTick; blocks {
+		block := min(heartbeatEvery, (s.t.ReadTimeout()-serverTick)/2)
 		if f.broken.Load() || f.caughtUpAt.Load() == nil {
 			block = time.Millisecond // to learn at once that there is nothing to catch up on
 		}
@@ -257,13 +229,13 @@ func (s *Store) apply(entry logEntry) {
 			f.received.Add(1)
 		}
 	case "c":
-		s.adoptClear(rest, number(first))
+		s.adoptClear(rest, transport.Number(first))
 		if entry.cause == disputedShape {
 			s.warnings.warn("Instances disagree on the shape of a cache's keys, so each write clears it until they agree; "+
 				"unless a deploy is changing the key type or adding Normalize, give the caches different names", rest)
 		}
 	case "e":
-		s.adoptEpoch(number(first), number(rest), cause(entry.cause))
+		s.adoptEpoch(transport.Number(first), transport.Number(rest), cause(entry.cause))
 	case "w":
 		f.heartbeatAt = time.Time{}
 		if entry.message == recoveryMessage {

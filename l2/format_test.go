@@ -19,6 +19,7 @@ import (
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // These bytes are in users' Redis servers, and are read by other releases during a
@@ -46,7 +47,7 @@ const (
 var (
 	ctx         = context.Background()
 	goldenEntry = record.Entry{
-		Generation: number(goldenEpoch),
+		Generation: transport.Number(goldenEpoch),
 		Schema:     0x0102030405060708, Loaded: time.Unix(1_700_000_000, 0), Expires: time.Unix(1_700_000_060, 0), Value: []byte(`"Ada"`),
 	}
 	goldenHot = []wire.HotKey{{Key: "42", Heat: 300}, {Key: "a b", Heat: 1}}
@@ -198,7 +199,7 @@ func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 	f.store.board.Merge("static:users", goldenSwitch)
 	f.must(f.store.ShareSwitches(ctx))
 	f.store.follower.mu.Lock()
-	_, err := f.store.beginEpoch(number(goldenEpoch), causeEvicted, false)
+	_, err := f.store.beginEpoch(transport.Number(goldenEpoch), causeEvicted, false)
 	f.store.follower.mu.Unlock()
 	f.must(err)
 	f.must(f.Delete(ctx, record.Deleted(7), "42"))
@@ -235,7 +236,7 @@ func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 		t.Errorf("the state is\n%q, want\n%q", state, wantState)
 	}
 	lapse := f.redis.HGet(ctx, rosterKey, f.store.instance).Val()
-	if left := time.Until(time.UnixMilli(int64(number(lapse)))); left <= 0 || left > memberLife {
+	if left := time.Until(time.UnixMilli(int64(transport.Number(lapse)))); left <= 0 || left > memberLife {
 		t.Errorf("the roster has %q", lapse)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -64,8 +64,8 @@ func (s *Store) exchange() (settled bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if found.server == "" && !f.identity.needed {
-		f.identity.needed = true
+	if found.server == "" && !f.identity.Needed {
+		f.identity.Needed = true
 		return false, nil
 	}
 	if s.showsLoss(found) {
@@ -92,19 +92,19 @@ func (s *Store) survey() (*survey, error) {
 	if f.leaving.Load() {
 		return nil, errLeaving
 	}
-	server, err := f.identity.ask(s, s.controlKeys[0])
+	server, err := f.identity.Ask(s.t, s.controlKeys[0])
 	if err != nil {
 		return nil, err
 	}
 	own := s.history.unread.last()
-	args := append(s.auditArgs(server, f.position(), own.checkpoint, s.recovery.joined), millis(memberLife), f.roster.knownCount())
+	args := append(s.auditArgs(server, f.position(), own.checkpoint, s.recovery.joined), transport.Millis(memberLife), f.roster.knownCount())
 	caches := s.catalog.descriptions(isInvalidator(s.instance))
-	args = append(append(args, *s.history.secret.Load(), millis(disputeLife), len(caches)), caches...)
+	args = append(append(args, *s.history.secret.Load(), transport.Millis(disputeLife), len(caches)), caches...)
 	for name, sw := range s.board.All() {
 		args = append(args, switchField+":"+name, sw.Encode())
 	}
-	exchange := syncScript.on(append(slices.Clip(s.controlKeys), s.controlKey("left1:"+s.instance), s.catalogKey), args...)
-	_ = s.run(exchange)
+	exchange := syncScript.On(append(slices.Clip(s.controlKeys), s.controlKey("left1:"+s.instance), s.catalogKey), args...)
+	_ = s.t.Run(exchange)
 	fields, err := exchange.StringSlice()
 	if err != nil {
 		return nil, err
@@ -113,9 +113,9 @@ func (s *Store) survey() (*survey, error) {
 		return nil, fmt.Errorf("the heartbeat's script returned %q", fields)
 	}
 	found := &survey{
-		epoch: number(fields[0]), rewound: number(fields[1]), server: fields[2],
+		epoch: transport.Number(fields[0]), rewound: transport.Number(fields[1]), server: fields[2],
 		cursor: fields[3][0], own: fields[3][1], joined: fields[3][2], ownSequence: own.sequence,
-		tip: logEntry{id: fields[4], message: fields[5]}, millis: number(fields[6]), count: int(number(fields[7])),
+		tip: logEntry{id: fields[4], message: fields[5]}, millis: transport.Number(fields[6]), count: int(transport.Number(fields[7])),
 		state: map[string]string{},
 	}
 	if fields[8] != "" {
@@ -129,9 +129,9 @@ func (s *Store) survey() (*survey, error) {
 	return found, nil
 }
 
-func (s *Store) runOnLog(script *script, args ...any) ([]string, error) {
-	c := script.on(s.controlKeys, args...)
-	_ = s.run(c)
+func (s *Store) runOnLog(script *transport.Script, args ...any) ([]string, error) {
+	c := script.On(s.controlKeys, args...)
+	_ = s.t.Run(c)
 	return c.StringSlice()
 }
 
@@ -141,7 +141,7 @@ func (s *Store) adoptState(state map[string]string) {
 	for field, value := range state {
 		switch kind, name, _ := strings.Cut(field, ":"); kind {
 		case "cleared":
-			s.adoptClear(name, number(value))
+			s.adoptClear(name, transport.Number(value))
 		case secretField:
 			s.history.secret.Store(&value)
 		case switchField:
@@ -193,5 +193,5 @@ func (s *Store) leave(ctx context.Context) {
 		s.flush(true)
 	}
 	s.follower.leaving.Store(true)
-	_ = s.do(ctx, new(wire.Budget), leaveScript.on(append(slices.Clip(s.controlKeys), s.controlKey("left1:"+s.instance)), append(s.auditArgs(""), millis(keepSilent))...))
+	_ = s.t.Do(ctx, leaveScript.On(append(slices.Clip(s.controlKeys), s.controlKey("left1:"+s.instance)), append(s.auditArgs(""), transport.Millis(keepSilent))...)).First()
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // A report is hotMagic and then, for each key, its heat and length as uvarints and its bytes.
@@ -21,27 +22,27 @@ const (
 
 func (sp *Space) hotKey() string { return sp.store.cfg.Prefix + ":#hot:" + sp.name }
 
-func (sp *Space) hotReadable() bool { return sp.Readable() && sp.store.shardOf(sp.hotKey()).up() }
+func (sp *Space) hotReadable() bool { return sp.Readable() && sp.store.t.ShardOf(sp.hotKey()).Up() }
 
 // ShareHot reports this instance's hot keys to the fleet, as many of the first as fit in 1 MiB.
 func (sp *Space) ShareHot(hot []wire.HotKey) error {
 	if !sp.hotReadable() {
-		return errDown
+		return transport.ErrDown
 	}
-	return sp.store.run(hotScript.on([]string{sp.hotKey()}, encodeReport(hot), reportsKept-1, millis(reportLife)))
+	return sp.store.t.Run(hotScript.On([]string{sp.hotKey()}, encodeReport(hot), reportsKept-1, transport.Millis(reportLife)))
 }
 
 // FleetHot merges the fleet's latest reports, hottest key first.
 func (sp *Space) FleetHot(ctx context.Context) ([]wire.HotKey, error) {
 	if !sp.hotReadable() {
-		return nil, errDown
+		return nil, transport.ErrDown
 	}
-	list := plain("lrange", sp.hotKey(), 0, reportsKept-1)
-	if errs := sp.store.perform(ctx, new(wire.Budget), request{commands: []command{list}, replyBytes: maxReportBytes}); errs != nil {
+	list := transport.Plain("lrange", sp.hotKey(), 0, reportsKept-1)
+	if errs := sp.store.t.Send(ctx, new(wire.Budget), transport.Request{Commands: []transport.Command{list}, ReplyBytes: maxReportBytes}); errs != nil {
 		return nil, errs[0]
 	}
 	reports, err := list.StringSlice()
-	if err != nil && !wrongType(err) {
+	if err != nil && !transport.IsWrongType(err) {
 		return nil, err
 	}
 	heat := map[string]uint64{}

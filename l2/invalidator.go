@@ -12,6 +12,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // An invalidator is an instance without caches. It is on the roster, so that a recovery
@@ -41,7 +42,7 @@ func OpenInvalidator(cfg Config, logger *slog.Logger) (*Store, error) {
 // AwaitWitness waits, briefly, for Redis and then for a member to hear that this instance has joined. If Redis
 // lost both its joining and its writes unheard, and it were gone by then, a replay would pass for complete without them.
 func (s *Store) AwaitWitness(ctx context.Context) error {
-	for start := time.Now(); !s.health.up(); {
+	for start := time.Now(); !s.t.Up(); {
 		if time.Since(start) >= contactWait || !wait.Sleep(ctx, answerPoll) {
 			return s.unreachable(ctx)
 		}
@@ -68,18 +69,18 @@ func (s *Store) unreachable(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if cause := s.healthStatus().LastError; cause != "" {
-		return fmt.Errorf("%w: %s", errDown, cause)
+	if cause := s.t.Health().LastError; cause != "" {
+		return fmt.Errorf("%w: %s", transport.ErrDown, cause)
 	}
-	return errDown
+	return transport.ErrDown
 }
 
 // Declared returns a cache's part of Redis and the shape of its keys, or wire.ErrUnknownCache if no instance has declared it.
 // The caller may go by the shape for wire.DeclarationLife.
 func (s *Store) Declared(ctx context.Context, cache string) (sp *Space, keyShape string, err error) {
 	for start := time.Now(); ; {
-		read := declaredScript.on(append(slices.Clip(s.controlKeys), s.catalogKey), append(s.auditArgs(""), cache)...)
-		if err := s.do(ctx, new(wire.Budget), read); err != nil {
+		read := declaredScript.On(append(slices.Clip(s.controlKeys), s.catalogKey), append(s.auditArgs(""), cache)...)
+		if err := s.t.Do(ctx, read).First(); err != nil {
 			return nil, "", err
 		}
 		fields, err := read.StringSlice()
@@ -88,10 +89,10 @@ func (s *Store) Declared(ctx context.Context, cache string) (sp *Space, keyShape
 		}
 		if tombstoneMillis, keyShape, found := strings.Cut(fields[0], " "); found {
 			// While the cache is disputed, any write clears it, so either side's spelling will do.
-			if disputedFor := time.Duration(number(fields[1])) * time.Millisecond; disputedFor > wire.DeclarationLife+time.Second {
+			if disputedFor := time.Duration(transport.Number(fields[1])) * time.Millisecond; disputedFor > wire.DeclarationLife+time.Second {
 				keyShape = anyShape
 			}
-			sp = s.Space(cache, time.Duration(number(tombstoneMillis))*time.Millisecond)
+			sp = s.Space(cache, time.Duration(transport.Number(tombstoneMillis))*time.Millisecond)
 			s.catalog.set(sp, keyShape)
 			return sp, keyShape, nil
 		}

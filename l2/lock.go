@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wait"
-	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -25,7 +25,7 @@ func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func
 	l := s.newLock(s.cfg.Prefix + ":#lock:" + sp.name + ":" + key)
 	askedAt, err := l.take(ctx)
 	if err != nil {
-		s.post(l.command("free")) // the last request may be granted yet
+		s.t.Post(l.command("free")) // the last request may be granted yet
 		return nil, err
 	}
 	return l.hold(askedAt, lost), nil
@@ -38,10 +38,10 @@ func (s *Store) newLock(key string) *lock {
 // hold keeps a lock that was granted, until unlock is called.
 func (l *lock) hold(askedAt time.Time, lost func()) (unlock func()) {
 	s := l.store
-	held, release := context.WithCancel(s.life)
+	held, release := context.WithCancel(s.t.Life)
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
-		if !l.keep(held, askedAt) || s.life.Err() != nil {
+		if !l.keep(held, askedAt) || s.t.Life.Err() != nil {
 			lost()
 		}
 	})
@@ -50,7 +50,7 @@ func (l *lock) hold(askedAt time.Time, lost func()) (unlock func()) {
 		keeper.Wait()
 		free := l.command("free")
 		// If this fails, the lock expires.
-		if s.doAnyway(new(wire.Budget), free) == nil {
+		if s.t.Do(context.Background(), free) == nil {
 			if held, err := free.Bool(); err == nil && !held {
 				lost()
 			}
@@ -65,13 +65,13 @@ type lock struct {
 	life  time.Duration
 }
 
-func (l *lock) command(action string) command {
-	return lockScript.on(l.keys, action, l.token, millis(l.life))
+func (l *lock) command(action string) transport.Command {
+	return lockScript.On(l.keys, action, l.token, transport.Millis(l.life))
 }
 
 func (l *lock) try(ctx context.Context, action string) (held bool, err error) {
 	c := l.command(action)
-	if err := l.store.do(ctx, new(wire.Budget), c); err != nil {
+	if err := l.store.t.Do(ctx, c).First(); err != nil {
 		return false, err
 	}
 	return c.Bool()

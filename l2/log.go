@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // A log entry's first field is named after the format's version. Its value is one of
@@ -47,7 +48,7 @@ func (e *logEntry) set(field, value any) {
 	case versionField:
 		e.version = text
 	case generationField:
-		e.generation = number(text)
+		e.generation = transport.Number(text)
 	case causeField:
 		e.cause = text
 	}
@@ -103,8 +104,8 @@ func decodeVersion(text string) (version record.Mark, tombstoneMillis int64) {
 
 // readRange runs XRANGE or XREVRANGE on the log.
 func (s *Store) readRange(name, from, to string, count int) ([]logEntry, error) {
-	read := plain(name, s.controlKeys[0], from, to, "count", count)
-	if err := s.run(read); err != nil {
+	read := transport.Plain(name, s.controlKeys[0], from, to, "count", count)
+	if err := s.t.Run(read); err != nil {
 		return nil, err
 	}
 	items, _ := read.Slice() // a key of another type holds no entries
@@ -153,20 +154,11 @@ func (s *Store) auditArgs(server string, checkpoints ...checkpoint) []any {
 	return []any{s.cfg.LogLength, h.top, h.epoch.Load(), s.instance, server, list.String()}
 }
 
-// number reads a generation or a count. What is not one counts as zero.
-func number(text string) uint64 {
-	n, err := strconv.ParseUint(text, 10, 53)
-	if err != nil {
-		return 0
-	}
-	return n
-}
-
 func idBefore(a, b string) bool {
 	timeA, seqA, _ := strings.Cut(a, "-")
 	timeB, seqB, _ := strings.Cut(b, "-")
 	if timeA != timeB {
-		return number(timeA) < number(timeB)
+		return transport.Number(timeA) < transport.Number(timeB)
 	}
-	return number(seqA) < number(seqB)
+	return transport.Number(seqA) < transport.Number(seqB)
 }

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"strconv"
+
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // loss is what this instance remembers and Redis does not have.
@@ -32,7 +34,7 @@ func (s *Store) measureLoss(found *survey) (loss, error) {
 		l.emptiedEpoch, l.from = s.history.epoch.Load(), found.recovery.from
 		lastOwn = math.MaxUint64 // an append whose reply has come since the heartbeat is lost too
 		if l.from == "" {
-			overlap := strconv.FormatUint(f.verifiedMillis-uint64(millis(emptyOverlap)), 10) + "-0"
+			overlap := strconv.FormatUint(f.verifiedMillis-uint64(transport.Millis(emptyOverlap)), 10) + "-0"
 			l.from = j.entries[max(j.upTo(overlap), 0)].id
 		}
 		l.forkIndex, l.lagged = j.upTo(l.from), idBefore(j.last().id, l.from)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // Starting a script costs Redis several times what a plain key's work does, so keys that are expected
@@ -13,26 +14,26 @@ import (
 const (
 	keysPerScript = 100
 	// maxSharedBody keeps a script's values few enough bytes to travel with the small ones.
-	maxSharedBody = largeValue / 8
+	maxSharedBody = transport.LargeValue / 8
 )
 
 // claimAbsent takes the leases of the claims at places whose keys do not exist. It leaves the
 // other replies as they are, unless Redis does not answer.
 func (sp *Space) claimAbsent(ctx context.Context, budget *wire.Budget, claims []wire.Claim, places []int, offer leaseOffer, replies []wire.Reply) {
 	places = slices.DeleteFunc(slices.Clone(places), func(i int) bool { return !claims[i].ExpectAbsent })
-	if len(places) < 2 || !sp.store.oneServer.Load() {
+	if len(places) < 2 || !sp.store.t.OneServer() {
 		return
 	}
 	groups := slices.Collect(slices.Chunk(places, keysPerScript))
-	commands := make([]command, len(groups))
+	commands := make([]transport.Command, len(groups))
 	for n, group := range groups {
 		keys := make([]string, len(group))
 		for j, i := range group {
 			keys[j] = sp.keyPrefix + claims[i].Key
 		}
-		commands[n] = acquireManyScript.on(keys, offer.generation, offer.nonce, millis(offer.life))
+		commands[n] = acquireManyScript.On(keys, offer.generation, offer.nonce, transport.Millis(offer.life))
 	}
-	errs := sp.store.perform(ctx, budget, request{commands: commands, reads: true})
+	errs := sp.store.t.Send(ctx, budget, transport.Request{Commands: commands, Reads: true})
 	for n, group := range groups {
 		if errs != nil && errs[n] != nil {
 			for _, i := range group {
@@ -66,7 +67,7 @@ func (sp *Space) fillAbsent(budget *wire.Budget, fills []wire.Fill, outcomes []w
 			left = append(left, i)
 			continue
 		}
-		if len(groups) == 0 || len(groups[len(groups)-1]) == keysPerScript || bytes > largeValue/2 {
+		if len(groups) == 0 || len(groups[len(groups)-1]) == keysPerScript || bytes > transport.LargeValue/2 {
 			groups, bytes = append(groups, nil), 0
 		}
 		groups[len(groups)-1] = append(groups[len(groups)-1], i)
@@ -75,15 +76,15 @@ func (sp *Space) fillAbsent(budget *wire.Budget, fills []wire.Fill, outcomes []w
 	if len(groups) == 0 {
 		return left
 	}
-	commands := make([]command, len(groups))
+	commands := make([]transport.Command, len(groups))
 	for n, group := range groups {
 		keys, args := make([]string, len(group)), make([]any, 0, 5*len(group))
 		for j, i := range group {
 			keys[j], args = sp.keyPrefix+fills[i].Key, appendFill(args, fills[i].Token, fills[i].Generation, fills[i].Value)
 		}
-		commands[n] = fillManyScript.on(keys, args...)
+		commands[n] = fillManyScript.On(keys, args...)
 	}
-	errs := sp.store.doEachAnyway(budget, commands...)
+	errs := sp.store.doAnyway(budget, commands...)
 	for n, group := range groups {
 		if errs != nil && errs[n] != nil {
 			continue

@@ -10,6 +10,7 @@ import (
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // claimExpectingAbsent claims the keys from "0" on.
@@ -54,7 +55,7 @@ func TestKeysThatAreNotAbsentAfterAllGetTheirOwnAnswers(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	sp := connect(t, Config{URL: server.URL()})
-	sp.keepMarks.Store(millis(time.Hour))
+	sp.keepMarks.Store(transport.Millis(time.Hour))
 	succeed(t, sp.Set(ctx, "1", valueOf([]byte("written"), time.Hour)))
 	sp.claim("2")
 	succeed(t, sp.Delete(ctx, record.Written(2), "3"))
@@ -83,9 +84,9 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 		"cluster": func() string { return redistest.StartCluster(t).URL() },
 	} {
 		sp := connect(t, Config{URL: url()})
-		sp.keepMarks.Store(millis(time.Hour))
+		sp.keepMarks.Store(transport.Millis(time.Hour))
 		fills := fillsOf(sp.claimExpectingAbsent(6))
-		large := bytes.Repeat([]byte("x"), 2*largeValue)
+		large := bytes.Repeat([]byte("x"), 2*transport.LargeValue)
 		succeed(t, sp.Delete(ctx, record.Mark{}, "0"))
 		fills[1].Value = nil
 		fills[2].Value = valueOf(large, time.Hour)
@@ -101,7 +102,7 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 				t.Errorf("%s, key %d: outcomes %d and %d, want %v", name, i, outcomes[i], after.Outcome, want)
 			}
 		}
-		if forEver, hour := sp.store.conn.PTTL(ctx, sp.keyPrefix+"3").Val(), sp.store.conn.PTTL(ctx, sp.keyPrefix+"5").Val(); forEver != -1 || hour < 30*time.Minute {
+		if forEver, hour := sp.store.t.Config.Client.PTTL(ctx, sp.keyPrefix+"3").Val(), sp.store.t.Config.Client.PTTL(ctx, sp.keyPrefix+"5").Val(); forEver != -1 || hour < 30*time.Minute {
 			t.Errorf("%s: the entries last %v and %v", name, forEver, hour)
 		}
 		if err := sp.Delete(ctx, record.Written(1), "4"); err == nil {

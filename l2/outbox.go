@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // unsentOverhead is what a key in the outbox takes beside its text.
@@ -83,7 +84,7 @@ func (sp *Space) postpone(cause error, mark record.Mark, keys ...string) error {
 
 func (sp *Space) postponeAs(unsent unsentKey, keys ...string) {
 	s := sp.store
-	for some := range slices.Chunk(keys, pipelineLength) { // reads wait for the lock
+	for some := range slices.Chunk(keys, transport.PipelineLength) { // reads wait for the lock
 		for _, name := range sp.enqueue(unsent, some) {
 			s.logger.Warn("The outbox is full; a cache will be cleared when Redis returns", "cache", name)
 		}

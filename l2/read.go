@@ -12,25 +12,43 @@ import (
 
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
+
+var (
+	errBypassed = errors.New("redis is bypassed")
+	errUnsent   = errors.New("redis has yet to get a write of this key")
+)
+
+// spent reports whether a silent Redis has cost the read its Timeout.
+func (s *Store) spent(budget *wire.Budget) bool { return budget.Spent >= s.cfg.Timeout }
+
+// doAnyway runs commands that are worth it even when there is no time left to wait for them.
+func (s *Store) doAnyway(budget *wire.Budget, commands ...transport.Command) transport.Errors {
+	if s.spent(budget) {
+		s.t.Post(commands...)
+		return slices.Repeat(transport.Errors{transport.ErrTimeout}, len(commands))
+	}
+	return s.t.Send(context.Background(), budget, transport.Request{Commands: commands})
+}
 
 // Lookup reads keys in one round trip, and large values in a second. Each key is a Hit, a Miss or Unavailable.
 func (sp *Space) Lookup(ctx context.Context, budget *wire.Budget, keys []string) []wire.Reply {
 	replies, whole := make([]wire.Reply, len(keys)), sp.sizes.usuallyLarge()
-	commands := make([]command, 0, len(keys))
+	commands := make([]transport.Command, 0, len(keys))
 	for i, key := range keys {
 		if replies[i] = sp.screen(budget, key); replies[i].Err != nil {
 			continue
 		}
 		if whole {
-			commands = append(commands, plain("get", sp.keyPrefix+key))
+			commands = append(commands, transport.Plain("get", sp.keyPrefix+key))
 		} else {
-			commands = append(commands, plain("getrange", sp.keyPrefix+key, 0, largeValue))
+			commands = append(commands, transport.Plain("getrange", sp.keyPrefix+key, 0, transport.LargeValue))
 		}
 	}
 	var large []int
-	sp.ask(ctx, budget, request{commands: commands, replyBytes: sp.sizes.expected(whole)}, replies, func(i int, get command) wire.Reply {
-		if data, _ := get.Val().(string); !whole && len(data) > largeValue {
+	sp.ask(ctx, budget, transport.Request{Commands: commands, ReplyBytes: sp.sizes.expected(whole)}, replies, func(i int, get transport.Command) wire.Reply {
+		if data, _ := get.Val().(string); !whole && len(data) > transport.LargeValue {
 			large = append(large, i)
 			return wire.Reply{}
 		}
@@ -52,19 +70,19 @@ func (sp *Space) Claim(ctx context.Context, budget *wire.Budget, claims []wire.C
 		}
 	}
 	sp.claimAbsent(ctx, budget, claims, asked, leaseOffer{nonce, generation, life}, replies)
-	var commands []command
+	var commands []transport.Command
 	for _, i := range asked {
 		if replies[i].Outcome == wire.Miss {
-			commands = append(commands, acquireScript.on(sp.keys(claims[i].Key), generation, nonce, millis(life), claims[i].Seen, largeValue))
+			commands = append(commands, acquireScript.On(sp.keys(claims[i].Key), generation, nonce, transport.Millis(life), claims[i].Seen, transport.LargeValue))
 		}
 	}
-	sp.ask(ctx, budget, request{commands: commands, replyBytes: sp.sizes.expected(false)}, replies, func(i int, acquire command) wire.Reply {
-		switch verdict, rest, err := acquire.verdict(); {
+	sp.ask(ctx, budget, transport.Request{Commands: commands, ReplyBytes: sp.sizes.expected(false)}, replies, func(i int, acquire transport.Command) wire.Reply {
+		switch verdict, rest, err := verdictOf(acquire); {
 		case verdict == replyLease:
 			return wire.Reply{Outcome: wire.Lease, Grant: wire.Grant{Key: claims[i].Key, Token: rest, Generation: generation}}
 		case verdict == replyCorrupt:
 			return wire.Reply{Corrupt: true}
-		case verdict == replyEntry && len(rest) > largeValue:
+		case verdict == replyEntry && len(rest) > transport.LargeValue:
 			large = append(large, i)
 			return wire.Reply{}
 		case verdict == replyEntry:
@@ -75,13 +93,13 @@ func (sp *Space) Claim(ctx context.Context, budget *wire.Budget, claims []wire.C
 			return unavailable(err)
 		}
 	})
-	var releases []command // leases may be granted yet, and others would wait them out
+	var releases []transport.Command // leases may be granted yet, and others would wait them out
 	for _, i := range asked {
-		if err := replies[i].Err; err != nil && !isReply(err) && !errors.Is(err, wire.ErrBacklog) {
-			releases = append(releases, releaseScript.on(sp.keys(claims[i].Key), nonce))
+		if err := replies[i].Err; err != nil && !transport.IsReply(err) && !errors.Is(err, wire.ErrBacklog) {
+			releases = append(releases, releaseScript.On(sp.keys(claims[i].Key), nonce))
 		}
 	}
-	sp.store.post(releases...)
+	sp.store.t.Post(releases...)
 	sp.fetchLarge(ctx, budget, large, func(i int) string { return claims[i].Key }, replies)
 	return replies
 }
@@ -91,11 +109,11 @@ func (sp *Space) fetchLarge(ctx context.Context, budget *wire.Budget, places []i
 	if len(places) == 0 {
 		return
 	}
-	commands, fetched := make([]command, len(places)), make([]wire.Reply, len(places))
+	commands, fetched := make([]transport.Command, len(places)), make([]wire.Reply, len(places))
 	for n, i := range places {
-		commands[n] = plain("get", sp.keyPrefix+key(i))
+		commands[n] = transport.Plain("get", sp.keyPrefix+key(i))
 	}
-	sp.ask(ctx, budget, request{commands: commands, replyBytes: sp.sizes.expected(true)}, fetched, func(_ int, get command) wire.Reply {
+	sp.ask(ctx, budget, transport.Request{Commands: commands, ReplyBytes: sp.sizes.expected(true)}, fetched, func(_ int, get transport.Command) wire.Reply {
 		return sp.examineGet(get)
 	})
 	for n, i := range places {
@@ -118,11 +136,11 @@ func (sp *Space) Hold(leases []wire.Grant, life time.Duration) (stop func()) {
 		if timer == nil {
 			return
 		}
-		commands := make([]command, len(leases))
+		commands := make([]transport.Command, len(leases))
 		for i, lease := range leases {
-			commands[i] = renewScript.on(sp.keys(lease.Key), lease.Token, millis(life))
+			commands[i] = renewScript.On(sp.keys(lease.Key), lease.Token, transport.Millis(life))
 		}
-		sp.store.post(commands...)
+		sp.store.t.Post(commands...)
 		timer.Reset(life / 3)
 	})
 	return func() {
@@ -146,33 +164,33 @@ func (sp *Space) Commit(budget *wire.Budget, fills []wire.Fill) []wire.FillOutco
 	}
 	outcomes := slices.Repeat([]wire.FillOutcome{wire.Unknown}, len(fills))
 	left := sp.fillAbsent(budget, fills, outcomes)
-	commands := make([]command, len(left))
+	commands := make([]transport.Command, len(left))
 	for n, i := range left {
 		if fill := fills[i]; fill.Value == nil {
-			commands[n] = releaseScript.on(sp.keys(fill.Key), fill.Token)
+			commands[n] = releaseScript.On(sp.keys(fill.Key), fill.Token)
 		} else {
 			commands[n] = sp.fillCommand(fill.Key, fill.Token, fill.Generation, fill.Value)
 		}
 	}
-	errs := sp.store.doEachAnyway(budget, commands...)
+	errs := sp.store.doAnyway(budget, commands...)
 	for n, c := range commands {
-		if (errs == nil || errs[n] == nil) && c.script == fillScript {
+		if (errs == nil || errs[n] == nil) && fills[left[n]].Value != nil {
 			outcomes[left[n]] = fillOutcome(c)
 		}
 	}
 	return outcomes
 }
 
-func (sp *Space) fillCommand(key, token string, generation uint64, v *wire.Value) command {
-	return fillScript.on(sp.keys(key), appendFill(make([]any, 0, 5), token, generation, v)...)
+func (sp *Space) fillCommand(key, token string, generation uint64, v *wire.Value) transport.Command {
+	return fillScript.On(sp.keys(key), appendFill(make([]any, 0, 5), token, generation, v)...)
 }
 
 func appendFill(args []any, token string, generation uint64, v *wire.Value) []any {
-	return append(args, token, generation, v.Mark.String(), millis(v.Keep), v.Body)
+	return append(args, token, generation, v.Mark.String(), transport.Millis(v.Keep), v.Body)
 }
 
-func fillOutcome(fill command) wire.FillOutcome {
-	switch verdict, _, err := fill.verdict(); {
+func fillOutcome(fill transport.Command) wire.FillOutcome {
+	switch verdict, _, err := verdictOf(fill); {
 	case redis.IsOOMError(err):
 		return wire.Refused
 	case err != nil:
@@ -193,7 +211,7 @@ func (sp *Space) screen(budget *wire.Budget, key string) wire.Reply {
 	case sp.store.board.Bypass.Load():
 		return unavailable(errBypassed)
 	case sp.store.spent(budget):
-		return unavailable(errTimeout)
+		return unavailable(transport.ErrTimeout)
 	case sp.awaitsWrite(key):
 		return unavailable(errUnsent)
 	}
@@ -201,9 +219,9 @@ func (sp *Space) screen(budget *wire.Budget, key string) wire.Reply {
 }
 
 // ask runs a command for each reply that is still a Miss, and has read turn them into those replies.
-func (sp *Space) ask(ctx context.Context, budget *wire.Budget, r request, replies []wire.Reply, read func(i int, c command) wire.Reply) {
-	r.reads = true
-	errs, n := sp.store.perform(ctx, budget, r), 0
+func (sp *Space) ask(ctx context.Context, budget *wire.Budget, r transport.Request, replies []wire.Reply, read func(i int, c transport.Command) wire.Reply) {
+	r.Reads = true
+	errs, n := sp.store.t.Send(ctx, budget, r), 0
 	for i := range replies {
 		if replies[i].Outcome != wire.Miss {
 			continue
@@ -211,18 +229,18 @@ func (sp *Space) ask(ctx context.Context, budget *wire.Budget, r request, replie
 		if errs != nil && errs[n] != nil {
 			replies[i] = unavailable(errs[n])
 		} else {
-			replies[i] = read(i, r.commands[n])
+			replies[i] = read(i, r.Commands[n])
 		}
 		n++
 	}
 }
 
-func (sp *Space) examineGet(get command) wire.Reply {
+func (sp *Space) examineGet(get transport.Command) wire.Reply {
 	switch data, err := get.Text(); {
 	case err == nil && data != "":
 		return sp.examine(data)
-	case err == nil, errors.Is(err, redis.Nil), wrongType(err): // GETRANGE gives an empty string for no key
-		return wire.Reply{Corrupt: err != nil && wrongType(err)}
+	case err == nil, errors.Is(err, redis.Nil), transport.IsWrongType(err): // GETRANGE gives an empty string for no key
+		return wire.Reply{Corrupt: err != nil && transport.IsWrongType(err)}
 	default:
 		return unavailable(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // valueOf returns a value with the given payload, which Redis keeps for a time, or for ever if that is 0.
@@ -22,7 +23,7 @@ func (sp *Space) commit(lease wire.Grant, value *wire.Value) wire.FillOutcome {
 func TestClaimWithoutALookupFindsTheEntry(t *testing.T) {
 	t.Parallel()
 	sp := connect(t, Config{URL: redistest.Start(t).URL()})
-	for _, size := range []int{0, 10, largeValue - 200, largeValue, 3 * largeValue} {
+	for _, size := range []int{0, 10, transport.LargeValue - 200, transport.LargeValue, 3 * transport.LargeValue} {
 		payload := bytes.Repeat([]byte("x"), size)
 		succeed(t, sp.Set(ctx, "1", valueOf(payload, time.Hour)))
 		for _, got := range []wire.Reply{sp.claim("1"), sp.lookUp("1")} {
@@ -37,7 +38,7 @@ func TestFullRedisRefusesOnlyAFillWhoseLeaseHolds(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	sp, value := connect(t, Config{URL: server.URL()}), valueOf([]byte("row"), time.Hour)
-	sp.keepMarks.Store(millis(time.Hour))
+	sp.keepMarks.Store(transport.Millis(time.Hour))
 	succeed(t, sp.Delete(ctx, record.Written(2), "newer"))
 	held, voided, newer := sp.claim("held").Grant, sp.claim("voided").Grant, sp.claim("newer").Grant
 	succeed(t, sp.Delete(ctx, record.Mark{}, "voided"))

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // When Redis has lost writes, the instances that notice open a recovery in the shared state. Nobody reads from
@@ -51,10 +53,10 @@ type recoveryRecord struct {
 
 func parseRecovery(epoch uint64, field, instance string) recoveryRecord {
 	words := strings.Fields(field)
-	if len(words) < 5 || number(words[0]) != epoch {
+	if len(words) < 5 || transport.Number(words[0]) != epoch {
 		return recoveryRecord{}
 	}
-	return recoveryRecord{words[1], number(words[3]), words[4], slices.Contains(words[5:], "d:"+instance+"=")}
+	return recoveryRecord{words[1], transport.Number(words[3]), words[4], slices.Contains(words[5:], "d:"+instance+"=")}
 }
 
 // recovering reports whether Redis may hold values that lost writes had replaced.
@@ -90,7 +92,7 @@ func (s *Store) joinRecovery(found *survey) error {
 	f := &s.follower
 	claims := l.claims(s.instance, f.roster.names)
 	fields, err := s.runOnLog(recoverScript, append(s.auditArgs(found.server, l.fork), "join", found.epoch, found.recovery.id,
-		millis(recoveryPatience), l.emptiedEpoch, l.from, l.witness,
+		transport.Millis(recoveryPatience), l.emptiedEpoch, l.from, l.witness,
 		strings.Join(f.roster.names, " "), strings.Join(slices.Compact(slices.Sorted(maps.Values(claims))), " "))...)
 	if err != nil || len(fields) < 5 {
 		return err
@@ -214,7 +216,7 @@ func (s *Store) beginEpoch(after uint64, why cause, rewound bool) (begun bool, e
 	if err != nil || len(fields) < 3 {
 		return false, err
 	}
-	epoch := number(fields[0])
-	s.adoptEpoch(epoch, number(fields[1]), causeOf(fields[2]))
+	epoch := transport.Number(fields[0])
+	s.adoptEpoch(epoch, transport.Number(fields[1]), causeOf(fields[2]))
 	return true, nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // forget drops the keys that log entries name from L1.
@@ -58,7 +59,7 @@ func (s *Store) replay(ctx context.Context, entries []logEntry) error {
 		s.recovery.replayed.Add(1)
 	}
 	for sp, versions := range written {
-		for keys := range slices.Chunk(slices.Collect(maps.Keys(versions)), pipelineLength) {
+		for keys := range slices.Chunk(slices.Collect(maps.Keys(versions)), transport.PipelineLength) {
 			writes := make([]write, len(keys))
 			for i, key := range keys {
 				writes[i] = sp.newWrite(key, versions[key], true, "")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -30,9 +31,9 @@ func (s *Store) controlKey(name string) string {
 
 // Report stores what this instance says of itself. An empty report takes it off the roll for good.
 func (s *Store) Report(ctx context.Context, report string) error {
-	write := writeReportScript.on([]string{s.controlKey(reportsKey)},
-		s.instance, report, millis(keepSilent), millis(wire.SilentAfter), maxSilent)
-	if err := s.do(ctx, new(wire.Budget), write); err != nil {
+	write := writeReportScript.On([]string{s.controlKey(reportsKey)},
+		s.instance, report, transport.Millis(keepSilent), transport.Millis(wire.SilentAfter), maxSilent)
+	if err := s.t.Do(ctx, write).First(); err != nil {
 		return err
 	}
 	return write.Err()
@@ -40,8 +41,8 @@ func (s *Store) Report(ctx context.Context, report string) error {
 
 // Roll reads the fleet's instances, in no order, in one round trip.
 func (s *Store) Roll(ctx context.Context) (wire.Roll, error) {
-	read := readReportsScript.on([]string{s.controlKey(reportsKey), s.controlKey("roster1")})
-	if err := s.do(ctx, new(wire.Budget), read); err != nil {
+	read := readReportsScript.On([]string{s.controlKey(reportsKey), s.controlKey("roster1")})
+	if err := s.t.Do(ctx, read).First(); err != nil {
 		return wire.Roll{}, err
 	}
 	reply, err := read.StringSlice()
@@ -56,8 +57,8 @@ func (s *Store) Roll(ctx context.Context) (wire.Roll, error) {
 
 // rollOf decodes what lua/reports_read.lua returns.
 func rollOf(reply []string) wire.Roll {
-	now := time.UnixMilli(int64(number(reply[0])))
-	since := func(millis string) time.Duration { return now.Sub(time.UnixMilli(int64(number(millis)))) }
+	now := time.UnixMilli(int64(transport.Number(reply[0])))
+	since := func(millis string) time.Duration { return now.Sub(time.UnixMilli(int64(transport.Number(millis)))) }
 	members, left := map[string]wire.Member{}, map[string]bool{}
 	for item := range slices.Chunk(reply[1:], 3) {
 		kind, name, value := item[0], item[1], item[2]

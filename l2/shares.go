@@ -23,8 +23,8 @@ var (
 
 // ExchangeShare reports this instance's demand, and returns its part of the budget.
 func (s *Store) ExchangeShare(ctx context.Context, report wire.ShareReport) (wire.ShareGrant, error) {
-	exchange := sharesScript.on([]string{s.controlKey(sharesKey), s.controlKey("members")}, shareArgs(s.instance, report)...)
-	if err := s.do(ctx, new(wire.Budget), exchange); err != nil {
+	exchange := sharesScript.On([]string{s.controlKey(sharesKey), s.controlKey("members")}, shareArgs(s.instance, report)...)
+	if err := s.t.Do(ctx, exchange).First(); err != nil {
 		return wire.ShareGrant{}, err
 	}
 	reply, err := exchange.Int64Slice()

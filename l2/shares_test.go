@@ -24,7 +24,7 @@ const (
 )
 
 // clockedShares is the script with its clock in two more arguments.
-var clockedShares = redis.NewScript(strings.Replace(sharesScript.source, "redis.call('TIME')", "{ARGV[10], ARGV[11]}", 1))
+var clockedShares = redis.NewScript(strings.Replace(sharesScript.Source, "redis.call('TIME')", "{ARGV[10], ARGV[11]}", 1))
 
 func exchangeAt(client *redis.Client, now time.Time, instance string, report wire.ShareReport) (wire.ShareGrant, error) {
 	args := append(shareArgs(instance, report), now.Unix(), now.Nanosecond()/1000)

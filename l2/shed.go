@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -22,12 +23,12 @@ func (sp *Space) FirstToShed(budget *wire.Budget, keys []string, life time.Durat
 	if !sp.Readable() || sp.store.spent(budget) {
 		return true
 	}
-	commands := make([]command, len(keys))
+	commands := make([]transport.Command, len(keys))
 	for i, key := range keys {
 		digest := crc32.ChecksumIEEE([]byte(key))
 		note := sp.store.cfg.Prefix + ":#shed:" + sp.name + ":" + strconv.Itoa(int(digest%shedNotes))
-		commands[i] = shedScript.on([]string{note}, shedMagic+strconv.FormatUint(uint64(digest), 10), millis(life))
+		commands[i] = shedScript.On([]string{note}, shedMagic+strconv.FormatUint(uint64(digest), 10), transport.Millis(life))
 	}
-	return sp.store.do(sp.store.life, budget, commands...) != nil ||
-		slices.ContainsFunc(commands, func(c command) bool { return c.Val() != int64(0) })
+	return sp.store.t.Send(sp.store.t.Life, budget, transport.Request{Commands: commands}).First() != nil ||
+		slices.ContainsFunc(commands, func(c transport.Command) bool { return c.Val() != int64(0) })
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math/bits"
 	"sync/atomic"
+
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // largeRun large values in a row have a cache's next reads ask for the whole value at once.
@@ -18,7 +20,7 @@ type valueSizes struct {
 // observe writes only what changes, since all readers share these words.
 func (v *valueSizes) observe(size int) {
 	last, run := &v.small, int64(0)
-	if size > largeValue {
+	if size > transport.LargeValue {
 		last, run = &v.large, min(v.run.Load()+1, largeRun)
 	}
 	if rounded := int64(1) << bits.Len(uint(max(size, 1)-1)); last.Load() != rounded {
@@ -35,9 +37,9 @@ func (v *valueSizes) usuallyLarge() bool { return v.run.Load() == largeRun }
 func (v *valueSizes) expected(whole bool) int {
 	switch {
 	case whole:
-		return cmp.Or(int(v.large.Load()), pipelineBytes)
+		return cmp.Or(int(v.large.Load()), transport.PipelineBytes)
 	case v.run.Load() > 0:
-		return largeValue
+		return transport.LargeValue
 	}
 	return int(v.small.Load())
 }

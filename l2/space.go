@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // Space is one cache's part of Redis.
@@ -30,7 +31,7 @@ func (s *Store) Space(name string, keepMarks time.Duration) *Space {
 	s.history.mu.Lock()
 	defer s.history.mu.Unlock()
 	space := s.space(name)
-	space.keepMarks.Store(millis(keepMarks))
+	space.keepMarks.Store(transport.Millis(keepMarks))
 	return space
 }
 
@@ -49,27 +50,18 @@ func (sp *Space) generation() uint64 { return max(sp.cleared.Load(), sp.store.hi
 
 // Readable reports whether reads use Redis at present, or at least one of its shards.
 func (sp *Space) Readable() bool {
-	return slices.ContainsFunc(sp.store.shards(), (*shard).up) && !sp.store.board.Bypass.Load()
+	return slices.ContainsFunc(sp.store.t.Shards(), (*transport.Shard).Up) && !sp.store.board.Bypass.Load()
 }
 
 // shardOf returns the shard that a write of the key changes. The record of tags is beside the log.
-func (sp *Space) shardOf(key string) *shard {
+func (sp *Space) shardOf(key string) *transport.Shard {
 	if sp.name == wire.TagSpace {
-		return sp.store.logShard()
+		return sp.store.t.LogShard()
 	}
-	return sp.store.shardOf(sp.keyPrefix + key)
+	return sp.store.t.ShardOf(sp.keyPrefix + key)
 }
 
 func (sp *Space) keys(key string) []string { return []string{sp.keyPrefix + key} }
 
 // newNonce returns the twelve digits with which a lease token starts.
 func newNonce() string { return strconv.FormatUint(1e11+rand.Uint64N(9e11), 10) }
-
-// millis rounds up, so that a short life does not turn into "for ever".
-func millis(d time.Duration) int64 {
-	ms := d.Milliseconds()
-	if d%time.Millisecond > 0 {
-		ms++
-	}
-	return ms
-}

@@ -9,42 +9,30 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log/slog"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/tiercache/tiercache/internal/batch"
-	"github.com/tiercache/tiercache/internal/redisconn"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
-	// startupWait is how long Open waits for a Redis that neither answers nor refuses.
-	startupWait = 500 * time.Millisecond
-	nameLength  = 12 // of an instance
+	nameLength = 12 // of an instance
 )
 
 // Store is one group's connection to Redis.
 type Store struct {
 	cfg      Config
-	conn     *redisconn.Conn
+	t        *transport.Transport
 	logger   *slog.Logger
 	warnings *throttledLog
 	listener wire.Listener
 	instance string
 	issuer   string // stands for the instance in tokens, which users see
-	// ioTimeout bounds work in the background, which has connections to set up.
-	ioTimeout time.Duration
 	// controlKeys are the log, the shared state, the members, the roster and the invalidated tags, in one Cluster slot.
 	controlKeys []string
 	catalogKey  string // in that slot too
-	// oneServer is set if a script can reach the entries as well as the log.
-	oneServer atomic.Bool
 
-	transport
-	appends   *batch.Queue[*appendRequest]
+	sweeps    sweeps
+	appends   chan *appendRequest
 	history   history
 	follower  follower
 	recovery  recovery
@@ -54,11 +42,6 @@ type Store struct {
 	respeller respeller
 	board     *wire.Board
 	heardTags heardTags
-
-	life    context.Context
-	stop    context.CancelFunc
-	aborted sync.Once
-	workers sync.WaitGroup
 }
 
 // OpenAs connects in the background, and waits briefly for the first contact. An unreachable
@@ -68,66 +51,51 @@ func OpenAs(instance string, cfg Config, logger *slog.Logger, listener wire.List
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("l2.Config: %w", err)
 	}
-	ioTimeout := max(time.Second, 2*cfg.Timeout)
-	conn, err := redisconn.Open(cfg.URL, cfg.Client, ioTimeout)
+	t, err := transport.New(wire.Config(cfg), logger)
 	if err != nil {
 		return nil, fmt.Errorf("l2.Config: %w", err)
 	}
 	control := cfg.Prefix + ":#{" + cfg.Prefix + "}:"
 	s := &Store{
 		cfg:         cfg,
-		conn:        conn,
+		t:           t,
 		logger:      logger,
 		warnings:    newThrottledLog(logger),
 		board:       board,
 		instance:    instance,
 		issuer:      rand.Text()[:nameLength],
-		ioTimeout:   ioTimeout,
 		controlKeys: []string{control + "log", control + "state", control + "members", control + "roster1", control + "tags1"},
 		catalogKey:  control + catalogKey,
-		appends:     batch.NewQueue[*appendRequest](queueLength),
+		appends:     make(chan *appendRequest, 4096),
 	}
 	s.listener = gapListener{listener, &s.heardTags}
 	s.respeller = respeller{listener: s.listener, warnings: s.warnings}
-	s.life, s.stop = context.WithCancel(context.Background())
-	_, oneServer := conn.UniversalClient.(*redis.Client)
-	s.oneServer.Store(oneServer)
 	s.history.spaces = map[string]*Space{}
 	s.history.secret.Store(new(rand.Text()))
 	s.follower.progress.Store(new(make(chan struct{})))
 	s.follower.fleet.Store(new(fleetView))
 	s.outbox.wake = make(chan struct{}, 1)
 
-	if conn.Clustered() {
-		s.masters.known, s.checkShard = map[*shard]*master{}, s.vetShard
+	s.masters.known = map[*transport.Shard]*master{}
+	if t.Clustered() {
+		t.Go(s.keepCheckpointing)
 	}
-	s.startTransport()
-	if s.clustered() {
-		s.workers.Go(s.keepCheckpointing)
-	}
-	s.workers.Go(func() { s.appends.Serve(s.life, pipelineLength, (*appendRequest).size, s.runAppends) })
-	s.workers.Go(s.keepFlushing)
-	contact := make(chan struct{})
-	s.workers.Go(func() { s.follow(sync.OnceFunc(func() { close(contact) })) })
-	select {
-	case <-contact:
-	case <-time.After(max(startupWait, cfg.Timeout)):
-	}
+	t.Go(s.keepAppending)
+	t.Go(s.keepFlushing)
+	t.Go(s.keepSweeping)
+	t.Start(s.vetShard, listener.Reachable)
+	t.Go(s.follow)
 	s.follower.serving.Store(true)
 	return s, nil
 }
 
 // Config returns the settings in force, with the client in place of the URL.
-func (s *Store) Config() Config {
-	cfg := s.cfg
-	cfg.URL, cfg.Client = "", s.conn.UniversalClient
-	return cfg
-}
+func (s *Store) Config() Config { return Config(s.t.Config) }
 
 // Status returns the tier's state and counters.
 func (s *Store) Status() wire.Status {
 	return wire.Status{
-		Health:      s.healthStatus(),
+		Health:      s.t.Health(),
 		Following:   s.Following(),
 		Lag:         s.follower.lag(),
 		Outbox:      int(s.outbox.size.Load()),
@@ -145,18 +113,12 @@ func (s *Store) Status() wire.Status {
 // many writes Redis never got.
 func (s *Store) Close() (unsent int) {
 	s.flush(true)
-	ctx, cancel := context.WithTimeout(s.life, s.ioTimeout)
+	ctx, cancel := context.WithTimeout(s.t.Life, s.t.IOTimeout)
 	defer cancel()
 	s.leave(ctx)
-	s.Abort()
-	s.workers.Wait()
+	s.t.Close()
 	return int(s.outbox.size.Load())
 }
 
 // Abort ends all calls to Redis, so that a Close under way returns without waiting for them.
-func (s *Store) Abort() {
-	s.aborted.Do(func() {
-		s.stop()
-		_ = s.conn.Close()
-	})
-}
+func (s *Store) Abort() { s.t.Abort() }

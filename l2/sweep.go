@@ -1,6 +1,7 @@
 package l2
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/wait"
-	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -64,12 +65,12 @@ func (sp *Space) SweepDisowned() {
 }
 
 func (s *Store) keepSweeping() {
-	for wait.Sleep(s.life, sweepAfter+rand.N(sweepAfter)) {
+	for wait.Sleep(s.t.Life, sweepAfter+rand.N(sweepAfter)) {
 		s.sweeps.mu.Lock()
 		caches := s.sweeps.caches
 		s.sweeps.mu.Unlock()
 		for _, w := range caches {
-			if w.seen > w.done && time.Now().After(w.retryAt) && s.allUp() && !s.board.Bypass.Load() {
+			if w.seen > w.done && time.Now().After(w.retryAt) && s.t.AllUp() && !s.board.Bypass.Load() {
 				w.attempt()
 			}
 			w.seen = w.space.generation()
@@ -101,54 +102,54 @@ func (sp *Space) sweepOnce(generation uint64) error {
 	note := s.cfg.Prefix + ":#swept:" + sp.name
 	l := s.newLock(s.cfg.Prefix + ":#sweeping:" + sp.name)
 	askedAt := time.Now()
-	if held, err := l.try(s.life, "take"); err != nil {
+	if held, err := l.try(s.t.Life, "take"); err != nil {
 		return err
 	} else if !held {
 		return errSweptElsewhere
 	}
-	ctx, lost := context.WithCancel(s.life)
+	ctx, lost := context.WithCancel(s.t.Life)
 	defer lost()
 	defer l.hold(askedAt, lost)()
 
-	get := plain("get", note)
-	if err := s.do(ctx, new(wire.Budget), get); err != nil {
+	get := transport.Plain("get", note)
+	if err := s.t.Do(ctx, get).First(); err != nil {
 		return err
 	}
 	text, _ := get.Text()
-	if digits, ok := strings.CutPrefix(text, sweptMagic); ok && number(digits) >= generation {
+	if digits, ok := strings.CutPrefix(text, sweptMagic); ok && transport.Number(digits) >= generation {
 		return nil
 	}
-	routes := s.routes.Load()
-	for _, sh := range routes.shards {
+	revision := s.t.RoutesRevision()
+	for _, sh := range s.t.Shards() {
 		if err := sp.sweepShard(ctx, sh); err != nil {
 			return err
 		}
 	}
-	if s.routes.Load() != routes {
+	if s.t.RoutesRevision() != revision {
 		return errSlotsMoved
 	}
-	return s.run(plain("set", note, sweptMagic+strconv.FormatUint(generation, 10)))
+	return s.t.Run(transport.Plain("set", note, sweptMagic+strconv.FormatUint(generation, 10)))
 }
 
-func (sp *Space) sweepShard(ctx context.Context, sh *shard) error {
-	for cursor := uint64(0); ; {
-		if !sh.up() || sp.store.board.Bypass.Load() {
-			return errDown
+func (sp *Space) sweepShard(ctx context.Context, sh *transport.Shard) error {
+	for cursor := "0"; ; {
+		if !sh.Up() || sp.store.board.Bypass.Load() {
+			return transport.ErrDown
 		}
 		// Sent apart from other commands, since without SCAN in the ACL nothing is wrong with Redis.
-		scan := redis.NewScanCmd(ctx, nil, "scan", cursor, "match", globEscaper.Replace(sp.keyPrefix)+"*", "count", sweepStep)
-		if err := sh.master.Persist(func() error { return sh.client.Process(ctx, scan) }); isRefusal(err) {
+		page, err := sh.RunOnlyHere(transport.Plain("scan", cursor, "match", globEscaper.Replace(sp.keyPrefix)+"*", "count", sweepStep)).Slice()
+		if transport.IsRefusal(err) {
 			return fmt.Errorf("%w: %w", errNoScan, err)
-		} else if err != nil {
-			return err
+		} else if err != nil || len(page) != 2 {
+			return cmp.Or(err, fmt.Errorf("SCAN returned %v", page))
 		}
-		var keys []string
-		keys, cursor = scan.Val()
-		commands := make([]command, len(keys))
+		keys, _ := redis.NewCmdResult(page[1], nil).StringSlice()
+		cursor, _ = page[0].(string)
+		commands := make([]transport.Command, len(keys))
 		for i, key := range keys {
-			commands[i] = sweepScript.on([]string{key}, sp.generation())
+			commands[i] = sweepScript.On([]string{key}, sp.generation())
 		}
-		if err := sp.store.runOn(sh, commands...); err != nil || cursor == 0 {
+		if err := sh.Run(commands...); err != nil || cursor == "0" {
 			return err
 		}
 		if !wait.Sleep(ctx, sweepPause) {

@@ -60,14 +60,14 @@ func TestClearedEntriesWithoutExpiryAreRemoved(t *testing.T) {
 			succeed(t, sp.Clear(ctx))
 			fillMany(t, sp, "new", 10, forever)
 
-			soon(t, "the old entries are gone", func() bool { return count("*:old*") == 0 })
+			redistest.Eventually(t, "the old entries are gone", func() bool { return count("*:old*") == 0 })
 			for _, kept := range []string{"expiring", "neighbour", "new"} {
 				if got := count("*:" + kept + "*"); got != 10 {
 					t.Errorf("%d of 10 entries %q are left", got, kept)
 				}
 			}
 			want := "tw1" + strconv.FormatUint(sp.generation(), 10)
-			soon(t, "the sweep is noted", func() bool { return sp.store.conn.Get(ctx, "s[h]op:#swept:users").Val() == want })
+			redistest.Eventually(t, "the sweep is noted", func() bool { return sp.store.t.Config.Client.Get(ctx, "s[h]op:#swept:users").Val() == want })
 		})
 	}
 }
@@ -91,7 +91,7 @@ func TestSweepWithoutScanOnlyWarns(t *testing.T) {
 	}), nil)))
 	sp.SweepDisowned()
 	succeed(t, sp.Clear(ctx))
-	soon(t, "the log names the remedy", warned.Load)
+	redistest.Eventually(t, "the log names the remedy", warned.Load)
 	if s := sp.store.Status(); !s.Up || s.Failures+s.Refusals != 0 {
 		t.Errorf("got %+v", s.Health)
 	}

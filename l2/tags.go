@@ -12,6 +12,7 @@ import (
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // A tag's invalidation is a Delete in wire.TagSpace, so the outbox, the log and the replay carry it as they do any
@@ -103,31 +104,31 @@ func (sp *Space) awaitsTag(hashes []tags.Hash) bool {
 
 // readTagBuckets fills in the given buckets, and returns the floor of them all.
 func (s *Store) readTagBuckets(ctx context.Context, budget *wire.Budget, buckets map[int]string) (floor uint64, err error) {
-	chunks := slices.Collect(slices.Chunk(slices.Collect(maps.Keys(buckets)), pipelineLength))
-	reads := make([]command, len(chunks))
+	chunks := slices.Collect(slices.Chunk(slices.Collect(maps.Keys(buckets)), transport.PipelineLength))
+	reads := make([]transport.Command, len(chunks))
 	for i, chunk := range chunks {
 		args := []any{"hmget", s.controlKeys[4], tagFloorField}
 		for _, bucket := range chunk {
 			args = append(args, bucket)
 		}
-		reads[i] = plain(args...)
+		reads[i] = transport.Plain(args...)
 	}
-	if err := s.do(ctx, budget, reads...); err != nil {
+	if err := s.t.Send(ctx, budget, transport.Request{Commands: reads}).First(); err != nil {
 		return 0, err
 	}
 	for i, read := range reads {
 		fields, err := read.Slice()
-		if err != nil && !wrongType(err) {
+		if err != nil && !transport.IsWrongType(err) {
 			return 0, err
 		}
 		var text string
 		if len(fields) == 1+len(chunks[i]) {
 			text, _ = fields[0].(string)
 		}
-		if number(text) == 0 {
+		if transport.Number(text) == 0 {
 			return s.beginTagRecord(ctx, budget)
 		}
-		floor = max(floor, number(text))
+		floor = max(floor, transport.Number(text))
 		for j, bucket := range chunks[i] {
 			buckets[bucket], _ = fields[1+j].(string)
 		}
@@ -136,12 +137,12 @@ func (s *Store) readTagBuckets(ctx context.Context, budget *wire.Budget, buckets
 }
 
 func (s *Store) beginTagRecord(ctx context.Context, budget *wire.Budget) (floor uint64, err error) {
-	c := tagFloorScript.on(s.controlKeys, s.auditArgs("")...)
-	if err := s.do(ctx, budget, c); err != nil {
+	c := tagFloorScript.On(s.controlKeys, s.auditArgs("")...)
+	if err := s.t.Send(ctx, budget, transport.Request{Commands: []transport.Command{c}}).First(); err != nil {
 		return 0, err
 	}
 	text, err := c.Text()
-	if floor = number(text); err == nil && floor == 0 {
+	if floor = transport.Number(text); err == nil && floor == 0 {
 		err = errOtherEpoch
 	}
 	return floor, err

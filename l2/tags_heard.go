@@ -7,6 +7,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // heardTags sums up what the log has said of tags, so that most entries can be trusted without asking Redis.
@@ -95,7 +96,7 @@ func (s *Store) readTags(entries []logEntry, toEnd bool) {
 	for _, entry := range entries {
 		generation := entry.generation
 		if kind, first, _ := entry.parts(); kind == "c" || kind == "e" {
-			generation = number(first)
+			generation = transport.Number(first)
 		} else if generation != 0 && first != s.instance {
 			h.others++
 		}
@@ -116,7 +117,7 @@ func (h *heardTags) reached(id string) {
 
 // adoptTags takes a heartbeat's view of the shared state, from which on the log will be read without a gap.
 func (s *Store) adoptTags(found *survey) {
-	top, floor := number(found.state["top"]), number(found.state[tagFloorCopy])
+	top, floor := transport.Number(found.state["top"]), transport.Number(found.state[tagFloorCopy])
 	s.history.raiseTop(top)
 	h := &s.heardTags
 	h.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 const (
@@ -83,7 +84,7 @@ func TestAGoldenTagIsHeard(t *testing.T) {
 			f.must(f.redis.XAdd(ctx, &redis.XAddArgs{Stream: logKey, Values: entry}).Err())
 			f.wantHeard(`invalidated #tags1 "ba7816bf8f01cfea"`)
 			f.must(f.redis.HSet(ctx, tagsKey, "floor", goldenEpoch, goldenField, goldenBucket).Err())
-			if f.holds(goldenTag, number(goldenEpoch)) {
+			if f.holds(goldenTag, transport.Number(goldenEpoch)) {
 				t.Error("an older entry holds")
 			}
 		})
@@ -101,7 +102,7 @@ func TestHeartbeatsKeepTheRecordOfTagsFromLookingIdle(t *testing.T) {
 }
 
 func TestGoldenTagsAreRead(t *testing.T) {
-	f, epoch := newFixture(t, "top", "4000000000000009"), number(goldenEpoch)
+	f, epoch := newFixture(t, "top", "4000000000000009"), transport.Number(goldenEpoch)
 	f.must(f.redis.HSet(ctx, tagsKey, "floor", goldenEpoch, goldenField, goldenBucket).Err())
 	if f.holds(goldenTag, epoch) || !f.holds(goldenTag, epoch+1) || !f.holds(goldenTag+1, epoch) {
 		t.Error("only an older entry with the tag is invalid")
@@ -116,7 +117,7 @@ func TestGoldenTagsAreRead(t *testing.T) {
 
 func TestAFullBucketForgetsItsOldestTagAndFailsSafe(t *testing.T) {
 	const ways, neighbour, elsewhere = 16, goldenTag - 1, goldenTag >> 1
-	f, epoch := newFixture(t), number(goldenEpoch)
+	f, epoch := newFixture(t), transport.Number(goldenEpoch)
 	invalidate := func(tag tags.Hash) { f.must(f.store.InvalidateTags(ctx, []tags.Hash{tag})) }
 	for i := range tags.Hash(ways) {
 		invalidate(goldenTag + i)
@@ -142,7 +143,7 @@ func TestTheLogSparesARoundTripForTags(t *testing.T) {
 	}
 	f.must(f.store.InvalidateTags(ctx, []tags.Hash{goldenTag}))
 	f.must(f.redis.HSet(ctx, tagsKey, "floor", "4000000000000099").Err()) // whoever asks Redis is told no
-	epoch := number(goldenEpoch)
+	epoch := transport.Number(goldenEpoch)
 	if got := fmt.Sprint(f.holds(goldenTag>>1, epoch), f.holds(goldenTag, epoch+1), f.holds(goldenTag+1, epoch)); got != "true true false" {
 		t.Errorf("entries hold: %s; only the last should have asked", got)
 	}

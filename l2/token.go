@@ -63,7 +63,7 @@ func (s *Store) WaitFor(ctx context.Context, token string) error {
 		if heard, err := f.journal.heard(place); err != nil || heard && !s.recovering() && !f.unsure.Load() {
 			return err
 		}
-		if !s.health.up() || f.broken.Load() {
+		if !s.t.Up() || f.broken.Load() {
 			return errNotFollowing
 		}
 		if giveUp == nil {
@@ -75,7 +75,7 @@ func (s *Store) WaitFor(ctx context.Context, token string) error {
 			return errTokenAhead
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.life.Done():
+		case <-s.t.Life.Done():
 			return errLeaving
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // Set stores a value and tells the fleet. It returns wire.ErrOutdated if Redis
@@ -25,12 +26,12 @@ func (sp *Space) Set(ctx context.Context, key string, value *wire.Value) error {
 	if _, err := sp.send(ctx, []write{claim}); err != nil {
 		return sp.postpone(err, value.Mark, key)
 	}
-	switch verdict, token, _ := claim.verdict(); verdict {
+	switch verdict, token, _ := verdictOf(claim.Command); verdict {
 	case replyOutdated:
 		return wire.ErrOutdated
 	case replyLease:
 		fill := sp.fillCommand(key, token, generation, value)
-		if err := sp.store.do(ctx, new(wire.Budget), fill); err != nil {
+		if err := sp.store.t.Do(ctx, fill).First(); err != nil {
 			return sp.postpone(err, value.Mark, key)
 		}
 		if stored := fillOutcome(fill); stored == wire.Lost || stored == wire.Outdated {
@@ -48,14 +49,14 @@ func (sp *Space) Delete(ctx context.Context, mark record.Mark, keys ...string) e
 		return wire.ErrOutdated
 	}
 	var first error
-	for done := 0; done < len(keys); done += pipelineLength {
-		writes := make([]write, min(pipelineLength, len(keys)-done))
+	for done := 0; done < len(keys); done += transport.PipelineLength {
+		writes := make([]write, min(transport.PipelineLength, len(keys)-done))
 		for i := range writes {
 			writes[i] = sp.newWrite(keys[done+i], mark, false, "")
 		}
 		failed, err := sp.send(ctx, writes)
 		switch {
-		case len(failed) == len(writes) && (ctx.Err() != nil || !sp.store.health.up() || !sp.store.clustered()):
+		case len(failed) == len(writes) && (ctx.Err() != nil || !sp.store.t.Up() || !sp.store.t.Clustered()):
 			return sp.postpone(err, mark, keys[done:]...)
 		case err != nil:
 			first = cmp.Or(first, sp.postpone(err, mark, failed...))
@@ -81,7 +82,7 @@ type write struct {
 	key     string
 	version record.Mark
 	respelt bool // it only repeats another instance's write, under our spelling of the key
-	command
+	transport.Command
 }
 
 // newWrite is the one place where a key becomes its invalidating command. A forced one takes effect
@@ -89,12 +90,12 @@ type write struct {
 func (sp *Space) newWrite(key string, version record.Mark, forced bool, nonce string) write {
 	keep := sp.keepMarks.Load()
 	if keep == 0 && nonce == "" {
-		return write{key: key, version: version, command: plain("del", sp.keyPrefix+key)}
+		return write{key: key, version: version, Command: transport.Plain("del", sp.keyPrefix+key)}
 	}
 	// The lease need only last until the fleet has been told and the fill has arrived.
-	life := millis(max(time.Second, 3*sp.store.cfg.Timeout))
-	invalidate := invalidateScript.on(sp.keys(key), sp.generation(), version.String(), forced, keep, nonce, life)
-	return write{key: key, version: version, command: invalidate}
+	life := transport.Millis(max(time.Second, 3*sp.store.cfg.Timeout))
+	invalidate := invalidateScript.On(sp.keys(key), sp.generation(), version.String(), forced, keep, nonce, life)
+	return write{key: key, version: version, Command: invalidate}
 }
 
 // outdated may be asked only of a write that has not failed.
@@ -103,14 +104,14 @@ func (w write) outdated() bool { return w.Val() == string(replyOutdated) }
 // send carries out writes for a caller who is waiting, and returns the keys of those that are not confirmed.
 func (sp *Space) send(ctx context.Context, writes []write) (failed []string, err error) {
 	s := sp.store
-	return sp.publish(ctx, writes, s.submit, func(commands []command) []error { return s.doEach(ctx, new(wire.Budget), commands...) })
+	return sp.publish(ctx, writes, s.submit, func(commands []transport.Command) []error { return s.t.Do(ctx, commands...) })
 }
 
 // resend is send for work in the background, whatever the breaker says.
 func (sp *Space) resend(ctx context.Context, writes []write) (failed []string, err error) {
 	s := sp.store
-	return sp.publish(ctx, writes, s.submitPatiently, func(commands []command) []error {
-		_ = s.run(commands...)
+	return sp.publish(ctx, writes, s.submitPatiently, func(commands []transport.Command) []error {
+		_ = s.t.Run(commands...)
 		return nil
 	})
 }
@@ -118,7 +119,7 @@ func (sp *Space) resend(ctx context.Context, writes []write) (failed []string, e
 // publish changes the entries and then logs their keys: in one script where they are on the log's server.
 // run returns nil, or for each command why its result may not be read.
 func (sp *Space) publish(ctx context.Context, writes []write, submit func(context.Context, *appendRequest) error,
-	run func([]command) []error) (failed []string, err error) {
+	run func([]transport.Command) []error) (failed []string, err error) {
 	s := sp.store
 	if sp.name == wire.TagSpace { // tags have no entries to change
 		if err := submit(ctx, sp.keysRequest(writes)); err != nil {
@@ -126,11 +127,11 @@ func (sp *Space) publish(ctx context.Context, writes []write, submit func(contex
 		}
 		return nil, nil
 	}
-	commands := make([]command, len(writes))
+	commands := make([]transport.Command, len(writes))
 	for i, w := range writes {
-		commands[i] = w.command
+		commands[i] = w.Command
 	}
-	if s.oneServer.Load() {
+	if s.t.OneServer() {
 		request := sp.keysRequest(writes)
 		request.commands = commands
 		if err := submit(ctx, request); err == nil {
@@ -147,7 +148,7 @@ func (sp *Space) publish(ctx context.Context, writes []write, submit func(contex
 		switch {
 		case errs != nil && errs[i] != nil:
 			failed, err = append(failed, w.key), cmp.Or(err, errs[i])
-			if sp.shardOf(w.key) != s.logShard() {
+			if sp.shardOf(w.key) != s.t.LogShard() {
 				changed = append(changed, w) // the other instances need not keep the old value for as long as the shard is away
 			}
 		case w.Err() != nil:

@@ -1,35 +1,32 @@
-package l2
+package transport
 
 import (
-	"context"
 	"runtime"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
 const (
 	ticksPerTimeout = 10
-	// shortRequest is what passes a socket at once, so that no time goes on moving it.
+	// A request of up to shortRequest bytes fits a socket's buffer, so its size cannot explain a late reply.
 	shortRequest = 32 << 10
 )
 
 // watchdog judges, while callers wait for a shard, whether it has gone silent.
 //
 // Time that this process spends waiting for a core is no evidence against Redis. So the
-// watchdog has a clock of its own: before each tick it queues for a core, as a worker with
-// a reply does, and however long that takes, the tick counts for two at most.
+// watchdog has a clock of its own, which advances in ticks of a tenth of Timeout. It yields
+// its core before each tick, and however late it gets one back, the clock gains two ticks at most.
 type watchdog struct {
-	shard      *shard
+	shard      *Shard
 	clock      atomic.Int64
 	answeredAt atomic.Int64 // when a round trip last ended within Timeout
-	attendees  atomic.Int32 // those who wait outside the lanes
+	attendees  atomic.Int32 // callers who wait for the shard, but not in a lane
 	pinging    atomic.Bool
 	awake      atomic.Bool
-	alarm      chan struct{}
+	alarm      wait.Bell
 
 	// The rest belongs to the watchdog's goroutine.
 	advances              uint64
@@ -41,7 +38,7 @@ func (w *watchdog) now() time.Duration { return time.Duration(w.clock.Load()) }
 // answered takes note of a round trip that has just ended, and reports whether it was in time.
 func (w *watchdog) answered(began time.Duration) bool {
 	now := w.now()
-	inTime := now-began < w.shard.store.cfg.Timeout
+	inTime := now-began < w.shard.t.Config.Timeout
 	if inTime {
 		w.answeredAt.Store(int64(now))
 	}
@@ -57,7 +54,7 @@ func (w *watchdog) attend() (leave func()) {
 
 func (w *watchdog) rouse() {
 	if !w.awake.Load() && !w.awake.Swap(true) {
-		signal(w.alarm)
+		w.alarm.Ring()
 	}
 }
 
@@ -67,13 +64,8 @@ func (w *watchdog) needed() bool {
 }
 
 func (w *watchdog) run() {
-	life, tick := w.shard.life, w.shard.store.cfg.Timeout/ticksPerTimeout
-	for {
-		select {
-		case <-w.alarm:
-		case <-life.Done():
-			return
-		}
+	life, tick := w.shard.Life, w.shard.t.Config.Timeout/ticksPerTimeout
+	for wait.Until(life, w.alarm) {
 		w.answeredAt.Store(w.clock.Load())
 		w.readMeter()
 		for last := time.Now(); wait.Sleep(life, tick); {
@@ -106,30 +98,30 @@ func (w *watchdog) readMeter() {
 }
 
 func (w *watchdog) judge(tick time.Duration) {
-	sh, s := w.shard, w.shard.store
-	if !sh.up() {
+	sh, t := w.shard, w.shard.t
+	if !sh.Up() {
 		return
 	}
 	w.readMeter()
-	now, timeout := w.now(), s.cfg.Timeout
+	now, timeout := w.now(), t.Config.Timeout
 	unanswered, still := now-time.Duration(w.answeredAt.Load()), now-w.advancedAt
 	// Bytes on their way excuse late answers for a while, but not a Redis that is late with all of them.
-	if unanswered >= timeout && (still >= timeout || unanswered >= s.ioTimeout) {
-		sh.recheck(errTimeout)
+	if unanswered >= timeout && (still >= timeout || unanswered >= t.IOTimeout) {
+		sh.Fail(ErrTimeout)
 		return
 	}
 	if unanswered >= 2*tick && !w.pinging.Swap(true) {
-		s.workers.Go(w.ping)
+		t.Go(w.ping)
 	}
 	// One connection can be dead among live ones, as when a firewall has forgotten it.
 	nothingMoves := sh.master.Meter != nil && still >= timeout && now-w.dialledAt >= timeout
 	overdue := func(p *pipeline) bool {
-		return now-p.began >= s.maxQueueWait() || now-p.began >= timeout && nothingMoves && p.bytes <= shortRequest
+		return now-p.began >= t.maxQueueWait() || now-p.began >= timeout && nothingMoves && p.bytes <= shortRequest
 	}
 	for _, l := range sh.lanes() {
-		l.expire(sh.age() - s.maxQueueWait())
+		l.expire(sh.age() - t.maxQueueWait())
 		for range l.giveUp(overdue) {
-			sh.failed(errTimeout)
+			sh.noteFailure(ErrTimeout)
 		}
 	}
 }
@@ -137,19 +129,8 @@ func (w *watchdog) judge(tick time.Duration) {
 // ping tells a silent shard from one that is busy with a long request of ours.
 func (w *watchdog) ping() {
 	defer w.pinging.Store(false)
-	sh := w.shard
-	ctx, cancel := context.WithTimeout(sh.life, sh.store.ioTimeout)
-	defer cancel()
 	began := w.now()
-	err := sh.master.Persist(func() error { return sh.client.Process(ctx, redis.NewStatusCmd(ctx, "ping")) })
-	if err == nil || isRefusal(err) {
+	if err := w.shard.ping(); err == nil || IsRefusal(err) {
 		w.answered(began)
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }

@@ -1,4 +1,4 @@
-package l2
+package transport
 
 import (
 	"runtime"
@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -20,13 +21,13 @@ const (
 	pipelineEvery              = time.Millisecond
 )
 
-func (s *Store) maxQueueWait() time.Duration { return max(minQueueWait, 2*s.cfg.Timeout) }
+func (t *Transport) maxQueueWait() time.Duration { return max(minQueueWait, 2*t.Config.Timeout) }
 
 // lane is a queue of calls to one shard, and the workers that send them in
 // pipelines, as many at a time as have piled up.
 type lane struct {
-	shard *shard
-	bell  chan struct{} // wakes an idle worker
+	shard *Shard
+	bell  wait.Bell // wakes an idle worker
 
 	mu              sync.Mutex // guards the rest
 	open            bool
@@ -52,9 +53,9 @@ func (p *pipeline) end(err error) {
 	}
 }
 
-// push queues all of the calls or ends them all. A nil lane is closed.
+// push queues all of the calls or ends them all. A nil lane ends them with ErrDown.
 func (l *lane) push(calls ...*call) {
-	err := errDown
+	err := ErrDown
 	if l != nil {
 		err = l.admit(calls)
 	}
@@ -73,7 +74,7 @@ func (l *lane) admit(calls []*call) error {
 	defer l.mu.Unlock()
 	switch {
 	case !l.open:
-		return errDown
+		return ErrDown
 	case l.commands >= maxQueuedCommands || l.bytes >= maxQueuedBytes:
 		return wire.ErrBacklog
 	}
@@ -83,12 +84,11 @@ func (l *lane) admit(calls []*call) error {
 		l.bytes += c.requestBytes
 	}
 	l.queue = append(l.queue, calls...)
-	l.summon()
+	l.summonLocked()
 	return nil
 }
 
-// pop needs mu.
-func (l *lane) pop() *call {
+func (l *lane) popLocked() *call {
 	c := l.queue[0]
 	l.queue[0], l.queue = nil, l.queue[1:]
 	l.commands -= len(c.commands)
@@ -103,28 +103,27 @@ func (l *lane) width() int {
 	return l.shard.width()
 }
 
-// needsWorker needs mu.
-func (l *lane) needsWorker() bool {
+func (l *lane) needsWorkerLocked() bool {
 	return !l.summoned && len(l.queue) > 0 && len(l.pipelines) < l.width()
 }
 
-// summon needs mu.
-func (l *lane) summon() {
+// summonLocked wakes or starts a worker, if the queue needs one.
+func (l *lane) summonLocked() {
 	switch {
-	case !l.needsWorker():
+	case !l.needsWorkerLocked():
 	case l.idle > 0:
 		l.idle--
 		l.summoned = true
-		l.bell <- struct{}{}
+		l.bell.Ring()
 	case l.workers < 2*l.width(): // some may be stuck with pipelines that were given up
 		l.workers++
 		l.summoned = true
-		l.shard.store.workers.Go(l.work)
+		l.shard.t.Go(l.work)
 	}
 }
 
 func (l *lane) work() {
-	var commands []command
+	var commands []Command
 	for p := new(pipeline); ; {
 		l.letCallsGather()
 		if commands = l.take(p, commands[:0]); len(commands) > 0 {
@@ -137,19 +136,16 @@ func (l *lane) work() {
 			}
 			clear(commands)
 		}
-		if l.rest(p) {
-			select {
-			case <-l.bell:
-			case <-l.shard.life.Done():
-				return
-			}
+		if l.rest(p) && !wait.Until(l.shard.Life, l.bell) {
+			return
 		}
 	}
 }
 
+// letCallsGather delays a worker a little when that is likely to give it a fuller pipeline.
 func (l *lane) letCallsGather() {
 	l.mu.Lock()
-	full, crowded, underWay, sentAt := l.commands >= pipelineLength, l.crowded, len(l.pipelines), l.sentAt
+	full, crowded, underWay, sentAt := l.commands >= PipelineLength, l.crowded, len(l.pipelines), l.sentAt
 	l.mu.Unlock()
 	switch {
 	case full:
@@ -163,11 +159,11 @@ func (l *lane) letCallsGather() {
 }
 
 // take fills p from the queue, and appends its commands to commands.
-func (l *lane) take(p *pipeline, commands []command) []command {
+func (l *lane) take(p *pipeline, commands []Command) []Command {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.queue) > 0 && len(commands) < pipelineLength && p.bytes < pipelineBytes {
-		if c := l.pop(); !c.ended.Load() {
+	for len(l.queue) > 0 && len(commands) < PipelineLength && p.bytes < PipelineBytes {
+		if c := l.popLocked(); !c.ended.Load() {
 			p.calls, commands = append(p.calls, c), append(commands, c.commands...)
 			p.bytes += c.bytes()
 		}
@@ -178,7 +174,7 @@ func (l *lane) take(p *pipeline, commands []command) []command {
 		l.crowded = len(p.calls) > 1 || len(l.pipelines) > 1
 	}
 	l.summoned = false
-	l.summon()
+	l.summonLocked()
 	return commands
 }
 
@@ -189,7 +185,7 @@ func (l *lane) rest(p *pipeline) bool {
 	l.pipelines = slices.DeleteFunc(l.pipelines, func(other *pipeline) bool { return other == p })
 	clear(p.calls)
 	*p = pipeline{calls: p.calls[:0]}
-	if l.needsWorker() {
+	if l.needsWorkerLocked() {
 		l.summoned = true
 		return false
 	}
@@ -208,7 +204,7 @@ func (l *lane) expire(before time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for len(l.queue) > 0 && l.queue[0].queuedAt < before {
-		l.pop().end(wire.ErrBacklog)
+		l.popLocked().end(wire.ErrBacklog)
 	}
 }
 
@@ -220,11 +216,11 @@ func (l *lane) giveUp(overdue func(*pipeline) bool) (count int) {
 		if !overdue(p) {
 			return false
 		}
-		p.end(errTimeout)
+		p.end(ErrTimeout)
 		count++
 		return true
 	})
-	l.summon()
+	l.summonLocked()
 	return count
 }
 
@@ -240,7 +236,7 @@ func (l *lane) close(err error) {
 	defer l.mu.Unlock()
 	l.open = false
 	for len(l.queue) > 0 {
-		l.pop().end(err)
+		l.popLocked().end(err)
 	}
 	for _, p := range l.pipelines {
 		p.end(err)
