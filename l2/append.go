@@ -9,11 +9,12 @@ import (
 	"strconv"
 
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/entries"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
 // writeScript is appendScript with invalidateScript as a function that it can call.
-var writeScript = transport.NewScript("local function invalidate(KEYS, ARGV)\n" + invalidateScript.Source + "end\n" + appendScript.Source)
+var writeScript = transport.NewScript(entries.InvalidateLua + appendScript.Source)
 
 // errReplaced means that the server which took an append is not the one which changed the entries.
 var errReplaced = errors.New("redis restarted or failed over during the write")
@@ -38,18 +39,18 @@ func (r *appendRequest) size() int { return max(1, len(r.entries)) }
 func heartbeatRequest() *appendRequest { return &appendRequest{done: make(chan struct{})} }
 
 func (sp *Space) keysRequest(writes []write) *appendRequest {
-	request := &appendRequest{entries: make([]logEntry, len(writes)), tags: sp.name == wire.TagSpace, done: make(chan struct{})}
+	request := &appendRequest{entries: make([]logEntry, len(writes)), tags: sp.Name == wire.TagSpace, done: make(chan struct{})}
 	for i, w := range writes {
 		request.entries[i] = logEntry{
-			message: "k " + sp.store.instance + " " + sp.name + " " + w.key,
-			version: encodeVersion(w, sp.keepMarks.Load()),
+			message: "k " + sp.store.instance + " " + sp.Name + " " + w.key,
+			version: encodeVersion(w, sp.TombstoneMillis.Load()),
 		}
 	}
 	return request
 }
 
 func (sp *Space) clearRequest() *appendRequest {
-	return &appendRequest{entries: []logEntry{{message: "c " + sp.name}}, clears: sp, done: make(chan struct{})}
+	return &appendRequest{entries: []logEntry{{message: "c " + sp.Name}}, clears: sp, done: make(chan struct{})}
 }
 
 // submit appends within the time budget.
@@ -176,8 +177,8 @@ func (s *Store) adoptAppend(requests []*appendRequest, epoch uint64, fields []st
 		for i, entry := range r.entries {
 			switch {
 			case r.clears != nil:
-				entry.message = "c " + strconv.FormatUint(generation, 10) + " " + r.clears.name
-				s.adoptClear(r.clears.name, generation)
+				entry.message = "c " + strconv.FormatUint(generation, 10) + " " + r.clears.Name
+				s.adoptClear(r.clears.Name, generation)
 			case r.tags:
 				entry.generation = generation
 				s.hearTag(entry)
@@ -186,7 +187,7 @@ func (s *Store) adoptAppend(requests []*appendRequest, epoch uint64, fields []st
 			case server != "" && r.server != server:
 				r.err = errReplaced
 			}
-			if verdicts[i] != string(replyOutdated) {
+			if verdicts[i] != "o" {
 				logged = append(logged, entry)
 			}
 		}

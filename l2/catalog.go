@@ -39,7 +39,7 @@ func (c *catalog) descriptions(invalidator bool) (pairs []any) {
 	defer c.mu.Unlock()
 	for sp, shape := range c.shapes {
 		if !invalidator || sp.hasUnsentKeys() {
-			pairs = append(pairs, sp.name, strconv.FormatInt(sp.keepMarks.Load(), 10)+" "+shape)
+			pairs = append(pairs, sp.Name, strconv.FormatInt(sp.TombstoneMillis.Load(), 10)+" "+shape)
 		}
 	}
 	return pairs

@@ -49,7 +49,7 @@ func (s *Store) leaveDeposed(found *survey, previousTip string) {
 			return true
 		}
 		cache, key := entry.written()
-		return s.spaceNamed(cache).shardOf(key).Up()
+		return s.spaceNamed(cache).ShardOf(key).Up()
 	}))
 }
 
@@ -61,7 +61,7 @@ func (sp *Space) confirmers(writes []write) map[string]*transport.Shard {
 	}
 	byID := map[string]*transport.Shard{}
 	for _, w := range writes {
-		if sh := sp.shardOf(w.key); sh != s.t.LogShard() {
+		if sh := sp.ShardOf(w.key); sh != s.t.LogShard() {
 			if id := sh.ServerID.Load(); id != nil && *id != unknownServer {
 				byID[*id] = sh
 			}

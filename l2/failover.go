@@ -145,7 +145,7 @@ func (s *Store) writesSince(sh *transport.Shard, from checkpoint, tip string, ep
 			case kind == "c":
 				writes = slices.DeleteFunc(writes, func(w logEntry) bool { cache, _ := w.written(); return cache == rest })
 			case kind == "k":
-				if cache, key := entry.written(); s.spaceNamed(cache).shardOf(key) == sh {
+				if cache, key := entry.written(); s.spaceNamed(cache).ShardOf(key) == sh {
 					writes = append(writes, entry)
 				}
 			case entry.unknown():

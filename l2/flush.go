@@ -98,8 +98,8 @@ func (sp *Space) sendUnsent(ctx context.Context, taken map[string]unsentKey, las
 	var writes []write
 	var away []string
 	for key, unsent := range taken {
-		if last || sp.shardOf(key).Up() {
-			w := sp.newWrite(key, unsent.mark, true, "")
+		if last || sp.ShardOf(key).Up() {
+			w := sp.newWrite(key, unsent.mark, true)
 			w.respelt = unsent.respelt
 			writes = append(writes, w)
 		} else {
@@ -134,7 +134,7 @@ func (sp *Space) settleUnsent(taken map[string]unsentKey, failed []string) {
 	for key, sent := range taken {
 		// L1 took the value without Redis's word that no newer version had been written.
 		if sent.mark != (record.Mark{}) {
-			sp.store.listener.Invalidated(sp.name, key)
+			sp.store.listener.Invalidated(sp.Name, key)
 		}
 	}
 	o := &sp.store.outbox

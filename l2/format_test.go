@@ -304,8 +304,8 @@ func TestGoldenStateIsRead(t *testing.T) {
 	f := newFixture(t, "cleared:users", "4000000000000001", "switch1:static:users", goldenSwitch, "switch2:later", goldenSwitch)
 	f.wantHeard("cleared users", "switched")
 	want := map[string]wire.Switch{"static:users": {Stamp: 4000000000000005, Setting: `{"reason":"drill"}`, Shared: true}}
-	if got := f.store.board.All(); !maps.Equal(got, want) || f.generation() != 4000000000000001 {
-		t.Errorf("got switches %v and generation %d", got, f.generation())
+	if got := f.store.board.All(); !maps.Equal(got, want) || f.Floor() != 4000000000000001 {
+		t.Errorf("got switches %v and generation %d", got, f.Floor())
 	}
 }
 

@@ -45,3 +45,7 @@ func (sp *Space) lookUp(key string) wire.Reply {
 func (sp *Space) claim(key string) wire.Reply {
 	return sp.Claim(ctx, new(wire.Budget), []wire.Claim{{Key: key}}, time.Minute)[0]
 }
+
+func (sp *Space) commit(lease wire.Grant, value *wire.Value) wire.FillOutcome {
+	return sp.Commit(new(wire.Budget), []wire.Fill{{Grant: lease, Value: value}})[0]
+}

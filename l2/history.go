@@ -59,6 +59,7 @@ type history struct {
 	epoch        atomic.Uint64 // the generation below which the entries of all caches are disowned
 	losses, sent atomic.Uint64
 	unread       unreadAppends
+	cleared      sync.Map
 	lastAppend   atomic.Pointer[checkpoint]
 	secret       atomic.Pointer[string] // signs tokens
 
@@ -123,11 +124,10 @@ func (s *Store) adoptClear(cache string, generation uint64) {
 	h.clearing.Lock()
 	defer h.clearing.Unlock()
 	h.mu.Lock()
-	space := s.space(cache)
 	h.top = max(h.top, generation)
 	h.mu.Unlock()
-	if generation > space.cleared.Load() {
-		space.cleared.Store(generation)
+	if generation > s.cleared(cache).Load() {
+		s.cleared(cache).Store(generation)
 		s.listener.Cleared(cache)
 	}
 }

@@ -120,7 +120,7 @@ func (sp *Space) enqueue(unsent unsentKey, keys []string) (overflowed []string) 
 				return len(a.unsent.keys) - len(b.unsent.keys)
 			})
 			o.replaceWithClear(fullest)
-			overflowed = append(overflowed, fullest.name)
+			overflowed = append(overflowed, fullest.Name)
 		}
 	}
 	return overflowed

@@ -45,7 +45,7 @@ func (s *Store) replay(ctx context.Context, entries []logEntry) error {
 			cache, key := entry.written()
 			sp := s.spaceNamed(cache)
 			version, tombstoneMillis := decodeVersion(entry.version)
-			sp.keepMarks.CompareAndSwap(0, tombstoneMillis) // for a cache that this instance does not have
+			sp.TombstoneMillis.CompareAndSwap(0, tombstoneMillis) // for a cache that this instance does not have
 			if written[sp] == nil {
 				written[sp] = map[string]record.Mark{}
 			}
@@ -62,13 +62,13 @@ func (s *Store) replay(ctx context.Context, entries []logEntry) error {
 		for keys := range slices.Chunk(slices.Collect(maps.Keys(versions)), transport.PipelineLength) {
 			writes := make([]write, len(keys))
 			for i, key := range keys {
-				writes[i] = sp.newWrite(key, versions[key], true, "")
+				writes[i] = sp.newWrite(key, versions[key], true)
 			}
 			if _, err := sp.resend(ctx, writes); err != nil {
 				return err
 			}
 			for _, key := range keys {
-				s.listener.Invalidated(sp.name, key) // we do not hear our own writes
+				s.listener.Invalidated(sp.Name, key) // we do not hear our own writes
 			}
 			s.recovery.replayed.Add(uint64(len(keys)))
 		}

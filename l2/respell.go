@@ -20,7 +20,7 @@ type speller struct {
 
 func (r *respeller) add(sp *Space, canonical func(text string) (string, error)) {
 	if canonical != nil {
-		r.caches.Store(sp.name, speller{sp, canonical})
+		r.caches.Store(sp.Name, speller{sp, canonical})
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/entries"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
@@ -31,7 +32,7 @@ type Store struct {
 	controlKeys []string
 	catalogKey  string // in that slot too
 
-	sweeps    sweeps
+	caches    *entries.Caches
 	appends   chan *appendRequest
 	history   history
 	follower  follower
@@ -76,13 +77,13 @@ func OpenAs(instance string, cfg Config, logger *slog.Logger, listener wire.List
 	s.follower.fleet.Store(new(fleetView))
 	s.outbox.wake = make(chan struct{}, 1)
 
+	s.caches = entries.New(t, entries.Rules{Floor: s.floor, Unsent: s.unsent, Bypass: &board.Bypass})
 	s.masters.known = map[*transport.Shard]*master{}
 	if t.Clustered() {
 		t.Go(s.keepCheckpointing)
 	}
 	t.Go(s.keepAppending)
 	t.Go(s.keepFlushing)
-	t.Go(s.keepSweeping)
 	t.Start(s.vetShard, listener.Reachable)
 	t.Go(s.follow)
 	s.follower.serving.Store(true)

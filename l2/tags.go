@@ -59,7 +59,7 @@ func (s *Store) CheckTags(ctx context.Context, budget *wire.Budget, entries []wi
 	for i, e := range entries {
 		// The outbox comes first: a write leaves it only once it shows in the rest.
 		switch {
-		case sp.awaitsTag(e.Tags), e.Generation < sp.generation():
+		case sp.awaitsTag(e.Tags), e.Generation < sp.Floor():
 		case following && s.heardTags.vouchesFor(e):
 			hold[i] = true
 		case tags.IsAll(e.Tags): // Redis's record is by tag, and cannot say that none was invalidated

@@ -142,7 +142,7 @@ func (h *history) raiseTop(generation uint64) {
 // Generation is for a tagged entry of the cache whose value is about to be read. Whatever is invalidated later gets a
 // higher one. It does not run ahead of what L1 has been told, since a loader may build its value of other entries.
 func (s *Store) Generation(cache string) uint64 {
-	oldest, h := s.spaceNamed(cache).generation(), &s.heardTags
+	oldest, h := s.spaceNamed(cache).Floor(), &s.heardTags
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return max(h.applied, oldest)

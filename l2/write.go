@@ -3,12 +3,12 @@ package l2
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/entries"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
@@ -21,24 +21,19 @@ func (sp *Space) Set(ctx context.Context, key string, value *wire.Value) error {
 	}
 	// A write that times out can still land later, so the value goes in only under a lease.
 	// The fleet can be told before it does: whoever asks meanwhile waits for that lease.
-	generation := cmp.Or(value.Generation, sp.generation())
-	claim := sp.newWrite(key, value.Mark, false, newNonce())
+	generation := cmp.Or(value.Generation, sp.Floor())
+	claim := write{key: key, version: value.Mark, Command: sp.DeletionWithLease(key, value.Mark)}
 	if _, err := sp.send(ctx, []write{claim}); err != nil {
 		return sp.postpone(err, value.Mark, key)
-	}
-	switch verdict, token, _ := verdictOf(claim.Command); verdict {
-	case replyOutdated:
+	} else if claim.outdated() {
 		return wire.ErrOutdated
-	case replyLease:
-		fill := sp.fillCommand(key, token, generation, value)
-		if err := sp.store.t.Do(ctx, fill).First(); err != nil {
-			return sp.postpone(err, value.Mark, key)
-		}
-		if stored := fillOutcome(fill); stored == wire.Lost || stored == wire.Outdated {
-			return wire.ErrVoided
-		}
 	}
-	return nil // a full Redis may have refused the value, but the old one is gone
+	if overtaken, err := sp.Replace(ctx, claim.Command, key, generation, value); err != nil {
+		return sp.postpone(err, value.Mark, key)
+	} else if overtaken {
+		return wire.ErrVoided
+	}
+	return nil
 }
 
 // Delete invalidates keys and tells the fleet. A mark goes with a single key,
@@ -52,7 +47,7 @@ func (sp *Space) Delete(ctx context.Context, mark record.Mark, keys ...string) e
 	for done := 0; done < len(keys); done += transport.PipelineLength {
 		writes := make([]write, min(transport.PipelineLength, len(keys)-done))
 		for i := range writes {
-			writes[i] = sp.newWrite(keys[done+i], mark, false, "")
+			writes[i] = sp.newWrite(keys[done+i], mark, false)
 		}
 		failed, err := sp.send(ctx, writes)
 		switch {
@@ -85,21 +80,12 @@ type write struct {
 	transport.Command
 }
 
-// newWrite is the one place where a key becomes its invalidating command. A forced one takes effect
-// whatever its version, and one with a nonce asks for the key's lease.
-func (sp *Space) newWrite(key string, version record.Mark, forced bool, nonce string) write {
-	keep := sp.keepMarks.Load()
-	if keep == 0 && nonce == "" {
-		return write{key: key, version: version, Command: transport.Plain("del", sp.keyPrefix+key)}
-	}
-	// The lease need only last until the fleet has been told and the fill has arrived.
-	life := transport.Millis(max(time.Second, 3*sp.store.cfg.Timeout))
-	invalidate := invalidateScript.On(sp.keys(key), sp.generation(), version.String(), forced, keep, nonce, life)
-	return write{key: key, version: version, Command: invalidate}
+func (sp *Space) newWrite(key string, version record.Mark, forced bool) write {
+	return write{key: key, version: version, Command: sp.Deletion(key, version, forced)}
 }
 
 // outdated may be asked only of a write that has not failed.
-func (w write) outdated() bool { return w.Val() == string(replyOutdated) }
+func (w write) outdated() bool { return entries.Outdated(w.Command) }
 
 // send carries out writes for a caller who is waiting, and returns the keys of those that are not confirmed.
 func (sp *Space) send(ctx context.Context, writes []write) (failed []string, err error) {
@@ -121,7 +107,7 @@ func (sp *Space) resend(ctx context.Context, writes []write) (failed []string, e
 func (sp *Space) publish(ctx context.Context, writes []write, submit func(context.Context, *appendRequest) error,
 	run func([]transport.Command) []error) (failed []string, err error) {
 	s := sp.store
-	if sp.name == wire.TagSpace { // tags have no entries to change
+	if sp.Name == wire.TagSpace { // tags have no entries to change
 		if err := submit(ctx, sp.keysRequest(writes)); err != nil {
 			return keysOf(writes), err
 		}
@@ -148,7 +134,7 @@ func (sp *Space) publish(ctx context.Context, writes []write, submit func(contex
 		switch {
 		case errs != nil && errs[i] != nil:
 			failed, err = append(failed, w.key), cmp.Or(err, errs[i])
-			if sp.shardOf(w.key) != s.t.LogShard() {
+			if sp.ShardOf(w.key) != s.t.LogShard() {
 				changed = append(changed, w) // the other instances need not keep the old value for as long as the shard is away
 			}
 		case w.Err() != nil:

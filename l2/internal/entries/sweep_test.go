@@ -1,4 +1,4 @@
-package l2
+package entries
 
 import (
 	"log/slog"
@@ -13,17 +13,17 @@ import (
 )
 
 // fillMany stores count entries under keys that start with prefix.
-func fillMany(t *testing.T, sp *Space, prefix string, count int, value *wire.Value) {
+func fillMany(t *testing.T, c *Cache, prefix string, count int, value *wire.Value) {
 	t.Helper()
 	claims, fills := make([]wire.Claim, count), make([]wire.Fill, count)
 	for i := range claims {
 		claims[i].Key = prefix + strconv.Itoa(i)
 	}
-	for i, reply := range sp.Claim(ctx, new(wire.Budget), claims, time.Minute) {
+	for i, reply := range c.Claim(ctx, new(wire.Budget), claims, time.Minute) {
 		succeed(t, reply.Err)
 		fills[i] = wire.Fill{Grant: reply.Grant, Value: value}
 	}
-	for i, outcome := range sp.Commit(new(wire.Budget), fills) {
+	for i, outcome := range c.Commit(new(wire.Budget), fills) {
 		if outcome != wire.Stored {
 			t.Fatalf("key %d: got outcome %d", i, outcome)
 		}
@@ -52,13 +52,13 @@ func TestClearedEntriesWithoutExpiryAreRemoved(t *testing.T) {
 				return keys
 			}
 			// As a pattern, the prefix would not match its own keys.
-			sp, forever := connect(t, Config{URL: url, Prefix: "s[h]op"}), valueOf(nil, 0)
-			sp.SweepDisowned()
-			fillMany(t, sp, "old", 2*sweepStep, forever)
-			fillMany(t, sp, "expiring", 10, valueOf(nil, time.Hour))
-			fillMany(t, sp.store.Space("other", 0), "neighbour", 10, forever)
-			succeed(t, sp.Clear(ctx))
-			fillMany(t, sp, "new", 10, forever)
+			c, forever := connectLogged(t, url, "s[h]op", slog.New(slog.DiscardHandler)), valueOf(nil, 0)
+			c.SweepCleared()
+			fillMany(t, c.Cache, "old", 2*sweepStep, forever)
+			fillMany(t, c.Cache, "expiring", 10, valueOf(nil, time.Hour))
+			fillMany(t, c.all.Named("other"), "neighbour", 10, forever)
+			c.floor.Store(7)
+			fillMany(t, c.Cache, "new", 10, forever)
 
 			redistest.Eventually(t, "the old entries are gone", func() bool { return count("*:old*") == 0 })
 			for _, kept := range []string{"expiring", "neighbour", "new"} {
@@ -66,8 +66,8 @@ func TestClearedEntriesWithoutExpiryAreRemoved(t *testing.T) {
 					t.Errorf("%d of 10 entries %q are left", got, kept)
 				}
 			}
-			want := "tw1" + strconv.FormatUint(sp.generation(), 10)
-			redistest.Eventually(t, "the sweep is noted", func() bool { return sp.store.t.Config.Client.Get(ctx, "s[h]op:#swept:users").Val() == want })
+			want := "tw17"
+			redistest.Eventually(t, "the sweep is noted", func() bool { return c.t.Config.Client.Get(ctx, "s[h]op:#swept:users").Val() == want })
 		})
 	}
 }
@@ -84,15 +84,15 @@ func TestSweepWithoutScanOnlyWarns(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--user", "default", "on", "nopass", "~*", "+@all", "-scan")
 	var warned atomic.Bool
-	sp := connectLogged(t, Config{URL: server.URL()}, slog.New(slog.NewTextHandler(writerFunc(func(line string) {
+	c := connectLogged(t, server.URL(), "shop", slog.New(slog.NewTextHandler(writerFunc(func(line string) {
 		if strings.Contains(line, "allow SCAN") && strings.Contains(line, "cache=users") {
 			warned.Store(true)
 		}
 	}), nil)))
-	sp.SweepDisowned()
-	succeed(t, sp.Clear(ctx))
+	c.SweepCleared()
+	c.floor.Store(7)
 	redistest.Eventually(t, "the log names the remedy", warned.Load)
-	if s := sp.store.Status(); !s.Up || s.Failures+s.Refusals != 0 {
-		t.Errorf("got %+v", s.Health)
+	if s := c.t.Health(); !s.Up || s.Failures+s.Refusals != 0 {
+		t.Errorf("got %+v", s)
 	}
 }

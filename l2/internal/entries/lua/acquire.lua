@@ -4,12 +4,12 @@ local generation, nonce, ms, seen, last = ARGV[1], ARGV[2], ARGV[3], ARGV[4], AR
 local LONGEST_LEASE = 60000
 
 local r = read(generation)
-if r and r.stamp ~= '' and r.stamp ~= seen then
+if r and r.bodyStart ~= '' and r.bodyStart ~= seen then
   return 'e' .. redis.call('GETRANGE', key, 0, last)
 end
 if r and r.deadline > now and r.deadline <= now + LONGEST_LEASE then
-  if string.sub(r.token, 1, #nonce) == nonce then return 'l' .. r.token end
-  return 'b' .. r.token
+  if string.sub(r.leaseID, 1, #nonce) == nonce then return 'l' .. r.leaseID end
+  return 'b' .. r.leaseID
 end
 
 -- A lookup takes an empty string for no key, so the reader learns of it here.
@@ -18,11 +18,11 @@ if not r and kind == 'string' and redis.call('GETRANGE', key, 0, 0) == '' then
   return 'c'
 end
 
-local token = newToken(nonce)
--- A record about to expire is replaced, or leases would keep its mark alive for ever.
+local leaseID = newLeaseID(nonce)
+-- A record about to expire is replaced, or leases would keep its version alive for ever.
 if r and lastsFor(ms) then
-  redis.call('SETRANGE', key, LEASE_OFFSET, lease(token, ms))
+  redis.call('SETRANGE', key, LEASE_OFFSET, lease(leaseID, ms))
 else
-  redis.call('SET', key, head(generation, NO_MARK, lease(token, ms)), 'PX', ms)
+  redis.call('SET', key, head(generation, NO_VERSION, lease(leaseID, ms)), 'PX', ms)
 end
-return 'l' .. token
+return 'l' .. leaseID

@@ -1,4 +1,4 @@
-package l2
+package entries
 
 import (
 	"bytes"
@@ -20,25 +20,25 @@ const (
 	reportLife     = 24 * time.Hour
 )
 
-func (sp *Space) hotKey() string { return sp.store.cfg.Prefix + ":#hot:" + sp.name }
+var hotScript = transport.NewScript(transport.Lua(lua, "hot"))
 
-func (sp *Space) hotReadable() bool { return sp.Readable() && sp.store.t.ShardOf(sp.hotKey()).Up() }
+func (c *Cache) hotReadable() bool { return c.Readable() && c.t.ShardOf(c.sideKey("hot")).Up() }
 
 // ShareHot reports this instance's hot keys to the fleet, as many of the first as fit in 1 MiB.
-func (sp *Space) ShareHot(hot []wire.HotKey) error {
-	if !sp.hotReadable() {
+func (c *Cache) ShareHot(hot []wire.HotKey) error {
+	if !c.hotReadable() {
 		return transport.ErrDown
 	}
-	return sp.store.t.Run(hotScript.On([]string{sp.hotKey()}, encodeReport(hot), reportsKept-1, transport.Millis(reportLife)))
+	return c.t.Run(hotScript.On([]string{c.sideKey("hot")}, encodeReport(hot), reportsKept-1, transport.Millis(reportLife)))
 }
 
 // FleetHot merges the fleet's latest reports, hottest key first.
-func (sp *Space) FleetHot(ctx context.Context) ([]wire.HotKey, error) {
-	if !sp.hotReadable() {
+func (c *Cache) FleetHot(ctx context.Context) ([]wire.HotKey, error) {
+	if !c.hotReadable() {
 		return nil, transport.ErrDown
 	}
-	list := transport.Plain("lrange", sp.hotKey(), 0, reportsKept-1)
-	if errs := sp.store.t.Send(ctx, new(wire.Budget), transport.Request{Commands: []transport.Command{list}, ReplyBytes: maxReportBytes}); errs != nil {
+	list := transport.Plain("lrange", c.sideKey("hot"), 0, reportsKept-1)
+	if errs := c.t.Send(ctx, new(wire.Budget), transport.Request{Commands: []transport.Command{list}, ReplyBytes: maxReportBytes}); errs != nil {
 		return nil, errs[0]
 	}
 	reports, err := list.StringSlice()

@@ -1,6 +1,6 @@
 -- Shared by the scripts that work on one entry, KEYS[1]. Package record has the layout.
 local key = KEYS[1]
-local NO_MARK = string.rep('0', 21)
+local NO_VERSION = string.rep('0', 21)
 local NO_LEASE = string.rep('0', 31)
 local LEASE_OFFSET = 40
 
@@ -15,15 +15,15 @@ local function read(generation)
   if #s < 71 or not string.find(string.sub(s, 1, 71), '^tc1%d+$') then return nil end
   if tonumber(string.sub(s, 4, 19)) < tonumber(generation) then return nil end
   return {
-    mark = string.sub(s, 20, 40),
-    token = string.sub(s, 41, 58),
+    version = string.sub(s, 20, 40),
+    leaseID = string.sub(s, 41, 58),
     deadline = tonumber(string.sub(s, 59, 71)),
-    stamp = string.sub(s, 72),
+    bodyStart = string.sub(s, 72),
   }
 end
 
-local function head(generation, mark, lease)
-  return 'tc1' .. string.rep('0', 16 - #generation) .. generation .. mark .. lease
+local function head(generation, version, lease)
+  return 'tc1' .. string.rep('0', 16 - #generation) .. generation .. version .. lease
 end
 
 local function below(a, b)
@@ -33,13 +33,13 @@ local function below(a, b)
 end
 
 -- The server adds to the caller's nonce, so that a copy of the request that
--- arrives late cannot bring a voided token back.
-local function newToken(nonce)
+-- arrives late cannot bring a voided lease id back.
+local function newLeaseID(nonce)
   return nonce .. string.sub('000000' .. time[2], -6)
 end
 
-local function lease(token, ms)
-  return token .. string.format('%013.0f', now + tonumber(ms))
+local function lease(leaseID, ms)
+  return leaseID .. string.format('%013.0f', now + tonumber(ms))
 end
 
 local function lastsFor(ms)
@@ -59,7 +59,7 @@ local function replace(newHead, ms)
 end
 
 local function release(r)
-  if r.stamp == '' and r.mark == NO_MARK then
+  if r.bodyStart == '' and r.version == NO_VERSION then
     redis.call('DEL', key)
   elseif type(redis.pcall('SETRANGE', key, LEASE_OFFSET, NO_LEASE)) == 'table' then
     redis.call('PEXPIRE', key, 0, 'GT') -- changes nothing, but a full Redis counts it as a write

@@ -1,4 +1,4 @@
-package l2
+package entries
 
 import (
 	"bytes"
@@ -14,12 +14,12 @@ import (
 )
 
 // claimExpectingAbsent claims the keys from "0" on.
-func (sp *Space) claimExpectingAbsent(count int) []wire.Reply {
+func (c *Cache) claimExpectingAbsent(count int) []wire.Reply {
 	claims := make([]wire.Claim, count)
 	for i := range claims {
 		claims[i] = wire.Claim{Key: strconv.Itoa(i), ExpectAbsent: true}
 	}
-	return sp.Claim(ctx, new(wire.Budget), claims, time.Minute)
+	return c.Claim(ctx, new(wire.Budget), claims, time.Minute)
 }
 
 func fillsOf(leases []wire.Reply) []wire.Fill {
@@ -34,9 +34,9 @@ func TestAbsentKeysShareScripts(t *testing.T) {
 	t.Parallel()
 	const keys = 10*keysPerScript + 1
 	server := redistest.Start(t)
-	sp := connect(t, Config{URL: server.URL()})
+	c := connect(t, server.URL())
 	succeed(t, server.Client().ConfigResetStat(ctx).Err())
-	sp.Commit(new(wire.Budget), fillsOf(sp.claimExpectingAbsent(keys)))
+	c.Commit(new(wire.Budget), fillsOf(c.claimExpectingAbsent(keys)))
 
 	var scripts int
 	_, err := fmt.Sscanf(server.Client().InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%d", &scripts)
@@ -45,7 +45,7 @@ func TestAbsentKeysShareScripts(t *testing.T) {
 	}
 	for i := range keys {
 		key := strconv.Itoa(i)
-		if got := sp.lookUp(key); got.Outcome != wire.Hit || string(got.Entry.Value) != "row "+key {
+		if got := c.lookUp(key); got.Outcome != wire.Hit || string(got.Entry.Value) != "row "+key {
 			t.Fatalf("key %s: %+v", key, got)
 		}
 	}
@@ -54,25 +54,25 @@ func TestAbsentKeysShareScripts(t *testing.T) {
 func TestKeysThatAreNotAbsentAfterAllGetTheirOwnAnswers(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	sp := connect(t, Config{URL: server.URL()})
-	sp.keepMarks.Store(transport.Millis(time.Hour))
-	succeed(t, sp.Set(ctx, "1", valueOf([]byte("written"), time.Hour)))
-	sp.claim("2")
-	succeed(t, sp.Delete(ctx, record.Written(2), "3"))
-	succeed(t, server.Client().LPush(ctx, sp.keyPrefix+"4", "foreign").Err())
+	c := connect(t, server.URL())
+	c.TombstoneMillis.Store(transport.Millis(time.Hour))
+	succeed(t, c.set("1", valueOf([]byte("written"), time.Hour)))
+	c.claim("2")
+	succeed(t, c.delete("3", record.Written(2)))
+	succeed(t, server.Client().LPush(ctx, c.keyPrefix+"4", "foreign").Err())
 
-	replies := sp.claimExpectingAbsent(6)
+	replies := c.claimExpectingAbsent(6)
 	for i, want := range []wire.Outcome{wire.Lease, wire.Hit, wire.Busy, wire.Lease, wire.Lease, wire.Lease} {
 		if replies[i].Outcome != want {
 			t.Errorf("key %d: got %+v, want outcome %d", i, replies[i], want)
 		}
 	}
-	if got := sp.claim("0"); got.Outcome != wire.Busy {
+	if got := c.claim("0"); got.Outcome != wire.Busy {
 		t.Errorf("a second claim got %+v", got)
 	}
 	older := fillsOf(replies[3:4])
 	older[0].Value.Mark = record.Written(1)
-	if got := sp.Commit(new(wire.Budget), older)[0]; got != wire.Outdated {
+	if got := c.Commit(new(wire.Budget), older)[0]; got != wire.Outdated {
 		t.Errorf("an older version got outcome %d", got)
 	}
 }
@@ -83,29 +83,29 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 		"server":  func() string { return redistest.Start(t).URL() },
 		"cluster": func() string { return redistest.StartCluster(t).URL() },
 	} {
-		sp := connect(t, Config{URL: url()})
-		sp.keepMarks.Store(transport.Millis(time.Hour))
-		fills := fillsOf(sp.claimExpectingAbsent(6))
+		c := connect(t, url())
+		c.TombstoneMillis.Store(transport.Millis(time.Hour))
+		fills := fillsOf(c.claimExpectingAbsent(6))
 		large := bytes.Repeat([]byte("x"), 2*transport.LargeValue)
-		succeed(t, sp.Delete(ctx, record.Mark{}, "0"))
+		succeed(t, c.delete("0", record.Mark{}))
 		fills[1].Value = nil
 		fills[2].Value = valueOf(large, time.Hour)
 		fills[3].Value.Keep = 0
 		fills[4].Value.Mark = record.Written(2)
 
-		outcomes := sp.Commit(new(wire.Budget), fills)
+		outcomes := c.Commit(new(wire.Budget), fills)
 		for i, want := range []struct {
 			fill  wire.FillOutcome
 			claim wire.Outcome
 		}{{wire.Lost, wire.Lease}, {wire.Unknown, wire.Lease}, {wire.Stored, wire.Hit}, {wire.Stored, wire.Hit}, {wire.Stored, wire.Hit}, {wire.Stored, wire.Hit}} {
-			if after := sp.claim(strconv.Itoa(i)); outcomes[i] != want.fill || after.Outcome != want.claim {
+			if after := c.claim(strconv.Itoa(i)); outcomes[i] != want.fill || after.Outcome != want.claim {
 				t.Errorf("%s, key %d: outcomes %d and %d, want %v", name, i, outcomes[i], after.Outcome, want)
 			}
 		}
-		if forEver, hour := sp.store.t.Config.Client.PTTL(ctx, sp.keyPrefix+"3").Val(), sp.store.t.Config.Client.PTTL(ctx, sp.keyPrefix+"5").Val(); forEver != -1 || hour < 30*time.Minute {
+		if forEver, hour := c.t.Config.Client.PTTL(ctx, c.keyPrefix+"3").Val(), c.t.Config.Client.PTTL(ctx, c.keyPrefix+"5").Val(); forEver != -1 || hour < 30*time.Minute {
 			t.Errorf("%s: the entries last %v and %v", name, forEver, hour)
 		}
-		if err := sp.Delete(ctx, record.Written(1), "4"); err == nil {
+		if err := c.delete("4", record.Written(1)); err == nil {
 			t.Errorf("%s: the fill's version was not kept", name)
 		}
 	}
@@ -114,15 +114,15 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 func TestFullRedisRefusesSharedClaimsAndFills(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	sp := connect(t, Config{URL: server.URL()})
-	fills := fillsOf(sp.claimExpectingAbsent(3))
+	c := connect(t, server.URL())
+	fills := fillsOf(c.claimExpectingAbsent(3))
 	succeed(t, server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
-	for i, got := range sp.Commit(new(wire.Budget), fills) {
+	for i, got := range c.Commit(new(wire.Budget), fills) {
 		if got != wire.Refused {
 			t.Errorf("fill %d: outcome %d", i, got)
 		}
 	}
-	for i, got := range sp.claimExpectingAbsent(3) {
+	for i, got := range c.claimExpectingAbsent(3) {
 		if got.Outcome != wire.Unavailable {
 			t.Errorf("claim %d: %+v", i, got)
 		}

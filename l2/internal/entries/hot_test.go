@@ -1,4 +1,4 @@
-package l2
+package entries
 
 import (
 	"slices"
@@ -33,7 +33,7 @@ func TestLongReportKeepsItsFirstKeys(t *testing.T) {
 }
 
 func FuzzDecodeReport(f *testing.F) {
-	for _, seed := range []string{goldenReport, "", "th1", "th1\x00\x00", "th1\x01\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"} {
+	for _, seed := range []string{"th1\xac\x02\x0242\x01\x03a b", "", "th1", "th1\x00\x00", "th1\x01\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, report []byte) {

@@ -1,4 +1,4 @@
-package l2
+package entries
 
 import (
 	"context"
@@ -18,63 +18,56 @@ const (
 	lockRenewals = 6
 )
 
+var lockScript = transport.NewScript(transport.Lua(lua, "lock"))
+
 // Lock waits for the key's fleet-wide lock and keeps it until unlock is called.
 // If it cannot be sure to hold the lock any longer, it calls lost, at the latest within unlock.
-func (sp *Space) Lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {
-	s := sp.store
-	l := s.newLock(s.cfg.Prefix + ":#lock:" + sp.name + ":" + key)
+func (c *Cache) Lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {
+	l := newLock(c.t, c.sideKey("lock")+":"+key)
 	askedAt, err := l.take(ctx)
 	if err != nil {
-		s.t.Post(l.command("free")) // the last request may be granted yet
+		c.t.Post(l.command("free")) // the last request may be granted yet
 		return nil, err
 	}
 	return l.hold(askedAt, lost), nil
 }
 
-func (s *Store) newLock(key string) *lock {
-	return &lock{store: s, keys: []string{key}, token: rand.Text(), life: max(minLockLife, lockRenewals*s.cfg.Timeout)}
+func newLock(t *transport.Transport, key string) *lock {
+	return &lock{t: t, keys: []string{key}, id: rand.Text(), life: max(minLockLife, lockRenewals*t.Config.Timeout)}
 }
 
 // hold keeps a lock that was granted, until unlock is called.
 func (l *lock) hold(askedAt time.Time, lost func()) (unlock func()) {
-	s := l.store
-	held, release := context.WithCancel(s.t.Life)
+	held, release := context.WithCancel(l.t.Life)
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
-		if !l.keep(held, askedAt) || s.t.Life.Err() != nil {
+		if !l.keep(held, askedAt) || l.t.Life.Err() != nil {
 			lost()
 		}
 	})
 	return func() {
 		release()
 		keeper.Wait()
-		free := l.command("free")
 		// If this fails, the lock expires.
-		if s.t.Do(context.Background(), free) == nil {
-			if held, err := free.Bool(); err == nil && !held {
-				lost()
-			}
+		if held, err := l.try(context.Background(), "free"); err == nil && !held {
+			lost()
 		}
 	}
 }
 
 type lock struct {
-	store *Store
-	keys  []string
-	token string
-	life  time.Duration
+	t    *transport.Transport
+	keys []string
+	id   string
+	life time.Duration
 }
 
 func (l *lock) command(action string) transport.Command {
-	return lockScript.On(l.keys, action, l.token, transport.Millis(l.life))
+	return lockScript.On(l.keys, action, l.id, transport.Millis(l.life))
 }
 
 func (l *lock) try(ctx context.Context, action string) (held bool, err error) {
-	c := l.command(action)
-	if err := l.store.t.Do(ctx, c).First(); err != nil {
-		return false, err
-	}
-	return c.Bool()
+	return l.t.Ask(ctx, l.command(action)).Bool()
 }
 
 func (l *lock) take(ctx context.Context) (askedAt time.Time, err error) {

@@ -1,0 +1,56 @@
+package entries
+
+import (
+	"context"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+var (
+	invalidateScript = entryScript("invalidate")
+
+	// InvalidateLua defines the function invalidate, by which another script can run the commands that this file makes.
+	InvalidateLua = "local function invalidate(KEYS, ARGV)\n" + invalidateScript.Source + "end\n"
+)
+
+// Deletion returns the command that removes a key's entry and voids its lease.
+// Unless forced, it changes nothing if Redis has a newer version.
+func (c *Cache) Deletion(key string, version record.Mark, forced bool) transport.Command {
+	if c.TombstoneMillis.Load() == 0 {
+		return transport.Plain("del", c.keyPrefix+key)
+	}
+	return c.invalidation(key, version, forced, "")
+}
+
+// DeletionWithLease is Deletion for a write that has a value to store, which [Cache.Replace] does next.
+// A command that times out can still arrive later, so even a write stores its value only under a lease.
+func (c *Cache) DeletionWithLease(key string, version record.Mark) transport.Command {
+	return c.invalidation(key, version, false, newNonce())
+}
+
+func (c *Cache) invalidation(key string, version record.Mark, forced bool, nonce string) transport.Command {
+	// A lease need only last until the fleet has been told and the value has arrived.
+	leaseLife := transport.Millis(max(time.Second, 3*c.t.Config.Timeout))
+	return invalidateScript.On(c.keys(key), c.Floor(), version.String(), forced, c.TombstoneMillis.Load(), nonce, leaseLife)
+}
+
+// Outdated reports whether a deletion that Redis has answered changed nothing, because Redis has a newer version.
+func Outdated(deletion transport.Command) bool { return deletion.Val() == string(replyOutdated) }
+
+// Replace stores a value under the lease that a deletion has got, and reports whether another write came between the two.
+// A full Redis may refuse the lease or the value. That is no error, since the old value is gone.
+func (c *Cache) Replace(ctx context.Context, deletion transport.Command, key string, generation uint64, v *wire.Value) (overtaken bool, err error) {
+	letter, leaseID, _ := verdict(deletion)
+	if letter != replyLease {
+		return false, nil
+	}
+	fill := c.fillCommand(wire.Grant{Key: key, Token: leaseID, Generation: generation}, v)
+	if err := c.t.Do(ctx, fill).First(); err != nil {
+		return false, err
+	}
+	outcome := fillOutcome(fill)
+	return outcome == wire.Lost || outcome == wire.Outdated, nil
+}

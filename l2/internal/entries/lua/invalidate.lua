@@ -1,0 +1,24 @@
+-- Removes an entry and voids its lease. The newest version stays for keep ms.
+-- With a nonce, the caller gets a new lease. Unless forced, an older version changes nothing.
+local generation, version, forced, keep, nonce, ms = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+
+local r = read(generation)
+local newest = r and r.version or NO_VERSION
+if version ~= '' then
+  if not below(version, newest) then
+    newest = version
+  elseif forced == '0' then
+    return 'o'
+  end
+end
+
+if nonce == '' and newest == NO_VERSION then
+  if kind ~= 'none' then redis.call('DEL', key) end
+  return 'd'
+end
+
+local leaseID = nonce ~= '' and newLeaseID(nonce)
+local ttl = (newest ~= NO_VERSION and keep ~= '0') and keep or ms
+local refusal = replace(head(generation, newest, leaseID and lease(leaseID, ms) or NO_LEASE), ttl)
+if leaseID and not refusal then return 'l' .. leaseID end
+return 'd'

@@ -1,7 +1,0 @@
-local token, ms = ARGV[1], ARGV[2]
-
-local r = read(0)
-if not r or r.token ~= token then return 'v' end
-redis.call('SETRANGE', key, LEASE_OFFSET, lease(token, ms))
-if not lastsFor(ms) then redis.call('PEXPIRE', key, ms) end
-return 'l'
