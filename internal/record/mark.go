@@ -1,6 +1,9 @@
 package record
 
-import "fmt"
+import (
+	"fmt"
+	"strconv"
+)
 
 // Mark orders the writes of one key. The zero Mark belongs to a write without
 // a version, and is neither older nor newer than any other.
@@ -42,4 +45,16 @@ func (m Mark) String() string {
 		flag = 1
 	}
 	return fmt.Sprintf("%020d%d", uint64(m.version)^1<<63, flag)
+}
+
+// ParseMark undoes [Mark.String]. Any other text gives the zero Mark.
+func ParseMark(digits string) Mark {
+	if len(digits) != 21 {
+		return Mark{}
+	}
+	biased, err := strconv.ParseUint(digits[:20], 10, 64)
+	if err != nil {
+		return Mark{}
+	}
+	return Mark{version: int64(biased ^ 1<<63), present: true, deleted: digits[20] == '1'}
 }

@@ -1,0 +1,184 @@
+// Package changelog appends to the log of writes and follows it, so that every instance hears of every write.
+//
+// Three goroutines do the work. The appender sends all queued appends in one script (append.go). The reader waits for
+// new records and passes on their keys (follow.go). The owner alone touches the [Cursor], which is how far this instance
+// has read (cursor.go) and what it remembers of the log (journal.go); others send it steps or read a snapshot. Four times
+// a second the owner makes a heartbeat, which asks whether Redis still has the positions that we know.
+//
+// Its Redis keys, each after "<prefix>:#{<prefix>}:", are "log", a capped stream whose records are in record.go, and
+// "state", a hash with the generations and with fields of other parts. lua/audit.lua begins every script that uses them.
+//
+// Invariants:
+//   - While Redis has the record at a [Position], it has every write before it.
+//   - The cursor passes a write only after Hooks.Written has returned, and passes a gap only after Hooks.Missed has.
+//   - Generations only grow, so news of them may arrive in any order.
+package changelog
+
+import (
+	"crypto/rand"
+	"embed"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+//go:embed lua
+var lua embed.FS
+
+// Script returns a script that can use all that lua/audit.lua defines. Run it with [Log.Command].
+func Script(source string) *transport.Script {
+	return transport.NewScript(transport.Lua(lua, "audit") + source)
+}
+
+// Hooks are how the log reports to the parts above it. All must be set.
+type Hooks struct {
+	// Written gets each write that is read, on the reader and under no lock, so it may run a user's code. It may get one twice.
+	Written func(Record)
+	// AppendedTags gets our own invalidations of tags, on the appender. previous is the generation that Redis gave out before theirs.
+	AppendedTags func(tags []Record, previous uint64)
+	// Cleared is called once for each Clear, on the appender or the owner.
+	Cleared func(cache string)
+
+	// The rest run on the owner. Applied gets the records that the cursor is about to pass; toEnd says that the log has no more.
+	Applied func(records []Record, toEnd bool)
+	// Missed means that there is a gap in what has been read, and Interrupted that the log cannot be read for now.
+	Missed, Interrupted func()
+	// Heartbeat calls [Cursor.Exchange] and acts on the state. It is called again at once unless it reports that all is settled.
+	Heartbeat func(*Cursor) (settled bool, err error)
+}
+
+// Log is one instance's use of the log.
+type Log struct {
+	// Instance is the name under which this instance writes.
+	Instance string
+	// Recovering is set by package recovery while Redis may hold values that lost writes had replaced.
+	Recovering atomic.Bool
+
+	t            *transport.Transport
+	keys         []string // with which every script starts
+	hooks        Hooks
+	appendScript *transport.Script
+	appends      chan *Append
+	steps        chan func(*Cursor)
+	unread       unreadAppends
+	tokens       tokens
+
+	snapshot       atomic.Pointer[snapshot]
+	progress       wait.Broadcast // of the snapshot, or of the flags below
+	server         atomic.Pointer[string]
+	caughtUpAt     atomic.Pointer[time.Time]
+	broken         atomic.Bool // the last read failed
+	unchecked      atomic.Bool // the log has told of a recovery, and no heartbeat has looked at it yet
+	serving        atomic.Bool // Follow has been called, so L1 may have entries
+	stopped        atomic.Bool
+	sent, received atomic.Uint64
+	gaps           atomic.Uint64
+
+	epoch, top atomic.Uint64 // top is the highest generation that has been seen
+	clearing   sync.Mutex    // held from the rise of a cache's floor until Hooks.Cleared has returned
+	mu         sync.Mutex    // guards cleared
+	cleared    map[string]*atomic.Uint64
+}
+
+// New sends nothing. appendLua must define the functions that lua/append.lua names.
+func New(t *transport.Transport, instance, appendLua string) *Log {
+	l := &Log{
+		Instance: instance, t: t, appendScript: Script(appendLua + transport.Lua(lua, "append")),
+		appends: make(chan *Append, 4096), steps: make(chan func(*Cursor)), cleared: map[string]*atomic.Uint64{},
+	}
+	for _, name := range []string{"log", "state", "members", "roster1", "tags1"} {
+		l.keys = append(l.keys, t.ControlKey(name))
+	}
+	l.tokens.issuer = rand.Text()[:issuerLength]
+	l.tokens.secret.Store(new(rand.Text()))
+	l.snapshot.Store(new(snapshot))
+	l.server.Store(new(""))
+	return l
+}
+
+// Start makes appends and heartbeats possible. Call it before the transport starts, whose check needs them.
+func (l *Log) Start(hooks Hooks) {
+	l.hooks = hooks
+	l.t.Go(l.own)
+	l.t.Go(l.keepAppending)
+}
+
+// Stop ends the reading and the heartbeats, before the instance leaves the fleet.
+func (l *Log) Stop() { l.stopped.Store(true) }
+
+// Server returns the replication id that the log's server last gave.
+func (l *Log) Server() string { return *l.server.Load() }
+
+// Status returns the log's part of the tier's status.
+func (l *Log) Status() wire.Status {
+	return wire.Status{Following: l.Following(), Lag: l.lag(), Gaps: l.gaps.Load(), Sent: l.sent.Load(), Received: l.received.Load()}
+}
+
+// Epoch returns the generation below which the entries of all caches are misses. It is 0 before the first contact.
+func (l *Log) Epoch() uint64 { return l.epoch.Load() }
+
+// Floor returns the function that gives the lowest generation that a cache's entries may have.
+func (l *Log) Floor(cache string) func() uint64 {
+	cleared := l.lastClear(cache)
+	return func() uint64 { return max(cleared.Load(), l.epoch.Load()) }
+}
+
+func (l *Log) lastClear(cache string) *atomic.Uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cleared[cache] == nil {
+		l.cleared[cache] = new(atomic.Uint64)
+	}
+	return l.cleared[cache]
+}
+
+// RaiseEpoch is for the owner only.
+func (l *Log) RaiseEpoch(epoch uint64) {
+	l.raiseTop(epoch)
+	l.epoch.Store(epoch)
+}
+
+// raiseTop notes a generation, so that a Redis which has gone back in time does not give out a lower one.
+func (l *Log) raiseTop(generation uint64) {
+	for top := l.top.Load(); generation > top && !l.top.CompareAndSwap(top, generation); top = l.top.Load() {
+	}
+}
+
+// adoptClear raises a cache's floor. When it returns L1 has been cleared, even if another goroutine heard of the Clear first.
+func (l *Log) adoptClear(cache string, generation uint64) {
+	l.raiseTop(generation)
+	l.clearing.Lock()
+	defer l.clearing.Unlock()
+	if cleared := l.lastClear(cache); generation > cleared.Load() {
+		cleared.Store(generation)
+		l.hooks.Cleared(cache)
+	}
+}
+
+// Audit is what a script compares with Redis's history before it does its own work.
+type Audit struct {
+	// Server is the replication id, for a Redis that does not tell it to scripts.
+	Server    string
+	Positions []Position
+}
+
+// Command runs a [Script]. Its own keys start at KEYS[6], and its own arguments at ARGV[FIRST_ARG].
+func (l *Log) Command(script *transport.Script, audit Audit, keys []string, args ...any) transport.Command {
+	return l.commandIn(l.Epoch(), script, audit, keys, args)
+}
+
+func (l *Log) commandIn(epoch uint64, script *transport.Script, audit Audit, keys []string, args []any) transport.Command {
+	var positions strings.Builder
+	for _, p := range audit.Positions {
+		fmt.Fprintf(&positions, "%s,%s,%d,%s ", p.ID, p.Digest, p.Epoch, p.Server)
+	}
+	first := []any{l.t.Config.LogLength, l.top.Load(), epoch, l.Instance, audit.Server, positions.String()}
+	return script.On(slices.Concat(l.keys, keys), append(first, args...)...)
+}

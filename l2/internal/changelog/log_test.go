@@ -1,0 +1,144 @@
+package changelog
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+var ctx = context.Background()
+
+// reader is an instance of the log alone, which passes on the keys that it reads and does nothing about a loss.
+type reader struct {
+	*Log
+	keys       chan string
+	misses     atomic.Int32
+	lastCursor atomic.Uint32 // the verdict
+}
+
+func follow(t *testing.T, server *redistest.Server, name string) *reader {
+	tr, err := transport.New(wire.Config{URL: server.URL(), Prefix: "shop", Timeout: 3 * time.Second, LogLength: 10}, slog.New(slog.DiscardHandler))
+	succeed(t, err)
+	t.Cleanup(tr.Close)
+	r := &reader{Log: New(tr, name, "local function clearDisputed() end\n"), keys: make(chan string)}
+	script := HeartbeatScript("redis.call('HSET', roster, instance, digits(now + 60000))\n")
+	r.Start(Hooks{
+		Written: func(w Record) {
+			if w.Writer() != name {
+				select {
+				case r.keys <- w.Key():
+				case <-tr.Life.Done():
+				}
+			}
+		},
+		Applied: func([]Record, bool) {}, Missed: func() { r.misses.Add(1) }, Interrupted: func() {},
+		Heartbeat: func(c *Cursor) (bool, error) {
+			state, err := c.Exchange(script, Position{}, nil, nil)
+			if err != nil {
+				return false, err
+			}
+			if r.lastCursor.Store(uint32(state.Cursor)); state.Cursor != Lost {
+				r.RaiseEpoch(state.Epoch)
+				c.Adopt(state)
+			}
+			return true, nil
+		},
+	})
+	tr.Start(func(*transport.Shard) error { return r.Heartbeat() }, func(bool) {})
+	r.Follow()
+	redistest.Eventually(t, "the log is followed", r.Following)
+	return r
+}
+
+func succeed(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (r *reader) write(key string) error {
+	return r.Append(ctx, &Append{Server: r.Server(), Writes: []Record{r.NewWrite("users", key, record.Mark{}, 0, false)}})
+}
+
+func TestCursorPassesAWriteOnlyOnceItsHookHasReturned(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	a, b := follow(t, server, "a"), follow(t, server, "b")
+	succeed(t, a.write("a key"))
+	short, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	if err := b.WaitFor(short, a.Token()); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("while the hook was waiting, WaitFor returned %v", err)
+	}
+	succeed(t, b.Sync(ctx)) // the hook holds up neither heartbeats nor appends
+	succeed(t, b.write("another"))
+	if got := <-b.keys; got != "a key" {
+		t.Errorf("heard %q", got)
+	}
+	succeed(t, b.WaitFor(ctx, a.Token()))
+}
+
+func TestTrimmedRecordsAreAGap(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	a, b := follow(t, server, "a"), follow(t, server, "b")
+	before := b.misses.Load()
+	for i := range 30 { // b is held in its hook
+		succeed(t, a.write(strconv.Itoa(i)))
+	}
+	heard := 0
+	for <-b.keys != "29" {
+		heard++
+	}
+	redistest.Eventually(t, "the gap is noticed", func() bool { return b.misses.Load() > before && b.Status().Gaps == 1 })
+	if heard >= 29 {
+		t.Errorf("all writes were heard, so the test made no gap")
+	}
+}
+
+func TestRecordThatRedisNoLongerHasIsLost(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	a := follow(t, server, "a")
+	succeed(t, a.write("1"))
+	redistest.Eventually(t, "the write is read", func() bool { return a.Status().Lag == 0 && a.Position() == *a.tokens.lastAppend.Load() })
+	succeed(t, server.Client().XDel(ctx, a.Log.keys[0], a.Position().ID.String()).Err())
+	if succeed(t, a.Heartbeat()); Verdict(a.lastCursor.Load()) != Lost {
+		t.Errorf("the verdict is %c", a.lastCursor.Load())
+	}
+}
+
+func TestMessageThatCannotBeReadIsAGap(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	a := follow(t, server, "a")
+	for i, message := range []string{"", "k", "k b", "k b users", "x 1 users 2"} {
+		succeed(t, server.Client().XAdd(ctx, &redis.XAddArgs{Stream: a.Log.keys[0], Values: []string{"1", message}}).Err())
+		redistest.Eventually(t, "a gap is counted for "+strconv.Quote(message), func() bool { return a.Status().Gaps == uint64(i+1) })
+	}
+}
+
+func TestSnapshotOfAJournalStaysAsItWas(t *testing.T) {
+	var j Journal
+	for i := range 3 {
+		j.add(Parse(strconv.Itoa(i+1)+"-0", "w"))
+	}
+	snapshot, last := j, j.Last().At(0, "")
+	j.CutAfter(1)
+	j.add(Parse("3-0", "c 1 users"))
+	if !snapshot.Has(last) || j.Has(last) {
+		t.Errorf("the snapshot has %v, and the journal %v", snapshot.Records, j.Records)
+	}
+}
