@@ -42,3 +42,16 @@ type HotKey struct {
 	Key  string
 	Heat uint64
 }
+
+// NoListener is the [Listener] of an instance that has no L1.
+type NoListener struct{}
+
+//revive:disable:exported // The methods are those of Listener.
+
+func (NoListener) Invalidated(string, string) {}
+func (NoListener) Cleared(string)             {}
+func (NoListener) Missed()                    {}
+func (NoListener) Lost(time.Time)             {}
+func (NoListener) Switched()                  {}
+func (NoListener) Counted(int)                {}
+func (NoListener) Reachable(bool)             {}

@@ -1,8 +1,7 @@
-package l2
+package fleet
 
 import (
 	"errors"
-	"log/slog"
 	"maps"
 	"regexp"
 	"strconv"
@@ -28,11 +27,7 @@ var clockedShares = redis.NewScript(strings.Replace(sharesScript.Source, "redis.
 
 func exchangeAt(client *redis.Client, now time.Time, instance string, report wire.ShareReport) (wire.ShareGrant, error) {
 	args := append(shareArgs(instance, report), now.Unix(), now.Nanosecond()/1000)
-	reply, err := clockedShares.Run(ctx, client, []string{ledgerKey, ledgerMembers}, args...).Int64Slice()
-	if err != nil {
-		return wire.ShareGrant{}, err
-	}
-	return grantOf(report, reply)
+	return grantOf(report, clockedShares.Run(ctx, client, []string{ledgerKey, ledgerMembers}, args...))
 }
 
 // ledger is a fleet whose reports a test makes one by one, 10 ms apart.
@@ -187,14 +182,9 @@ func TestLargeFleetReadsTheWholeLedgerRarely(t *testing.T) {
 	t.Log(regexp.MustCompile(`cmdstat_evalsha:.*`).FindString(stats))
 }
 
-func TestStoreExchangesSharesOnCluster(t *testing.T) {
-	cfg := Config{URL: redistest.StartCluster(t).URL(), Prefix: "shop", Timeout: maxTimeout}
-	store, err := OpenAs("THISINSTANCE", cfg, slog.New(slog.DiscardHandler), make(heard, 100), wire.NewBoard())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer store.Close()
-	grant, err := store.ExchangeShare(ctx, wire.ShareReport{Serial: 1, Held: 1, Wanted: 1e300, Instances: 1})
+func TestSharesAreExchangedOnCluster(t *testing.T) {
+	in := join(t, redistest.StartCluster(t).URL(), "a")
+	grant, err := in.ExchangeShare(ctx, wire.ShareReport{Serial: 1, Held: 1, Wanted: 1e300, Instances: 1})
 	if want := (wire.ShareGrant{Serial: 1, At: grant.At, Weight: 1, Fallback: 1, Reach: 1}); err != nil || grant != want || grant.At == 0 {
 		t.Errorf("got %+v and error %v, want %+v", grant, err, want)
 	}

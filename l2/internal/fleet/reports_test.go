@@ -1,58 +1,22 @@
-package l2
+package fleet
 
 import (
 	"fmt"
-	"log/slog"
 	"regexp"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/redistest"
-	"github.com/tiercache/tiercache/internal/wire"
 )
 
 const shopReports = "shop:#{shop}:reports1"
-
-// reporting is an instance named "a".
-type reporting struct {
-	*testing.T
-	*Store
-}
-
-func newReporting(t *testing.T, url string) reporting {
-	cfg := Config{URL: url, Prefix: "shop", Timeout: 3 * time.Second}
-	s, err := OpenAs("a", cfg, slog.New(slog.DiscardHandler), make(heard, 100), wire.NewBoard())
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { s.Close() })
-	return reporting{t, s}
-}
-
-func (r reporting) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r reporting) listed() map[string]wire.Member {
-	r.Helper()
-	roll, err := r.Roll(ctx)
-	r.must(err)
-	members := map[string]wire.Member{}
-	for _, m := range roll.Members {
-		members[m.Name] = m
-	}
-	return members
-}
 
 func millisAgo(d time.Duration) string { return strconv.FormatInt(time.Now().Add(-d).UnixMilli(), 10) }
 
 func TestReportsFormat(t *testing.T) {
 	server := redistest.Start(t)
-	r, client := newReporting(t, server.URL()), server.Client()
+	r, client := join(t, server.URL(), "a"), server.Client()
 	r.must(client.Set(ctx, shopReports, "of another type", 0).Err())
 	if members := r.listed(); len(members) != 1 || members["a"].Report != "" {
 		t.Errorf("before any report: %+v", members)
@@ -74,7 +38,7 @@ func TestReportsFormat(t *testing.T) {
 
 func TestReportsStayBoundedWhenInstancesKeepDying(t *testing.T) {
 	server := redistest.Start(t)
-	r, client := newReporting(t, server.URL()), server.Client()
+	r, client := join(t, server.URL(), "a"), server.Client()
 	r.must(client.HSet(ctx, shopReports, "old", millisAgo(11*time.Minute)+" {}", "closed", millisAgo(time.Minute)+" ", "damaged", "x y").Err())
 	if members := r.listed(); len(members) != 1 {
 		t.Errorf("listed: %+v", members)
@@ -92,7 +56,7 @@ func TestReportsStayBoundedWhenInstancesKeepDying(t *testing.T) {
 	for range 200 {
 		r.must(r.Report(ctx, "{}"))
 	}
-	if stats := client.Info(ctx, "commandstats").Val(); !regexp.MustCompile(`cmdstat_hgetall:calls=\d,`).MatchString(stats) {
+	if stats := client.Info(ctx, "commandstats").Val(); !regexp.MustCompile(`cmdstat_hgetall:calls=1,`).MatchString(stats) {
 		t.Errorf("want one sweep for all the reports:\n%s", stats)
 	}
 	members := r.listed()
@@ -103,8 +67,8 @@ func TestReportsStayBoundedWhenInstancesKeepDying(t *testing.T) {
 
 func TestMemberWithoutAReportIsListedAndAnInvalidatorIsNot(t *testing.T) {
 	server := redistest.Start(t)
-	r := newReporting(t, server.URL())
-	lapse := time.Now().Add(memberLife - 10*time.Second).UnixMilli()
+	r := join(t, server.URL(), "a")
+	lapse := time.Now().Add(MemberLife - 10*time.Second).UnixMilli()
 	r.must(server.Client().HSet(ctx, rosterKey, "quiet", lapse, "+job", lapse).Err())
 	if members := r.listed(); members["quiet"].Silence < 9*time.Second || members["quiet"].Silence > 20*time.Second || len(members) != 2 {
 		t.Errorf("listed: %+v", members)
@@ -113,7 +77,7 @@ func TestMemberWithoutAReportIsListedAndAnInvalidatorIsNot(t *testing.T) {
 
 func TestReportsGoOnWhenRedisIsFull(t *testing.T) {
 	server := redistest.Start(t)
-	r := newReporting(t, server.URL())
+	r := join(t, server.URL(), "a")
 	r.must(r.Report(ctx, "1"))
 	r.must(server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
 	r.must(r.Report(ctx, "2"))

@@ -1,4 +1,4 @@
-package l2
+package fleet
 
 import (
 	"context"

@@ -1,0 +1,174 @@
+// Package fleet knows which instances share the prefix, and what they tell one another beside writes.
+//
+// Each heartbeat renews this instance's place on the roster, merges its switches (fleet.go), and declares its caches
+// (catalog.go). Its report and its share of the database's budget have scripts of their own (reports.go, shares.go).
+// An invalidator is an instance without caches. It is on the roster, so that a recovery waits for its writes, but it
+// is no member, so it takes no part of the budget.
+//
+// Its Redis keys, each after "<prefix>:#{<prefix>}:", are "roster1" (members and invalidators), "members" (the members
+// alone, to be counted), "left1:<instance>", "caches1", "reports1" and "shares1". In the shared state it has the fields
+// "switch1:<name>", "disputes1", "length1" and "heard1".
+//
+// Invariants:
+//   - Only an instance on the roster can append, and the log has a record of its joining before any of its writes.
+//   - An instance that has left is never listed again.
+//   - While instances spell a cache's keys differently, each write of it clears it.
+package fleet
+
+import (
+	"context"
+	"embed"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/logqueue"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/changelog"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+const (
+	// MemberLife is how long an instance that has gone silent stays on the roster.
+	MemberLife = 30 * time.Second
+	// InvalidatorPrefix starts an invalidator's name, here and in the scripts. No member's has it.
+	InvalidatorPrefix = "+"
+	// shrinkAfter is how long the fleet must look smaller before that is believed. After an outage, instances come back one by one.
+	shrinkAfter = 5 * time.Second
+	switchField = "switch1:"
+)
+
+//go:embed lua
+var lua embed.FS
+
+// This part's Lua for the log's two scripts.
+var (
+	AppendLua    = transport.Lua(lua, "disputes")
+	HeartbeatLua = transport.Lua(lua, "disputes", "declare", "heartbeat")
+)
+
+var leaveScript = changelog.Script(transport.Lua(lua, "leave"))
+
+func isInvalidator(instance string) bool { return strings.HasPrefix(instance, InvalidatorPrefix) }
+
+// Fleet is what one instance knows of the others.
+type Fleet struct {
+	// Roster, and the methods for heartbeats and records, are for the goroutine that owns the log's cursor.
+	Roster Roster
+	size   int       // as the listener was told it, which errs on the high side
+	sizeAt time.Time // when a heartbeat last found that many; zero after an outage
+
+	t        *transport.Transport
+	log      *changelog.Log
+	listener wire.Listener
+	board    *wire.Board
+	view     atomic.Pointer[view]
+	warnings logqueue.Throttle
+
+	mu     sync.Mutex        // guards caches
+	caches map[string]string // the description of each that this instance has declared
+}
+
+// view is what the last heartbeat found, for other goroutines.
+type view struct {
+	members int
+	heard   changelog.ID // the furthest that a member has said it has read
+}
+
+// New sends nothing. The instance joins with its first heartbeat.
+func New(t *transport.Transport, log *changelog.Log, listener wire.Listener, board *wire.Board) *Fleet {
+	f := &Fleet{t: t, log: log, listener: listener, board: board, caches: map[string]string{}}
+	f.view.Store(new(view))
+	return f
+}
+
+// Roster says who may write after a record of the log.
+type Roster struct {
+	Names []string // sorted
+	// Outdated is set if it may have changed since. The next heartbeat then fetches it.
+	Outdated bool
+
+	count int          // of the key "members"
+	asOf  changelog.ID // the log's last record when it was found to be so
+}
+
+// HoldsAfter reports whether it names all who may write after the given record.
+func (r *Roster) HoldsAfter(id changelog.ID) bool { return !r.Outdated && !id.Before(r.asOf) }
+
+func (f *Fleet) scriptKeys() []string {
+	return []string{f.t.ControlKey("caches1"), f.t.ControlKey("left1:" + f.log.Instance)}
+}
+
+// HeartbeatArgs returns the keys and arguments of HeartbeatLua. An invalidator declares a cache only while hasUnsent
+// says that it has keys to send that were spelt by the shape it read. For new keys it reads the shape again.
+func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string, args []any) {
+	knownCount := f.Roster.count
+	if f.Roster.Outdated || f.Roster.Names == nil || slices.ContainsFunc(f.Roster.Names, isInvalidator) {
+		knownCount = -1 // asks for the names, since an invalidator lapses without changing the count
+	}
+	var caches []any
+	f.mu.Lock()
+	for cache, description := range f.caches {
+		if !isInvalidator(f.log.Instance) || hasUnsent(cache) {
+			caches = append(caches, cache, description)
+		}
+	}
+	f.mu.Unlock()
+	args = append([]any{transport.Millis(MemberLife), knownCount, transport.Millis(disputeLife), len(caches)}, caches...)
+	for name, sw := range f.board.All() {
+		args = append(args, switchField+name, sw.Encode())
+	}
+	return f.scriptKeys(), args
+}
+
+// Adopt takes the switches, the roster and the fleet's size from a heartbeat.
+func (f *Fleet) Adopt(s *changelog.State) {
+	switched := false
+	for field, value := range s.Fields {
+		if name, ok := strings.CutPrefix(field, switchField); ok {
+			switched = f.board.Merge(name, value) || switched
+		}
+	}
+	if switched {
+		f.listener.Switched()
+	}
+
+	digits, listed, _ := strings.Cut(s.Extra, " ")
+	count, names := int(transport.Number(digits)), slices.Sorted(strings.FieldsSeq(listed))
+	if r := &f.Roster; names != nil && (r.Outdated || count != r.count || !slices.Equal(names, r.Names)) {
+		*r = Roster{Names: names, count: count, asOf: s.Tip.ID}
+	}
+	members := slices.DeleteFunc(slices.Clone(f.Roster.Names), isInvalidator)
+	f.view.Store(&view{len(members), changelog.ParseID(s.Fields["heard1"])})
+
+	if count >= f.size || !f.sizeAt.IsZero() && time.Since(f.sizeAt) > shrinkAfter {
+		f.size, f.sizeAt = count, time.Now()
+	} else if f.sizeAt.IsZero() {
+		f.sizeAt = time.Now()
+	}
+	f.listener.Counted(f.size)
+}
+
+// Applied takes note of a record that has been read.
+func (f *Fleet) Applied(r changelog.Record) {
+	switch {
+	case r.Kind == changelog.Joining && f.Roster.asOf.Before(r.ID):
+		f.Roster.Outdated = true
+	case r.Kind == changelog.Clear && r.Cause == "shape":
+		f.warnings.Warn(f.t.Logger, "Instances disagree on the shape of a cache's keys, so each write clears it until they agree; "+
+			"unless a deploy is changing the key type or adding Normalize, give the caches different names", r.Cache())
+	}
+}
+
+// Interrupted takes note that the fleet cannot be counted for now.
+func (f *Fleet) Interrupted() {
+	f.sizeAt = time.Time{}
+	f.listener.Counted(0)
+}
+
+// Leave takes this instance off the roster, so that no recovery waits for it. If that fails, it lapses after MemberLife.
+func (f *Fleet) Leave(ctx context.Context) {
+	f.t.Do(ctx, f.log.Command(leaveScript, changelog.Audit{}, f.scriptKeys(), transport.Millis(keepSilent)))
+}

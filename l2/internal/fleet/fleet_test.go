@@ -1,0 +1,97 @@
+package fleet
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/changelog"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+const rosterKey = "shop:#{shop}:roster1"
+
+var ctx = context.Background()
+
+// instance does not follow the log, so it makes a heartbeat only when a test asks for one.
+type instance struct {
+	*testing.T
+	*Fleet
+}
+
+func join(t *testing.T, url, name string) instance {
+	tr, err := transport.New(wire.Config{URL: url, Prefix: "shop", Timeout: 3 * time.Second, LogLength: 100}, slog.New(slog.DiscardHandler))
+	in := instance{T: t}
+	in.must(err)
+	t.Cleanup(tr.Close)
+	log, script := changelog.New(tr, name, ""), changelog.HeartbeatScript(HeartbeatLua)
+	in.Fleet = New(tr, log, wire.NoListener{}, wire.NewBoard())
+	log.Start(changelog.Hooks{Missed: func() {}, Heartbeat: func(c *changelog.Cursor) (bool, error) {
+		keys, args := in.HeartbeatArgs(func(string) bool { return false })
+		state, err := c.Exchange(script, changelog.Position{}, keys, args)
+		if err == nil {
+			log.RaiseEpoch(state.Epoch)
+			c.Adopt(state)
+			in.Adopt(state)
+		}
+		return true, err
+	}})
+	tr.Start(func(*transport.Shard) error { return nil }, func(bool) {})
+	redistest.Eventually(t, "every shard is in use", tr.AllUp)
+	in.must(log.Heartbeat())
+	return in
+}
+
+func (in instance) must(err error) {
+	in.Helper()
+	if err != nil {
+		in.Fatal(err)
+	}
+}
+
+func (in instance) listed() map[string]wire.Member {
+	in.Helper()
+	members, err := in.Members(ctx)
+	in.must(err)
+	byName := map[string]wire.Member{}
+	for _, m := range members {
+		byName[m.Name] = m
+	}
+	return byName
+}
+
+func (in instance) wantRoster(want ...string) {
+	in.Helper()
+	if in.must(in.log.Heartbeat()); !slices.Equal(in.Roster.Names, want) {
+		in.Errorf("the roster has %q, want %q", in.Roster.Names, want)
+	}
+}
+
+func TestRosterHasThoseWhoMayWrite(t *testing.T) {
+	server := redistest.Start(t)
+	job, b, a := join(t, server.URL(), "+job"), join(t, server.URL(), "b"), join(t, server.URL(), "a")
+	a.wantRoster("+job", "a", "b")
+	if a.size != 2 {
+		t.Errorf("%d instances share the budget", a.size)
+	}
+	b.Leave(ctx)
+	a.wantRoster("+job", "a")
+	a.must(server.Client().HSet(ctx, rosterKey, job.log.Instance, 1).Err()) // it has lapsed
+	a.wantRoster("a")
+	if stored := server.Client().HKeys(ctx, rosterKey).Val(); !slices.Equal(stored, []string{"a"}) {
+		t.Errorf("Redis still has %q", stored)
+	}
+}
+
+func TestLeavingIsWrittenAsGolden(t *testing.T) {
+	server := redistest.Start(t)
+	join(t, server.URL(), "a").Leave(ctx)
+	const key = "shop:#{shop}:left1:a"
+	if note, life := server.Client().Get(ctx, key).Val(), server.Client().PTTL(ctx, key).Val(); note != "1" || life < 9*time.Minute {
+		t.Errorf("the note is %q, and lasts %v", note, life)
+	}
+}

@@ -1,0 +1,37 @@
+-- Stores an instance's report behind the time. An empty report says that it has left.
+local reports = KEYS[1]
+local instance, report = ARGV[1], ARGV[2]
+local keepMs, silentMs, maxSilent = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local SWEEP_MS = 60000
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local at = string.format('%.0f', now)
+
+local function age(value) return math.abs(now - (tonumber(string.match(value or '', '^%d+') or '') or 0)) end
+local function left(value) return string.match(value or '', '^%d+ $') ~= nil end
+
+-- Removes the reports of instances that have left or been silent for long, and all but the latest of the other silent ones.
+local function sweep()
+  local fields, silent = redis.call('HGETALL', reports), {}
+  for i = 1, #fields, 2 do
+    local name, value = fields[i], fields[i + 1]
+    if age(value) > keepMs or age(value) > silentMs and left(value) then
+      redis.call('HDEL', reports, name)
+    elseif age(value) > silentMs and name ~= 'swept' then
+      silent[#silent + 1] = {name = name, age = age(value)}
+    end
+  end
+  table.sort(silent, function(a, b) return a.age < b.age end)
+  for i = maxSilent + 1, #silent do redis.call('HDEL', reports, silent[i].name) end
+  redis.call('HSET', reports, 'swept', at)
+end
+
+if redis.call('TYPE', reports).ok ~= 'hash' then redis.call('DEL', reports) end
+-- A first write that needs no memory lets the script go on when Redis is full.
+redis.call('PEXPIRE', reports, keepMs)
+local stored = redis.call('HMGET', reports, instance, 'swept')
+if left(stored[1]) then return 0 end -- this report is late
+if age(stored[2]) >= SWEEP_MS then sweep() end
+redis.call('HSET', reports, instance, at .. ' ' .. report)
+return redis.call('PEXPIRE', reports, keepMs)
