@@ -1,0 +1,141 @@
+// Package tagindex knows when each tag was last invalidated.
+//
+// To invalidate a tag is to delete a key of the cache wire.TagSpace, so the outbox, the log and a replay carry it like
+// any write. It removes no entry. Redis gives the tag a new generation, and a tagged entry holds only if its own
+// generation is no lower than that of any of its tags. Most entries can be cleared of doubt by what this instance has
+// read in the log (heard.go); for the others it asks Redis (this file).
+//
+// Its Redis key is "<prefix>:#{<prefix>}:tags1", a hash of buckets that lua/note.lua writes. The shared state has a
+// copy of that hash's floor in the field "tags1".
+//
+// Invariant: whatever is forgotten, evicted or damaged can only make an entry fail the check, never pass it.
+package tagindex
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/changelog"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+// A bucket is its floor and then a slot for each tag. The sizes are in bytes.
+const bucketCount, floorSize, slotSize = 1 << 15, 16, 30
+
+//go:embed lua
+var lua embed.FS
+
+// This part's Lua for the log's two scripts.
+var AppendLua, HeartbeatLua = transport.Lua(lua, "note"), transport.Lua(lua, "heartbeat")
+
+var (
+	floorScript = changelog.Script(transport.Lua(lua, "note", "floor"))
+
+	errOtherEpoch = errors.New("redis is in another epoch")
+)
+
+func bucketOf(tag tags.Hash) int { return int(tag>>48) % bucketCount }
+
+// Check reports of each entry whether it is later than the last invalidation of all its tags, as far as those have been made
+// or heard here. An entry does not hold if unsent says that Redis has yet to get one of its tags, or after an error if in doubt.
+func (x *Index) Check(ctx context.Context, attempt *wire.Budget, entries []wire.Tagged, unsent func([]tags.Hash) bool) (hold []bool, err error) {
+	hold = make([]bool, len(entries))
+	following, buckets, doubtful := x.log.Following(), map[int]string{}, []int(nil)
+	for i, e := range entries {
+		switch {
+		case unsent(e.Tags), e.Generation < x.floor(): // unsent comes first, since a tag leaves the outbox only once it shows here
+		case following && x.heardNothingAgainst(e):
+			hold[i] = true
+		case tags.IsAll(e.Tags): // Redis's index is by tag, and cannot say that none was invalidated
+		default:
+			doubtful = append(doubtful, i)
+			for _, tag := range e.Tags {
+				buckets[bucketOf(tag)] = ""
+			}
+		}
+	}
+	if len(doubtful) == 0 {
+		return hold, nil
+	}
+	floor, err := x.readBuckets(ctx, attempt, buckets)
+	for _, i := range doubtful {
+		last := floor
+		for _, tag := range entries[i].Tags {
+			last = max(last, lastInvalidation(buckets[bucketOf(tag)], tag))
+		}
+		hold[i] = err == nil && entries[i].Generation >= last
+	}
+	return hold, err
+}
+
+// readBuckets fills in the given buckets, and returns the generation below which no tagged entry holds.
+func (x *Index) readBuckets(ctx context.Context, attempt *wire.Budget, buckets map[int]string) (floor uint64, err error) {
+	chunks := slices.Collect(slices.Chunk(slices.Collect(maps.Keys(buckets)), transport.PipelineLength))
+	reads := make([]transport.Command, len(chunks))
+	for i, chunk := range chunks {
+		args := []any{"hmget", x.t.ControlKey("tags1"), "floor"}
+		for _, bucket := range chunk {
+			args = append(args, bucket)
+		}
+		reads[i] = transport.Plain(args...)
+	}
+	if err := x.t.Send(ctx, attempt, transport.Request{Commands: reads}).First(); err != nil {
+		return 0, err
+	}
+	for i, read := range reads {
+		fields, err := read.Slice()
+		if err != nil && !transport.IsWrongType(err) {
+			return 0, err
+		}
+		var text string
+		if len(fields) == 1+len(chunks[i]) {
+			text, _ = fields[0].(string)
+		}
+		if transport.Number(text) == 0 {
+			return x.createIndex(ctx, attempt)
+		}
+		floor = max(floor, transport.Number(text))
+		for j, bucket := range chunks[i] {
+			buckets[bucket], _ = fields[1+j].(string)
+		}
+	}
+	return floor, nil
+}
+
+// createIndex is for a Redis that has never had the index, or has evicted it.
+func (x *Index) createIndex(ctx context.Context, attempt *wire.Budget) (floor uint64, err error) {
+	create := x.log.Command(floorScript, changelog.Audit{}, nil)
+	if err := x.t.Send(ctx, attempt, transport.Request{Commands: []transport.Command{create}}).First(); err != nil {
+		return 0, err
+	}
+	text, err := create.Text()
+	if floor = transport.Number(text); err == nil && floor == 0 {
+		err = errOtherEpoch
+	}
+	return floor, err
+}
+
+// lastInvalidation returns the tag's generation, or the bucket's floor if the tag is not in it.
+// A damaged bucket gives the highest generation, until the next invalidation in it replaces it.
+func lastInvalidation(bucket string, tag tags.Hash) uint64 {
+	if bucket == "" {
+		return 0
+	}
+	_, rest, found := strings.Cut(bucket, " "+wire.TagKey(tag)[4:]+"=")
+	if !found {
+		rest = bucket
+	}
+	generation, err := strconv.ParseUint(rest[:min(len(rest), floorSize)], 10, 53)
+	if err != nil || len(bucket)%slotSize != floorSize {
+		return math.MaxUint64
+	}
+	return generation
+}
