@@ -1,0 +1,289 @@
+// Package recovery acts when Redis has lost writes, and so has values again that the fleet had replaced.
+//
+// If the log has lost them too, the instances that notice open a recovery. Each then replays its lost writes as deletes
+// (this file, loss.go). If only another Cluster shard has, one instance replays the log from that shard's checkpoint
+// (shard.go, checkpoint.go). If a replay cannot be shown to be complete, a new epoch makes misses of all entries.
+// decide.go chooses among these, and does no I/O.
+//
+// Its Redis key is "<prefix>:#checkpoint1", in a slot of each Cluster shard. In the shared state it has the fields
+// "recovery1", for the open recovery, and "deposed1", for masters that have been replaced.
+//
+// Invariants:
+//   - An instance that knows of a loss reads nothing from Redis until it has read all replays, or a new epoch has begun.
+//   - A recovery ends without an epoch only if all who may have written have replayed, and each of them was named by an
+//     instance that had read the log from the fork on. The fork is the last record that Redis has kept.
+package recovery
+
+import (
+	"cmp"
+	"embed"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/changelog"
+	"github.com/tiercache/tiercache/l2/internal/entries"
+	"github.com/tiercache/tiercache/l2/internal/fleet"
+	"github.com/tiercache/tiercache/l2/internal/outbox"
+	"github.com/tiercache/tiercache/l2/internal/tagindex"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+// replayWait is how long another instance's replay is waited for. It covers go-redis's pause between dials and ours between probes.
+const replayWait, replayRetry = 5 * time.Second, 100 * time.Millisecond
+
+//go:embed lua
+var lua embed.FS
+
+// HeartbeatLua is this part's Lua for the heartbeat's script.
+var HeartbeatLua = transport.Lua(lua, "open", "heartbeat")
+
+var stepScript = changelog.Script(transport.Lua(lua, "open", "step"))
+
+// Parts are those that a recovery uses.
+type Parts struct {
+	Transport *transport.Transport
+	Log       *changelog.Log
+	Caches    *entries.Caches
+	Fleet     *fleet.Fleet
+	Tags      *tagindex.Index
+	Outbox    *outbox.Outbox
+	Listener  wire.Listener
+}
+
+// Recovery is one instance's part in making good a loss. Unless a method says otherwise, it is for the owner of the log's cursor.
+type Recovery struct {
+	// Losses counts epochs and empty restarts, Replays the losses made good, and Replayed the keys and Clears that we sent for that.
+	Losses, Replays, Replayed atomic.Uint64
+	// Shards checks the Cluster shards that do not have the log.
+	Shards *Shards
+
+	Parts
+	owed atomic.Pointer[[]changelog.Record] // lost writes that we have yet to replay
+	// verified is the last heartbeat that found Redis with all that we knew of.
+	verified changelog.State
+	current  participation
+}
+
+// participation is what we know of the loss at hand.
+type participation struct {
+	rewound bool               // we have seen Redis with an older history
+	emptied bool               // it had restarted empty
+	id      string             // of the recovery that we have joined
+	joining changelog.Position // the record of that, which Redis must still have
+	endsAt  changelog.ID       // once the recovery has ended in Redis, a record that follows all its replays
+}
+
+// openRecovery is the shared state's field recovery1. Its id is empty if none is open.
+type openRecovery struct {
+	id string
+	// After an empty restart: the epoch that it ended, and the record after which writes are replayed.
+	emptiedEpoch uint64
+	from         string
+	done         bool // this instance has done its part
+}
+
+// New starts the goroutine that keeps a Cluster's checkpoints.
+func New(parts Parts) *Recovery {
+	r := &Recovery{Parts: parts}
+	if r.Shards = (&Shards{r: r, masters: map[*transport.Shard]*master{}}); r.Transport.Clustered() {
+		r.Transport.Go(r.Shards.keepCheckpointing)
+	}
+	return r
+}
+
+// Joining returns the position that a heartbeat must check for this part.
+func (r *Recovery) Joining() changelog.Position { return r.current.joining }
+
+func (r *Recovery) openIn(s *changelog.State) openRecovery {
+	words := strings.Fields(s.Fields["recovery1"])
+	if len(words) < 5 || transport.Number(words[0]) != s.Epoch {
+		return openRecovery{}
+	}
+	return openRecovery{words[1], transport.Number(words[3]), words[4], slices.Contains(words[5:], "d:"+r.Log.Instance+"=")}
+}
+
+// causeIn reads the shared state's field cause1.
+func causeIn(field string) cause {
+	_, word, _ := strings.Cut(field, " ")
+	return cause(word)
+}
+
+// Check is the first to see a heartbeat's state. If that shows a loss, Check takes one step, and
+// the state must not be adopted: the next heartbeat will show what has come of the step.
+func (r *Recovery) Check(c *changelog.Cursor, s *changelog.State) (lost bool, err error) {
+	f := facts{
+		epoch: s.Epoch, cause: causeIn(s.Fields["cause1"]), server: s.Server, cursor: s.Cursor, lastAppend: s.LastAppend, joining: s.Further,
+		open: r.openIn(s), knownEpoch: r.Log.Epoch(), knownServer: r.Log.Position().Server,
+		recovering: r.Log.Recovering.Load(), joined: r.current.id != "", rewound: r.current.rewound,
+		sinceVerified: time.Since(r.verified.AskedAt), rosterHolds: r.Fleet.Roster.HoldsAfter(r.Log.Position().ID),
+	}
+	next, why := decide(f)
+	if next == carryOn {
+		r.AdoptEpoch(s.Epoch, s.Rewound, string(f.cause))
+		return false, nil
+	}
+	r.Log.Recovering.Store(true)
+	if r.current.rewound = f.rewound || !f.emptied(); next == measure {
+		if f.loss, err = r.measure(c, s, f); err != nil {
+			return true, err
+		}
+		next, why = decide(f)
+	}
+	if next == replay {
+		return true, r.join(c, s, f)
+	}
+	begun, err := r.beginEpoch(s.Epoch, why, r.current.rewound)
+	if begun {
+		if c.ForgetAppends(s); s.Cursor != changelog.Kept {
+			c.Reset()
+			r.Fleet.Roster.Outdated = true
+		}
+	}
+	return true, err
+}
+
+// runStep runs lua/step.lua. The reply is empty if Redis is no longer as the last heartbeat found it.
+func (r *Recovery) runStep(audit changelog.Audit, args ...any) ([]string, error) {
+	return r.Transport.RunOne(r.Log.Command(stepScript, audit, nil, args...)).StringSlice()
+}
+
+// join takes part in the recovery, and opens it if this instance is the first.
+func (r *Recovery) join(c *changelog.Cursor, s *changelog.State, f facts) error {
+	l, names := f.loss, r.Fleet.Roster.Names
+	claims := l.claims(r.Log.Instance, names)
+	reply, err := r.runStep(changelog.Audit{Server: s.Server, Positions: []changelog.Position{l.kept}},
+		"join", s.Epoch, f.open.id, transport.Millis(replayWait), l.emptiedEpoch, l.from, l.readFromFork,
+		strings.Join(names, " "), strings.Join(slices.Compact(slices.Sorted(maps.Values(claims))), " "))
+	if err != nil || len(reply) < 5 {
+		return err
+	}
+	r.Log.RaiseEpoch(s.Epoch) // an empty restart has begun one, which leaves L1 as it is
+	r.current.id, r.current.emptied = reply[0], l.emptiedEpoch != 0
+	r.current.joining = changelog.Parse(reply[1], changelog.RecoveryMessage).At(s.Epoch, s.Server)
+	c.ForgetAppends(s)
+
+	owed := l.share(r.Log.Instance, claims, strings.Fields(reply[2]))
+	r.owed.Store(&owed)
+	r.Transport.Go(func() {
+		r.dropFromL1(l.records) // what was read before the loss was noticed may be the replaced values
+		for t := r.Transport; t.Await(t.Life, t.Up) && r.owed.Load() == &owed && !r.ReplayOwed() && wait.Sleep(t.Life, replayRetry); {
+		}
+	})
+
+	// The cursor moves to the history that Redis has now.
+	switch oldest := changelog.Parse(reply[3], reply[4]); {
+	case l.emptiedEpoch != 0:
+		if l.lagged || oldest.Kind != changelog.NewEpoch || oldest.Generation != s.Epoch {
+			c.Miss(oldest.ID)
+		}
+		c.RestartAt(oldest)
+	case l.fork >= 0:
+		c.CutAfter(l.fork)
+	default:
+		c.Miss(s.Tip.ID)
+		c.RestartAt(s.Tip)
+	}
+	r.Fleet.Roster.Outdated = true
+	c.Publish(s.Server)
+	return nil
+}
+
+// dropFromL1 parses keys, which may run a user's code, so it is not for the owner of the cursor or under a lock.
+func (r *Recovery) dropFromL1(records []changelog.Record) {
+	for _, record := range records {
+		if record.Kind == changelog.Write {
+			r.Listener.Invalidated(record.Cache(), record.Key())
+		}
+	}
+}
+
+// ReplayOwed sends this instance's part of a recovery, and reports whether none is left. It is not for the owner of the cursor.
+func (r *Recovery) ReplayOwed() bool {
+	owed := r.owed.Load()
+	if owed == nil {
+		return true
+	}
+	sent, err := r.Outbox.Replay(*owed)
+	if r.Replayed.Add(uint64(sent)); err != nil {
+		return false
+	}
+	r.dropFromL1(*owed)
+	r.owed.CompareAndSwap(owed, nil)
+	_ = r.Log.Heartbeat() // says that we are done; if it fails, the next one does
+	return true
+}
+
+// Proceed is the last to see a heartbeat's state. It tells an open recovery once we have replayed,
+// and ends the recovery here once it has ended in Redis and we have read all its replays.
+func (r *Recovery) Proceed(c *changelog.Cursor, s *changelog.State) (settled bool, err error) {
+	r.Shards.leaveReplaced(c, s)
+	open, ours, owing := r.openIn(s), &r.current, r.owed.Load() != nil
+	switch {
+	case open.id != "":
+		r.Log.Recovering.Store(true)
+		if ours.endsAt = (changelog.ID{}); ours.id != open.id {
+			ours.id, ours.joining = open.id, changelog.Parse(open.id, changelog.RecoveryMessage).At(s.Epoch, s.Server)
+		}
+		if !open.done && !owing {
+			_, err = r.runStep(changelog.Audit{Server: s.Server, Positions: c.Positions(ours.joining)}, "done", s.Epoch, open.id)
+			return false, err
+		}
+	case ours.id != "" && !owing:
+		if ours.endsAt = cmp.Or(ours.endsAt, s.Tip.ID); r.Log.Position().ID.Before(ours.endsAt) {
+			c.HeartbeatSoon()
+			break
+		}
+		emptied := ours.emptied
+		r.end()
+		if r.Transport.Logger.Warn("Redis lost writes; the instances have replayed them", "empty", emptied); emptied {
+			r.Losses.Add(1)
+		}
+		r.Replays.Add(1)
+	}
+	if !r.Log.Recovering.Load() {
+		r.verified = *s
+	}
+	return true, nil
+}
+
+func (r *Recovery) end() {
+	r.current = participation{}
+	r.owed.Store(nil)
+	r.Log.Recovering.Store(false)
+	r.Outbox.Wake.Ring()
+}
+
+// beginEpoch makes sure of an epoch later than the given one. rewound says that Redis may have served replaced values.
+func (r *Recovery) beginEpoch(after uint64, why cause, rewound bool) (begun bool, err error) {
+	reply, err := r.runStep(changelog.Audit{}, "epoch", after, string(why), rewound)
+	if err != nil || len(reply) < 3 {
+		return false, err
+	}
+	r.AdoptEpoch(transport.Number(reply[0]), transport.Number(reply[1]), string(causeIn(reply[2])))
+	return true, nil
+}
+
+// AdoptEpoch acts on an epoch if it is new. rewound is the last one that began because Redis went back in time.
+func (r *Recovery) AdoptEpoch(epoch, rewound uint64, why string) {
+	known := r.Log.Epoch()
+	if epoch <= known {
+		return
+	}
+	if r.Log.RaiseEpoch(epoch); known == 0 {
+		return // the first contact
+	}
+	var since time.Time
+	if rewound > known || r.current.rewound {
+		since = r.verified.AskedAt
+	}
+	r.Tags.Missed()
+	r.Listener.Lost(since)
+	r.end()
+	r.Transport.Logger.Warn("Redis lost writes; a new epoch makes misses of its entries", "cause", cause(why).String(), "rewound", !since.IsZero())
+	r.Losses.Add(1) // last, so that whoever sees the count is already safe
+}
