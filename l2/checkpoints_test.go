@@ -3,16 +3,23 @@ package l2
 import (
 	"crypto/sha1"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"testing"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
 func TestShardFailoverIsWrittenAsGolden(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, "--cluster-require-full-coverage", "no", "--cluster-replica-no-failover", "yes")
-	connect(t, Config{URL: cluster.URL()})
+	store, err := OpenAs("a", Config{URL: cluster.URL(), Prefix: "shop", Timeout: 2 * time.Second}, slog.New(slog.DiscardHandler), wire.NoListener{}, wire.NewBoard())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
 	// The second master's first slot is 5461, and 18403 the lowest number in that slot.
 	const key = "shop:#checkpoint1:{18403}"
 	log, old := cluster.MasterOf(logKey), cluster.MasterOf(key)

@@ -1,3 +1,8 @@
+// Package l2 is the Redis tier of package tiered. Programs need only [Config].
+//
+// The rest of the package wires together the parts in its folder "internal": tier.go makes them and passes calls down,
+// and hooks.go passes on what the lower ones report. From the bottom up they are transport, changelog and entries,
+// fleet and tagindex, outbox, and recovery. A part imports only those below it, and its package comment has its keys.
 package l2
 
 import (

@@ -42,11 +42,11 @@ func TestDisputeIsWrittenAsGolden(t *testing.T) {
 	f.store.Declare("users", wire.KeyShape{Text: "int64"})
 	f.must(f.Delete(ctx, record.Mark{}, "1", "2"))
 
-	written := "map[1:k " + f.store.instance + " users "
+	written := "map[1:k " + f.store.Log.Instance + " users "
 	tip := f.wantLog("map[1:c 4000000000000001 users why:shape]",
 		written+"1 v:60000:]", written+"2 v:60000:]", "map[1:c 4000000000000002 users why:shape]")
 	stored := f.redis.HGet(ctx, stateKey, "disputes1").Val()
-	dispute := regexp.MustCompile(`^` + tip + `\nusers (\d{13}) ` + f.store.instance + `$`).FindStringSubmatch(stored)
+	dispute := regexp.MustCompile(`^` + tip + `\nusers (\d{13}) ` + f.store.Log.Instance + `$`).FindStringSubmatch(stored)
 	if dispute == nil {
 		t.Fatalf("the dispute is stored as %q", stored)
 	}
@@ -57,7 +57,7 @@ func TestDisputeIsWrittenAsGolden(t *testing.T) {
 
 func TestGoldenDisputesAreRead(t *testing.T) {
 	f := newFixture(t)
-	checked := f.store.follower.position().id
+	checked := f.store.Log.Position().ID.String()
 	_, err := f.redis.TxPipelined(ctx, func(tx redis.Pipeliner) error {
 		tx.HSet(ctx, rosterKey, "A", "4000000000000", "B", "4000000000000", "LEFT", "0")
 		tx.HSet(ctx, stateKey, "disputes1", checked+"\nusers 4000000000000 A\norders 4000000000000 B A")
@@ -67,7 +67,7 @@ func TestGoldenDisputesAreRead(t *testing.T) {
 	f.must(f.store.ShareSwitches(ctx))
 
 	tip := f.wantLog("map[1:c 4000000000000001 orders why:shape]") // on which all have now agreed
-	if got, want := f.redis.HGet(ctx, stateKey, "disputes1").Val(), tip+"\nusers 4000000000000 A "+f.store.instance; got != want {
+	if got, want := f.redis.HGet(ctx, stateKey, "disputes1").Val(), tip+"\nusers 4000000000000 A "+f.store.Log.Instance; got != want {
 		t.Errorf("the disputes are %q, want %q", got, want)
 	}
 }
@@ -79,6 +79,6 @@ func TestRespeltWriteIsGolden(t *testing.T) {
 	f.must(f.redis.XAdd(ctx, &redis.XAddArgs{Stream: logKey, Values: []string{"1", "k ABCDEFGHIJKL users A", "v", "0:r"}}).Err())
 	f.log("1", "k ABCDEFGHIJKL users B")
 	f.wantHeard(`invalidated users "A"`, `invalidated users "B"`, `invalidated users "b"`)
-	f.store.flush(false)
-	f.wantLog("map[1:k ABCDEFGHIJKL users A v:0:r]", "map[1:k ABCDEFGHIJKL users B]", "map[1:k "+f.store.instance+" users b v:60000:r]")
+	f.store.Outbox.FlushAtClose()
+	f.wantLog("map[1:k ABCDEFGHIJKL users A v:0:r]", "map[1:k ABCDEFGHIJKL users B]", "map[1:k "+f.store.Log.Instance+" users b v:60000:r]")
 }

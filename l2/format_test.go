@@ -2,6 +2,7 @@ package l2
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha1"
 	"errors"
 	"fmt"
@@ -11,8 +12,11 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/tiercache/tiercache/l2/internal/fleet"
 
 	"github.com/redis/go-redis/v9"
 
@@ -66,21 +70,23 @@ func (heard) Reachable(bool)                  {}
 
 type fixture struct {
 	*Space
+	store *Store
 	t     *testing.T
 	redis *redis.Client
 	heard heard
+	board *wire.Board
 }
 
 // newFixture opens a store on a Redis whose state has the golden epoch and the given fields.
 func newFixture(t *testing.T, state ...string) *fixture {
 	server := redistest.Start(t)
-	f := &fixture{t: t, redis: server.Client(), heard: make(heard, 100)}
+	f := &fixture{t: t, redis: server.Client(), heard: make(heard, 100), board: wire.NewBoard()}
 	f.must(f.redis.HSet(ctx, stateKey, append([]string{"epoch", goldenEpoch, "rewound", "0", "top", goldenEpoch}, state...)).Err())
 	f.log("1", "e "+goldenEpoch+" 0")
-	store, err := OpenAs("THISINSTANCE", Config{URL: server.URL(), Prefix: "shop", Timeout: maxTimeout}, slog.New(slog.DiscardHandler), f.heard, wire.NewBoard())
+	store, err := OpenAs("THISINSTANCE", Config{URL: server.URL(), Prefix: "shop", Timeout: maxTimeout}, slog.New(slog.DiscardHandler), f.heard, f.board)
 	f.must(err)
 	t.Cleanup(func() { store.Close() })
-	f.Space = store.Space("users", time.Minute)
+	f.store, f.Space = store, store.Space("users", time.Minute)
 	return f
 }
 
@@ -117,13 +123,13 @@ func (f *fixture) wantHeard(events ...string) {
 }
 
 func (f *fixture) get() wire.Reply {
-	reply := f.lookUp("42")
+	reply := f.Lookup(ctx, new(wire.Budget), []string{"42"})[0]
 	f.must(reply.Err)
 	return reply
 }
 
 func (f *fixture) acquire() wire.Reply {
-	reply := f.claim("42")
+	reply := f.Claim(ctx, new(wire.Budget), []wire.Claim{{Key: "42"}}, time.Minute)[0]
 	f.must(reply.Err)
 	return reply
 }
@@ -142,7 +148,7 @@ func TestRecordIsWrittenAsGolden(t *testing.T) {
 		t.Errorf("the lease's deadline is %d, want %d to %d", deadline, before, after)
 	}
 
-	f.commit(reply.Grant, &wire.Value{Body: goldenEntry.Body()})
+	f.Commit(new(wire.Budget), []wire.Fill{{Grant: reply.Grant, Value: &wire.Value{Body: goldenEntry.Body()}}})
 	f.wantStored("tc1" + goldenEpoch + noMark + noLease + goldenBody)
 	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Mark: record.Written(7)}))
 	f.wantStored(goldenRecord)
@@ -196,12 +202,11 @@ func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 	f := newFixture(t)
 	f.must(f.Delete(ctx, record.Mark{}, "a b"))
 	f.must(f.Clear(ctx))
-	f.store.board.Merge("static:users", goldenSwitch)
+	f.board.Merge("static:users", goldenSwitch)
 	f.must(f.store.ShareSwitches(ctx))
-	f.store.follower.mu.Lock()
-	_, err := f.store.beginEpoch(transport.Number(goldenEpoch), causeEvicted, false)
-	f.store.follower.mu.Unlock()
-	f.must(err)
+	// A recovery that is past its deadline has the next heartbeat begin an epoch.
+	f.must(f.redis.HSet(ctx, stateKey, "recovery1", goldenEpoch+" 1-0 1 3999999999999999 -").Err())
+	f.must(f.store.ShareSwitches(ctx))
 	f.must(f.Delete(ctx, record.Deleted(7), "42"))
 
 	entries := f.redis.XRange(ctx, logKey, "-", "+").Val()
@@ -215,11 +220,11 @@ func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 	}
 	want := []string{
 		"map[1:w]",
-		"map[1:k " + f.store.instance + " users a b v:60000:]",
+		"map[1:k " + f.store.Log.Instance + " users a b v:60000:]",
 		"map[1:c 4000000000000001 users]",
 		"map[1:w why:switch]",
-		"map[1:e 4000000000000002 0 why:evicted]",
-		"map[1:k " + f.store.instance + " users 42 v:60000:" + deletedAt7 + "]",
+		"map[1:e 4000000000000002 0 why:absent]",
+		"map[1:k " + f.store.Log.Instance + " users 42 v:60000:" + deletedAt7 + "]",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the log has\n%q, want\n%q", got, want)
@@ -227,31 +232,17 @@ func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 	wantState := map[string]string{
 		"epoch": "4000000000000002", "rewound": "0", "top": "4000000000000002",
 		"cleared:users": "4000000000000001", "switch1:static:users": goldenSwitch,
-		"cause1": "4000000000000002 evicted", "recovery1": "",
+		"cause1": "4000000000000002 absent", "recovery1": "",
 		"tip1": f.redis.InfoMap(ctx, "replication").Item("Replication", "master_replid") + " " + entries[len(entries)-1].ID,
 	}
 	state := f.redis.HGetAll(ctx, stateKey).Val()
 	delete(state, "heard1") // it depends on when heartbeats fell
-	if wantState["secret1"] = *f.store.history.secret.Load(); !maps.Equal(state, wantState) {
+	if wantState["secret1"] = state["secret1"]; len(state["secret1"]) != len(rand.Text()) || !maps.Equal(state, wantState) {
 		t.Errorf("the state is\n%q, want\n%q", state, wantState)
 	}
-	lapse := f.redis.HGet(ctx, rosterKey, f.store.instance).Val()
-	if left := time.Until(time.UnixMilli(int64(transport.Number(lapse)))); left <= 0 || left > memberLife {
+	lapse := f.redis.HGet(ctx, rosterKey, f.store.Log.Instance).Val()
+	if left := time.Until(time.UnixMilli(int64(transport.Number(lapse)))); left <= 0 || left > fleet.MemberLife {
 		t.Errorf("the roster has %q", lapse)
-	}
-}
-
-func TestRecoveryIsWrittenAsGolden(t *testing.T) {
-	f := newFixture(t)
-	args := append(f.store.auditArgs(""), "join", goldenEpoch, "", 5000, 0, "-", true, "A B", "C:1-0")
-	fields, err := f.store.runOnLog(recoverScript, args...)
-	f.must(err)
-	want := regexp.MustCompile(`^` + goldenEpoch + ` ` + fields[0] + ` \d{13} 0 - n:A= w:A= n:B= w:B= c:C:1-0=` + f.store.instance + `( d:\w+=)?$`)
-	if got := f.redis.HGet(ctx, stateKey, "recovery1").Val(); !want.MatchString(got) {
-		t.Errorf("the recovery is stored as %q", got)
-	}
-	if got := f.redis.XRange(ctx, logKey, fields[0], fields[0]).Val()[0].Values["1"]; got != "w r" {
-		t.Errorf("the log has %q", got)
 	}
 }
 
@@ -260,7 +251,7 @@ func TestTokenIsGolden(t *testing.T) {
 	// Another release's instance has written this token, for an entry from before this one joined.
 	f.must(f.store.WaitFor(ctx, "t1.ABCDEFGHIJKL.1700000000000-0.0123456789ab.J6JD0Cr4Wkr27sBs"))
 	tip := f.redis.XRevRangeN(ctx, logKey, "+", "-", 1).Val()[0]
-	want := fmt.Sprintf("t1.%s.%s.%.6x.", f.store.issuer, tip.ID, sha1.Sum([]byte(tip.ID+" w")))
+	want := fmt.Sprintf("t1.%s.%s.%.6x.", strings.Split(f.store.Token(), ".")[1], tip.ID, sha1.Sum([]byte(tip.ID+" w")))
 	if got := f.store.Token(); len(got) != len(want)+16 || got[:len(want)] != want {
 		t.Errorf("got %q, want %q and a signature", got, want)
 	}
@@ -302,9 +293,9 @@ func TestGoldenLogIsRead(t *testing.T) {
 
 func TestGoldenStateIsRead(t *testing.T) {
 	f := newFixture(t, "cleared:users", "4000000000000001", "switch1:static:users", goldenSwitch, "switch2:later", goldenSwitch)
-	f.wantHeard("cleared users", "switched")
+	f.wantHeard("cleared users", "missed", "switched")
 	want := map[string]wire.Switch{"static:users": {Stamp: 4000000000000005, Setting: `{"reason":"drill"}`, Shared: true}}
-	if got := f.store.board.All(); !maps.Equal(got, want) || f.Floor() != 4000000000000001 {
+	if got := f.board.All(); !maps.Equal(got, want) || f.Floor() != 4000000000000001 {
 		t.Errorf("got switches %v and generation %d", got, f.Floor())
 	}
 }

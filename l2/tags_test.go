@@ -42,7 +42,7 @@ func TestTagsAreWrittenAsGolden(t *testing.T) {
 		t.Errorf("the state's copy of the floor is %q", got)
 	}
 	got := f.redis.XRevRangeN(ctx, logKey, "+", "-", 1).Val()[0].Values
-	if got["1"] != "k "+f.store.instance+" #tags1 ba7816bf8f01cfea" || got["g"] != "4000000000000001" {
+	if got["1"] != "k "+f.store.Log.Instance+" #tags1 ba7816bf8f01cfea" || got["g"] != "4000000000000001" {
 		t.Errorf("the log has %q", got)
 	}
 }
@@ -58,7 +58,7 @@ func TestTagsAreDeclaredAsGolden(t *testing.T) {
 
 func TestAnOverflowOfTagsIsWrittenAsGolden(t *testing.T) {
 	f := newFixture(t)
-	f.must(f.store.spaceNamed(wire.TagSpace).Clear(ctx))
+	f.must(f.store.Outbox.Writer(wire.TagSpace).Clear(ctx))
 	logged := f.redis.XRevRangeN(ctx, logKey, "+", "-", 1).Val()[0].Values["1"]
 	if stored := f.redis.HGet(ctx, stateKey, "cleared:#tags1").Val(); logged != "c 4000000000000001 #tags1" || stored != "4000000000000001" {
 		t.Errorf("the log has %q, and the state %q", logged, stored)
@@ -75,7 +75,7 @@ func TestAGoldenTagIsHeard(t *testing.T) {
 	// A token can name the instance's own entry before the reply to its append has come.
 	for name, writer := range map[string]func(*fixture) string{
 		"another's": func(*fixture) string { return "ANOTHERWRITER" },
-		"its own":   func(f *fixture) string { return f.store.instance },
+		"its own":   func(f *fixture) string { return f.store.Log.Instance },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
@@ -131,7 +131,7 @@ func TestAFullBucketForgetsItsOldestTagAndFailsSafe(t *testing.T) {
 	if want := []bool{false, false, true, false, true}; !slices.Equal(got, want) {
 		t.Errorf("entries hold: %v, want %v", got, want)
 	}
-	if size := len(f.redis.HGet(ctx, tagsKey, goldenField).Val()); size != tagFloorSize+ways*tagSlotSize {
+	if size := len(f.redis.HGet(ctx, tagsKey, goldenField).Val()); size != 16+ways*30 {
 		t.Errorf("a full bucket has %d bytes", size)
 	}
 }
@@ -152,7 +152,7 @@ func TestTheLogSparesARoundTripForTags(t *testing.T) {
 func TestOwnTagsRaiseTheGenerationWithoutTheLog(t *testing.T) {
 	f := newFixture(t)
 	f.must(f.redis.Do(ctx, "acl", "setuser", "default", "-xread").Err())
-	for !f.store.follower.broken.Load() {
+	for f.store.Status().Refusals == 0 {
 		time.Sleep(time.Millisecond)
 	}
 	f.must(f.store.InvalidateTags(ctx, []tags.Hash{goldenTag}))

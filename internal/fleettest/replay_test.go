@@ -34,9 +34,9 @@ func wantReplayed(fleet ...*instance) {
 	for _, in := range fleet {
 		in.t.Helper()
 		in.await("a replay or a new epoch", func(s *tiered.RedisStats) bool {
-			return s.Replays > 0 || strings.Contains(in.log.String(), "disowned")
+			return s.Replays > 0 || strings.Contains(in.log.String(), "a new epoch")
 		})
-		if in.redis().Replays != 1 || strings.Contains(in.log.String(), "disowned") {
+		if in.redis().Replays != 1 || strings.Contains(in.log.String(), "a new epoch") {
 			in.t.Fatalf("want one replay and no new epoch:\n%s", in.log)
 		}
 	}
