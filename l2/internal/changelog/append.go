@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
@@ -46,14 +45,9 @@ func (a *Append) size() int {
 }
 
 // Append returns nil once Redis has confirmed a. After an error, it may still be carried out.
-func (l *Log) Append(ctx context.Context, a *Append) (err error) {
+func (l *Log) Append(ctx context.Context, a *Append) error {
 	a.done = make(chan struct{})
-	if a.Background {
-		err = l.submitAnyway(ctx, a)
-	} else {
-		err = transport.Submit(ctx, l.t, l.appends, a, a.done)
-	}
-	if err != nil {
+	if err := transport.Submit(ctx, l.t, l.appends, a, a.done, a.Background); err != nil {
 		return err
 	}
 	return a.err
@@ -61,19 +55,6 @@ func (l *Log) Append(ctx context.Context, a *Append) (err error) {
 
 // Sync waits for a heartbeat that follows all earlier appends.
 func (l *Log) Sync(ctx context.Context) error { return l.Append(ctx, new(Append)) }
-
-func (l *Log) submitAnyway(ctx context.Context, a *Append) error {
-	ctx, cancel := context.WithTimeout(ctx, l.t.IOTimeout)
-	defer cancel()
-	select {
-	case l.appends <- a:
-		if wait.Until(ctx, a.done) {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
 
 // keepAppending runs one script at a time, so that each can check that Redis still has the one before it.
 func (l *Log) keepAppending() {

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	acquireScript = transport.NewReadScript(transport.Lua(lua, "record", "acquire"))
+	acquireScript = entryScript("acquire")
 
 	errBypassed = errors.New("redis is bypassed")
 	errUnsent   = errors.New("redis has yet to get a write of this key")

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/redis/go-redis/v9"
+
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )

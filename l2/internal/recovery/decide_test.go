@@ -66,7 +66,9 @@ func TestDecide(t *testing.T) {
 }
 
 func TestDecideShard(t *testing.T) {
-	on := func(server string, stored checkpoint) shardState { return shardState{server: server, checkpoint: stored} }
+	on := func(server string, stored checkpoint) shardState {
+		return shardState{server: server, checkpoint: stored}
+	}
 	for _, c := range []struct {
 		name  string
 		facts shardFacts

@@ -154,15 +154,17 @@ func (t *Transport) enqueue(r Request, calls []*call) []*call {
 }
 
 // Submit puts a request in the queue of another part's worker, which sends it to the log's shard and then closes done.
-// It waits as Send does: until the shard goes out of use, ctx ends, or the request has queued for too long.
-func Submit[T any](ctx context.Context, t *Transport, queue chan<- T, request T, done <-chan struct{}) error {
-	sh := t.LogShard()
-	down := sh.downSignal()
-	if wait.Closed(down) {
-		return ErrDown
+// It waits as Send does. For work in the background it waits for IOTimeout instead, whether or not the shard is in use.
+func Submit[T any](ctx context.Context, t *Transport, queue chan<- T, request T, done <-chan struct{}, background bool) error {
+	var down <-chan struct{}
+	limit := t.IOTimeout
+	if sh := t.LogShard(); !background {
+		if down, limit = sh.downSignal(), t.maxQueueWait(); wait.Closed(down) {
+			return ErrDown
+		}
+		defer sh.watchdog.attend()()
 	}
-	defer sh.watchdog.attend()()
-	bound := time.NewTimer(t.maxQueueWait())
+	bound := time.NewTimer(limit)
 	defer bound.Stop()
 	for {
 		select {

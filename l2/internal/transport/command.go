@@ -23,22 +23,10 @@ func Lua(files embed.FS, names ...string) (source string) {
 }
 
 // Script is sent by its hash, and in full if Redis does not know it.
-type Script struct {
-	Source, hash string
-	mayOnlyRead  bool
-}
+type Script struct{ Source, hash string }
 
-// NewScript returns a script that is sure to write, or whose reply is not served to a caller.
-func NewScript(source string) *Script {
-	return &Script{Source: source, hash: redis.NewScript(source).Hash()}
-}
-
-// NewReadScript returns a script that may return a value without writing, which a demoted master would let it do.
-func NewReadScript(source string) *Script {
-	s := NewScript(source)
-	s.mayOnlyRead = true
-	return s
-}
+// NewScript hashes the source.
+func NewScript(source string) *Script { return &Script{source, redis.NewScript(source).Hash()} }
 
 // On returns the command that runs the script.
 func (s *Script) On(keys []string, args ...any) Command {
@@ -78,14 +66,6 @@ func (c Command) size() (bytes int) {
 		}
 	}
 	return bytes
-}
-
-// mayOnlyRead reports whether a replica would answer the command, with something that could be served.
-func (c Command) mayOnlyRead() bool {
-	if c.script != nil {
-		return c.script.mayOnlyRead
-	}
-	return c.Args()[0] != "del"
 }
 
 // Millis gives a duration as an argument. It rounds up, because Redis and the scripts take 0 for "for ever".

@@ -57,12 +57,12 @@ func (sh *Shard) Run(commands ...Command) error {
 	if len(commands) == 0 {
 		return nil
 	}
-	return sh.exchange(commands, false)
+	return sh.exchange(commands, &sh.writes)
 }
 
 // exchange sends commands in one round trip, or more if Redis asks for that, and records how it went.
-func (sh *Shard) exchange(commands []Command, large bool) error {
-	t, client, timeout := sh.t, sh.client, sh.t.IOTimeout
+func (sh *Shard) exchange(commands []Command, from *lane) error {
+	t, client, timeout, large := sh.t, sh.client, sh.t.IOTimeout, from == &sh.bulk
 	if large {
 		client, timeout = sh.bulkClient, t.maxQueueWait()
 	}
@@ -71,7 +71,10 @@ func (sh *Shard) exchange(commands []Command, large bool) error {
 	down, began, start := sh.downSignal(), sh.watchdog.now(), sh.age()
 
 	direct := func(commands []Command) {
-		test := sh.masterTestFor(commands)
+		var test redis.Cmder // a Cluster's replica turns reads away by itself, and any replica refuses writes
+		if !sh.master.Redirects && (from == &sh.reads || slices.ContainsFunc(commands, isPlainRead)) {
+			test = sh.masterTest()
+		}
 		_ = sh.master.Persist(func() error { return send(ctx, client, test, commands) })
 	}
 	direct(commands)
@@ -96,13 +99,7 @@ func (sh *Shard) exchange(commands []Command, large bool) error {
 	return err
 }
 
-// masterTestFor returns the test to send ahead of commands, or nil if a replica would refuse them anyway.
-func (sh *Shard) masterTestFor(commands []Command) redis.Cmder {
-	if sh.master.Redirects || !slices.ContainsFunc(commands, Command.mayOnlyRead) {
-		return nil
-	}
-	return sh.masterTest()
-}
+func isPlainRead(c Command) bool { return c.script == nil && c.Args()[0] != "del" }
 
 // masterTest is a write that changes nothing. A connection can outlast its server's demotion to a replica,
 // and would go on serving reads. A replica refuses this write, and go-redis then closes the connection.

@@ -1,11 +1,8 @@
 package transport
 
 import (
-	"context"
 	"regexp"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // askAgainAfter is the pause after Redis has declined to give its id.
@@ -26,18 +23,7 @@ func (id *Identity) Ask(t *Transport, key string) (string, error) {
 	if !id.Needed || time.Since(id.declinedAt) < askAgainAfter {
 		return "", nil
 	}
-	ctx, cancel := context.WithTimeout(t.Life, t.IOTimeout)
-	defer cancel()
-	var server redis.Cmdable = t.conn.UniversalClient
-	if cluster, ok := server.(*redis.ClusterClient); ok {
-		master, err := cluster.MasterForKey(ctx, key)
-		if err != nil {
-			return "", err
-		}
-		server = master
-	}
-	// This does not go through Run, which would count and log a denial as a fault.
-	info, err := server.Info(ctx, "replication").Result()
+	info, err := t.ShardOf(key).RunOnlyHere(Plain("info", "replication")).Text()
 	if err != nil && !IsReply(err) {
 		return "", err
 	}

@@ -127,7 +127,7 @@ func (l *lane) work() {
 	for p := new(pipeline); ; {
 		l.letCallsGather()
 		if commands = l.take(p, commands[:0]); len(commands) > 0 {
-			if l.shard.exchange(commands, l == &l.shard.bulk) == nil {
+			if l.shard.exchange(commands, l) == nil {
 				p.end(nil)
 			} else {
 				for _, c := range p.calls {
@@ -199,19 +199,13 @@ func (l *lane) busy() bool {
 	return len(l.queue)+len(l.pipelines) > 0
 }
 
-// expire ends the calls that were queued before a time.
-func (l *lane) expire(before time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(l.queue) > 0 && l.queue[0].queuedAt < before {
-		l.popLocked().end(wire.ErrBacklog)
-	}
-}
-
-// giveUp stops waiting for the pipelines that are overdue, and returns how many those were.
+// giveUp ends the calls that have queued for too long and the pipelines that are overdue, and returns how many pipelines those were.
 func (l *lane) giveUp(overdue func(*pipeline) bool) (count int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	for len(l.queue) > 0 && l.shard.age()-l.queue[0].queuedAt > l.shard.t.maxQueueWait() {
+		l.popLocked().end(wire.ErrBacklog)
+	}
 	l.pipelines = slices.DeleteFunc(l.pipelines, func(p *pipeline) bool {
 		if !overdue(p) {
 			return false

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,8 +15,6 @@ const (
 	relapseWithin                = 2 * time.Second
 )
 
-var errNoMaster = errors.New("the Cluster has no master for the log's slot")
-
 // keepInUse watches the shard while it is in use, and probes and checks it while it is not.
 func (sh *Shard) keepInUse() {
 	t := sh.t
@@ -26,15 +23,10 @@ func (sh *Shard) keepInUse() {
 	for sh.Life.Err() == nil {
 		changed, up, hasLog := t.Changed(), sh.Up(), sh.HasLog()
 		var err error
-		switch unknown := sh == t.routing.unknown; {
-		case hasLog && up: // the reads of the log are its watch
+		switch {
+		// The reads of the log are its shard's watch. The other shards wait for that one, which tells which entries are valid.
+		case hasLog && up, !hasLog && !t.health.contacted.Load():
 			wait.Until(sh.Life, changed)
-		case !hasLog && (unknown || !t.health.contacted.Load()): // only the log's shard can tell which entries are valid
-			wait.Until(sh.Life, changed)
-		case unknown:
-			if err = t.refreshRoutes(); err == nil && sh.HasLog() {
-				err = errNoMaster
-			}
 		case up:
 			err = sh.keepWatch()
 		default:

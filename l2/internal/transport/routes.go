@@ -1,10 +1,11 @@
 package transport
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,11 +18,12 @@ import (
 // rerouteEvery is how often a Cluster is asked for its slots at most.
 const rerouteEvery = 200 * time.Millisecond
 
+var errNoMaster = errors.New("the Cluster has no master for the log's slot")
+
 // routing keeps the routes up to date.
 type routing struct {
-	current  atomic.Pointer[routes]
-	renewing sync.Mutex // held while they are renewed
-	stale    wait.Bell  // rung when they may have changed
+	current atomic.Pointer[routes]
+	stale   wait.Bell // rung when they may have changed
 	// unknown stands for the masters of a Cluster that are not known yet, and is never in use. It is nil without Cluster.
 	unknown *Shard
 }
@@ -110,19 +112,18 @@ func (t *Transport) mayFollow(err error) bool {
 	return asked
 }
 
-// keepRouting asks for the slots after each sign of a change. Each failed probe of a shard is such a sign.
+// keepRouting asks for the slots at once, and again after each sign of a change. Each failed probe of a shard is such a sign.
 func (t *Transport) keepRouting() {
-	for wait.Until(t.Life, t.routing.stale) {
-		if err := t.refreshRoutes(); err != nil || slices.Contains(t.Shards(), t.routing.unknown) {
+	for open := true; open; open = wait.Sleep(t.Life, rerouteEvery) && wait.Until(t.Life, t.routing.stale) {
+		if err, unknown := t.refreshRoutes(), t.routing.unknown; unknown.HasLog() {
+			unknown.Fail(cmp.Or(err, errNoMaster))
+		} else if err != nil || slices.Contains(t.Shards(), unknown) {
 			t.routing.stale.Ring()
 		}
-		wait.Sleep(t.Life, rerouteEvery)
 	}
 }
 
 func (t *Transport) refreshRoutes() error {
-	t.routing.renewing.Lock()
-	defer t.routing.renewing.Unlock()
 	ctx, cancel := context.WithTimeout(t.Life, 2*t.IOTimeout)
 	defer cancel()
 	masters, err := t.conn.Masters(ctx)

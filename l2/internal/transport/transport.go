@@ -36,8 +36,9 @@ type Transport struct {
 	Logger *slog.Logger
 	// IOTimeout bounds work in the background, which may have connections to set up.
 	IOTimeout time.Duration
-	// Life ends at Abort.
-	Life context.Context
+	// Abort ends Life and all calls to Redis.
+	Life  context.Context
+	Abort func()
 
 	conn    *redisconn.Conn
 	check   func(*Shard) error
@@ -46,7 +47,6 @@ type Transport struct {
 	// oneServer is cleared by the first CROSSSLOT error, since a proxy can hide shards behind one address.
 	oneServer atomic.Bool
 
-	abort   func()
 	workers sync.WaitGroup
 }
 
@@ -62,7 +62,7 @@ func New(cfg wire.Config, logger *slog.Logger) (*Transport, error) {
 	t.health.refusalLog.Interval = time.Minute // a full Redis refuses many requests
 
 	life, stop := context.WithCancel(context.Background())
-	t.Life, t.abort = life, sync.OnceFunc(func() {
+	t.Life, t.Abort = life, sync.OnceFunc(func() {
 		stop()
 		_ = t.conn.Close()
 	})
@@ -74,9 +74,10 @@ func New(cfg wire.Config, logger *slog.Logger) (*Transport, error) {
 // A shard comes into use once check has passed it. reachable is told whenever the log's shard comes into use or goes out of it.
 func (t *Transport) Start(check func(*Shard) error, reachable func(up bool)) {
 	t.check, t.health.reachable = check, reachable
-	t.LogShard().start()
 	if t.Clustered() {
 		t.Go(t.keepRouting)
+	} else {
+		t.LogShard().start()
 	}
 	ctx, cancel := context.WithTimeout(t.Life, max(startupWait, t.Config.Timeout))
 	defer cancel()
@@ -109,11 +110,8 @@ func (t *Transport) OneServer() bool { return t.oneServer.Load() }
 // Go runs work on a goroutine that Close waits for. It must return once Life has ended.
 func (t *Transport) Go(work func()) { t.workers.Go(work) }
 
-// Abort ends Life and all calls to Redis.
-func (t *Transport) Abort() { t.abort() }
-
 // Close aborts, and waits for the goroutines.
 func (t *Transport) Close() {
-	t.abort()
+	t.Abort()
 	t.workers.Wait()
 }

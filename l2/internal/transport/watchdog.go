@@ -119,7 +119,6 @@ func (w *watchdog) judge(tick time.Duration) {
 		return now-p.began >= t.maxQueueWait() || now-p.began >= timeout && nothingMoves && p.bytes <= shortRequest
 	}
 	for _, l := range sh.lanes() {
-		l.expire(sh.age() - t.maxQueueWait())
 		for range l.giveUp(overdue) {
 			sh.noteFailure(ErrTimeout)
 		}
