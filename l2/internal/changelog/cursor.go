@@ -94,7 +94,7 @@ func (c *Cursor) advance(from Position, records []Record, follows bool) (caughtU
 		return len(records) == 0 && !c.trimmed, nil
 	default:
 		c.Miss(records[0].ID)
-		c.restart(false)
+		c.Restart(false)
 	}
 	for _, r := range records {
 		c.apply(r)
@@ -237,10 +237,10 @@ func (c *Cursor) Adopt(s *State) {
 		if l.hooks.Missed(); l.serving.Load() { // for whatever was cached before the first contact
 			c.missedUpTo = s.Tip.ID
 		}
-		c.restart(len(c.Records) == 0, s.Tip)
+		c.Restart(len(c.Records) == 0, s.Tip)
 	case s.Cursor == Gone && !c.trimmed:
 		c.Miss(s.Tip.ID)
-		c.RestartAt(s.Tip)
+		c.Restart(false, s.Tip)
 	}
 	c.Publish(s.Server)
 	l.server.Store(&s.Server)

@@ -25,10 +25,8 @@ type Journal struct {
 	bytes      int
 }
 
-// RestartAt forgets all records, and keeps first in their place.
-func (j *Journal) RestartAt(first Record) { j.restart(false, first) }
-
-func (j *Journal) restart(whole bool, records ...Record) {
+// Restart replaces all records by the given ones.
+func (j *Journal) Restart(whole bool, records ...Record) {
 	j.Records, j.bytes, j.Whole = nil, 0, whole
 	for _, r := range records {
 		j.add(r)
@@ -43,7 +41,7 @@ func (j *Journal) add(r Record) {
 }
 
 // CutAfter forgets the records after index i.
-func (j *Journal) CutAfter(i int) { j.restart(j.Whole, j.Records[:i+1]...) }
+func (j *Journal) CutAfter(i int) { j.Restart(j.Whole, j.Records[:i+1]...) }
 
 // Last is the zero record before the first contact.
 func (j *Journal) Last() Record {

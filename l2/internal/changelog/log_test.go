@@ -27,8 +27,8 @@ type reader struct {
 	lastCursor atomic.Uint32 // the verdict
 }
 
-func follow(t *testing.T, server *redistest.Server, name string) *reader {
-	tr, err := transport.New(wire.Config{URL: server.URL(), Prefix: "shop", Timeout: 3 * time.Second, LogLength: 10}, slog.New(slog.DiscardHandler))
+func follow(t *testing.T, url, name string) *reader {
+	tr, err := transport.New(wire.Config{URL: url, Prefix: "shop", Timeout: 3 * time.Second, LogLength: 10}, slog.New(slog.DiscardHandler))
 	succeed(t, err)
 	t.Cleanup(tr.Close)
 	r := &reader{Log: New(tr, name, "local function clearDisputed() end\n"), keys: make(chan string)}
@@ -75,7 +75,7 @@ func (r *reader) write(key string) error {
 func TestCursorPassesAWriteOnlyOnceItsHookHasReturned(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	a, b := follow(t, server, "a"), follow(t, server, "b")
+	a, b := follow(t, server.URL(), "a"), follow(t, server.URL()+"?protocol=2", "b")
 	succeed(t, a.write("a key"))
 	short, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
@@ -93,7 +93,7 @@ func TestCursorPassesAWriteOnlyOnceItsHookHasReturned(t *testing.T) {
 func TestTrimmedRecordsAreAGap(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	a, b := follow(t, server, "a"), follow(t, server, "b")
+	a, b := follow(t, server.URL(), "a"), follow(t, server.URL(), "b")
 	before := b.misses.Load()
 	for i := range 30 { // b is held in its hook
 		succeed(t, a.write(strconv.Itoa(i)))
@@ -111,7 +111,7 @@ func TestTrimmedRecordsAreAGap(t *testing.T) {
 func TestRecordThatRedisNoLongerHasIsLost(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	a := follow(t, server, "a")
+	a := follow(t, server.URL(), "a")
 	succeed(t, a.write("1"))
 	redistest.Eventually(t, "the write is read", func() bool { return a.Status().Lag == 0 && a.Position() == *a.tokens.lastAppend.Load() })
 	succeed(t, server.Client().XDel(ctx, a.Log.keys[0], a.Position().ID.String()).Err())
@@ -123,7 +123,7 @@ func TestRecordThatRedisNoLongerHasIsLost(t *testing.T) {
 func TestMessageThatCannotBeReadIsAGap(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	a := follow(t, server, "a")
+	a := follow(t, server.URL(), "a")
 	for i, message := range []string{"", "k", "k b", "k b users", "x 1 users 2"} {
 		succeed(t, server.Client().XAdd(ctx, &redis.XAddArgs{Stream: a.Log.keys[0], Values: []string{"1", message}}).Err())
 		redistest.Eventually(t, "a gap is counted for "+strconv.Quote(message), func() bool { return a.Status().Gaps == uint64(i+1) })

@@ -3,7 +3,6 @@ package changelog
 import (
 	"crypto/sha1"
 	"encoding/hex"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -136,55 +135,47 @@ func (r Record) At(epoch uint64, server string) Position {
 	return Position{r.ID, r.Digest(), epoch, server}
 }
 
-// fields are those of a stream's entry. link is the digest of the entry before, if the entry is the first that its script added.
-type fields struct{ message, link, version, generation, cause string }
-
-func (f *fields) set(name, value any) {
-	switch text, _ := value.(string); name {
-	case "1": // the format's version
-		f.message = text
-	case "p":
-		f.link = text
-	case "v":
-		f.version = text
-	case "g":
-		f.generation = text
-	case "why":
-		f.cause = text
+// parseEntries reads a stream's entries as Redis gives them. link is the first one's field "p", which the first
+// entry that a script adds has: the digest of the entry before it.
+func parseEntries(reply any) (records []Record, link string) {
+	entries, _ := reply.([]any)
+	records = make([]Record, len(entries))
+	for i, entry := range entries {
+		var id, message, version, generation, cause string
+		var fields []any
+		if pair, _ := entry.([]any); len(pair) == 2 {
+			id, _ = pair[0].(string)
+			fields, _ = pair[1].([]any)
+		}
+		for ; len(fields) >= 2; fields = fields[2:] {
+			switch text, _ := fields[1].(string); {
+			case fields[0] == "1": // the format's version
+				message = text
+			case fields[0] == "v":
+				version = text
+			case fields[0] == "g":
+				generation = text
+			case fields[0] == "why":
+				cause = text
+			case fields[0] == "p" && i == 0:
+				link = text
+			}
+		}
+		r := Parse(id, message)
+		if r.version, r.Cause = version, cause; generation != "" {
+			r.Generation = transport.Number(generation)
+		} else if r.Kind == Joining && cause == "switch" {
+			r.Kind = Switching
+		}
+		records[i] = r
 	}
+	return records, link
 }
 
-func (f *fields) record(id string) Record {
-	r := Parse(id, f.message)
-	r.version, r.Cause = f.version, f.cause
-	if f.generation != "" {
-		r.Generation = transport.Number(f.generation)
-	}
-	if r.Kind == Joining && f.cause == "switch" {
-		r.Kind = Switching
-	}
-	return r
-}
-
-// Range runs "xrange" or "xrevrange" on the log, whether or not its shard is in use.
+// Range runs "xrange" or "xrevrange" on the log, whether or not its shard is in use. A key of another type has no records.
 func (l *Log) Range(command, from, to string, count int) ([]Record, error) {
 	read := transport.Plain(command, l.keys[0], from, to, "count", count)
-	if err := l.t.Run(read); err != nil {
-		return nil, err
-	}
-	items, _ := read.Slice() // a key of another type holds no entries
-	records := make([]Record, len(items))
-	for i, item := range items {
-		pair, _ := item.([]any)
-		if len(pair) != 2 {
-			return nil, fmt.Errorf("%s returned %v for an entry", command, item)
-		}
-		var f fields
-		for list, _ := pair[1].([]any); len(list) >= 2; list = list[2:] {
-			f.set(list[0], list[1])
-		}
-		id, _ := pair[0].(string)
-		records[i] = f.record(id)
-	}
-	return records, nil
+	err := l.t.Run(read)
+	records, _ := parseEntries(read.Val())
+	return records, err
 }

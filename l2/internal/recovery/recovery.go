@@ -181,12 +181,12 @@ func (r *Recovery) join(c *changelog.Cursor, s *changelog.State, f facts) error 
 		if l.lagged || oldest.Kind != changelog.NewEpoch || oldest.Generation != s.Epoch {
 			c.Miss(oldest.ID)
 		}
-		c.RestartAt(oldest)
+		c.Restart(false, oldest)
 	case l.fork >= 0:
 		c.CutAfter(l.fork)
 	default:
 		c.Miss(s.Tip.ID)
-		c.RestartAt(s.Tip)
+		c.Restart(false, s.Tip)
 	}
 	r.Fleet.Roster.Outdated = true
 	c.Publish(s.Server)
