@@ -68,16 +68,14 @@ type Caches struct {
 	t     *transport.Transport
 	rules Rules
 
-	mu     sync.Mutex // guards the rest
-	byName map[string]*Cache
-	sweeps []*sweep // only grows
+	sweeping sync.Mutex // lets one cache at a time be swept
+	mu       sync.Mutex // guards byName
+	byName   map[string]*Cache
 }
 
-// New starts the goroutine that removes cleared entries.
+// New sends nothing.
 func New(t *transport.Transport, rules Rules) *Caches {
-	all := &Caches{t: t, rules: rules, byName: map[string]*Cache{}}
-	t.Go(all.keepSweeping)
-	return all
+	return &Caches{t: t, rules: rules, byName: map[string]*Cache{}}
 }
 
 // Named returns a cache's part of Redis, whether or not this instance has such a cache.

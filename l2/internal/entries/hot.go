@@ -22,19 +22,17 @@ const (
 
 var hotScript = transport.NewScript(transport.Lua(lua, "hot"))
 
-func (c *Cache) hotReadable() bool { return c.Readable() && c.t.ShardOf(c.sideKey("hot")).Up() }
-
 // ShareHot reports this instance's hot keys to the fleet, as many of the first as fit in 1 MiB.
 func (c *Cache) ShareHot(hot []wire.HotKey) error {
-	if !c.hotReadable() {
+	if !c.Readable() {
 		return transport.ErrDown
 	}
-	return c.t.Run(hotScript.On([]string{c.sideKey("hot")}, encodeReport(hot), reportsKept-1, transport.Millis(reportLife)))
+	return c.t.Ask(c.t.Life, hotScript.On([]string{c.sideKey("hot")}, encodeReport(hot), reportsKept-1, transport.Millis(reportLife))).Err()
 }
 
 // FleetHot merges the fleet's latest reports, hottest key first.
 func (c *Cache) FleetHot(ctx context.Context) ([]wire.HotKey, error) {
-	if !c.hotReadable() {
+	if !c.Readable() {
 		return nil, transport.ErrDown
 	}
 	list := transport.Plain("lrange", c.sideKey("hot"), 0, reportsKept-1)

@@ -24,20 +24,27 @@ var lockScript = transport.NewScript(transport.Lua(lua, "lock"))
 // If it cannot be sure to hold the lock any longer, it calls lost, at the latest within unlock.
 func (c *Cache) Lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {
 	l := newLock(c.t, c.sideKey("lock")+":"+key)
-	askedAt, err := l.take(ctx)
-	if err != nil {
-		c.t.Post(l.command("free")) // the last request may be granted yet
-		return nil, err
+	for poll := time.Millisecond; err == nil; poll = min(2*poll, maxLockPoll) {
+		if unlock, err = l.take(ctx, lost); unlock != nil {
+			return unlock, nil
+		} else if err == nil && !wait.Sleep(ctx, poll/2+mathrand.N(poll/2)) {
+			err = ctx.Err()
+		}
 	}
-	return l.hold(askedAt, lost), nil
+	c.t.Post(l.command("free")) // the last request may be granted yet
+	return nil, err
 }
 
 func newLock(t *transport.Transport, key string) *lock {
 	return &lock{t: t, keys: []string{key}, id: rand.Text(), life: max(minLockLife, lockRenewals*t.Config.Timeout)}
 }
 
-// hold keeps a lock that was granted, until unlock is called.
-func (l *lock) hold(askedAt time.Time, lost func()) (unlock func()) {
+// take asks once for the lock, and keeps it until unlock is called. unlock is nil if another has it.
+func (l *lock) take(ctx context.Context, lost func()) (unlock func(), err error) {
+	askedAt := time.Now()
+	if granted, err := l.try(ctx, "take"); !granted {
+		return nil, err
+	}
 	held, release := context.WithCancel(l.t.Life)
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
@@ -52,7 +59,7 @@ func (l *lock) hold(askedAt time.Time, lost func()) (unlock func()) {
 		if held, err := l.try(context.Background(), "free"); err == nil && !held {
 			lost()
 		}
-	}
+	}, nil
 }
 
 type lock struct {
@@ -68,18 +75,6 @@ func (l *lock) command(action string) transport.Command {
 
 func (l *lock) try(ctx context.Context, action string) (held bool, err error) {
 	return l.t.Ask(ctx, l.command(action)).Bool()
-}
-
-func (l *lock) take(ctx context.Context) (askedAt time.Time, err error) {
-	for poll := time.Millisecond; ; poll = min(2*poll, maxLockPoll) {
-		askedAt = time.Now()
-		if held, err := l.try(ctx, "take"); held || err != nil {
-			return askedAt, err
-		}
-		if !wait.Sleep(ctx, poll/2+mathrand.N(poll/2)) {
-			return askedAt, ctx.Err()
-		}
-	}
 }
 
 // keep renews the lock until ctx ends, and reports false if it is lost first.

@@ -40,72 +40,51 @@ var (
 	globEscaper       = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 )
 
-// sweep is one cache's progress. It belongs to the goroutine that sweeps.
-type sweep struct {
-	cache      *Cache
-	seen, done uint64 // the floor at the last look, and the last one that was swept for
-	backoff    time.Duration
-	retryAt    time.Time
-	warning    sync.Once
-}
-
 // SweepCleared has the cache's entries that are below its floor removed from Redis in the background, if
 // they have no expiry. One instance at a time does that, after each Clear and each epoch. Call it once.
 func (c *Cache) SweepCleared() {
-	c.all.mu.Lock()
-	defer c.all.mu.Unlock()
-	c.all.sweeps = append(c.all.sweeps, &sweep{cache: c})
-}
-
-func (all *Caches) keepSweeping() {
-	for wait.Sleep(all.t.Life, sweepAfter+rand.N(sweepAfter)) {
-		all.mu.Lock()
-		sweeps := all.sweeps
-		all.mu.Unlock()
-		for _, w := range sweeps {
-			if w.seen > w.done && time.Now().After(w.retryAt) && all.t.AllUp() && !all.rules.Bypass.Load() {
-				w.attempt()
+	c.t.Go(func() {
+		var seen, swept uint64 // the floor at the last look, and the last one that was swept for
+		var backoff time.Duration
+		var warning sync.Once
+		for ; wait.Sleep(c.t.Life, max(backoff, sweepAfter+rand.N(sweepAfter))); seen = c.Floor() {
+			if seen <= swept || !c.t.AllUp() || c.all.rules.Bypass.Load() {
+				continue
 			}
-			w.seen = w.cache.Floor()
+			switch err := c.sweepOnce(seen); {
+			case err == nil:
+				swept, backoff = seen, 0
+			case errors.Is(err, errSweptElsewhere):
+				backoff = min(backoff+sweepAfter/2, maxSweepWait)
+			case errors.Is(err, errNoScan):
+				backoff = maxSweepRetry
+				warning.Do(func() {
+					c.t.Logger.Warn("Cleared entries that never expire will stay in Redis; allow SCAN to have them removed", "cache", c.Name, "error", err)
+				})
+			default:
+				backoff = min(2*backoff+sweepAfter, maxSweepRetry)
+			}
 		}
-	}
-}
-
-func (w *sweep) attempt() {
-	switch err := w.cache.sweepOnce(w.seen); {
-	case err == nil:
-		w.done, w.backoff = w.seen, 0
-	case errors.Is(err, errSweptElsewhere):
-		w.backoff = min(w.backoff+sweepAfter/2, maxSweepWait)
-	case errors.Is(err, errNoScan):
-		w.backoff = maxSweepRetry
-		w.warning.Do(func() {
-			w.cache.t.Logger.Warn("Cleared entries that never expire will stay in Redis; allow SCAN to have them removed", "cache", w.cache.Name, "error", err)
-		})
-	default:
-		w.backoff = min(2*w.backoff+sweepAfter, maxSweepRetry)
-	}
-	w.retryAt = time.Now().Add(w.backoff)
+	})
 }
 
 // sweepOnce returns nil once this instance or another has removed the entries below the generation.
 func (c *Cache) sweepOnce(generation uint64) error {
-	note, l := c.sideKey("swept"), newLock(c.t, c.sideKey("sweeping"))
-	askedAt := time.Now()
-	if held, err := l.try(c.t.Life, "take"); err != nil {
-		return err
-	} else if !held {
-		return errSweptElsewhere
-	}
+	c.all.sweeping.Lock()
+	defer c.all.sweeping.Unlock()
 	ctx, lost := context.WithCancel(c.t.Life)
 	defer lost()
-	defer l.hold(askedAt, lost)()
+	unlock, err := newLock(c.t, c.sideKey("sweeping")).take(ctx, lost)
+	if unlock == nil {
+		return cmp.Or(err, errSweptElsewhere)
+	}
+	defer unlock()
 
-	get := transport.Plain("get", note)
-	if err := c.t.Do(ctx, get).First(); err != nil {
+	note := c.sideKey("swept")
+	text, err := c.t.Ask(ctx, transport.Plain("get", note)).Text()
+	if err != nil && !transport.IsReply(err) {
 		return err
 	}
-	text, _ := get.Text()
 	if digits, ok := strings.CutPrefix(text, sweptMagic); ok && transport.Number(digits) >= generation {
 		return nil
 	}
