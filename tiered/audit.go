@@ -8,7 +8,6 @@ import (
 
 	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/local"
 	"github.com/tiercache/tiercache/internal/wait"
 )
@@ -105,7 +104,7 @@ func (a *auditor[K, V]) trusted(key entry.Key[K], e *entry.Entry[V]) bool {
 // load returns nil if the database gives no answer to compare with.
 func (a *auditor[K, V]) load(key entry.Key[K]) *entry.Entry[V] {
 	waiters := []waiter[K, V]{{key: key}}
-	a.loader.loadAlone(a.life, waiters, request[K, V]{priority: guard.Spare})
+	a.loader.loadAlone(a.life, waiters, request[K, V]{kind: kindAudit})
 	if s := &waiters[0].call.State; s.err == nil && s.stale == nil && !s.unconfirmed {
 		// The row is compared again seconds later, and the loader may have changed it by then.
 		if item := &s.draft.Value; item.Found && crash.Contain(func() error { item.Row = a.loader.maker.Keep(item.Row); return nil }) != nil {

@@ -32,13 +32,13 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 		w := &waiters[i]
 		previous := w.call
 		switch {
-		case req.alone:
+		case req.kind.alone():
 			w.call, w.leads = l.local.Detach(w.key), true
-		case req.redisOnly && !req.preload:
+		case req.kind == kindIfPresent:
 			w.call, w.fresh = l.local.Look(w.key)
 			w.leads = w.call != nil
 		default:
-			w.call, w.leads, w.fresh = l.local.Join(w.key, req.preload, l.initCall)
+			w.call, w.leads, w.fresh = l.local.Join(w.key, req.kind.preload(), l.initCall)
 		}
 		if w.call == nil {
 			continue
@@ -56,7 +56,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			b.calls = slices.Grow(b.one[:0], len(waiters)-i)
 		}
 		b.calls = append(b.calls, w.call)
-		if previous != nil && !req.background && !req.alone {
+		if previous != nil && req.kind.sharedRead() {
 			b.budget.Spent = max(b.budget.Spent, previous.State.spent) // a read's second try gets no second time budget
 		}
 	}
@@ -65,13 +65,12 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 
 // loadAlone gives each waiter a call of its own, and completes those before it returns.
 func (l *loader[K, V]) loadAlone(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
-	req.alone = true
 	l.batches.Add(1)
 	defer l.batches.Add(-1)
 	late := l.life.draining.Load() && req.outer == nil
 	for b := range l.queries(l.joinCalls(ctx, waiters, req)) {
 		if late {
-			l.refuse(b, b.calls, b.priority, ErrClosed)
+			l.refuse(b, b.calls, b.kind.priority(), ErrClosed)
 		} else {
 			l.runAlone(b)
 		}
@@ -79,12 +78,8 @@ func (l *loader[K, V]) loadAlone(ctx context.Context, waiters []waiter[K, V], re
 }
 
 func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
-	var past guard.KeyHistory
-	if b.noStore {
-		past = guard.Blameless()
-	}
-	if err := l.database.guard.Admit(past, b.loan != nil); err != nil {
-		l.refuse(b, b.calls, b.priority, err)
+	if err := l.database.guard.Admit(b.kind.history(guard.KeyHistory{}), b.loan != nil); err != nil {
+		l.refuse(b, b.calls, b.kind.priority(), err)
 		return
 	}
 	if load := &b.calls[0].State.load; b.outer != nil {
@@ -103,7 +98,7 @@ func (l *loader[K, V]) renew(ctx context.Context, answered []waiter[K, V], req r
 		}
 	}
 	if len(due) > 0 {
-		l.startRenewal(context.WithoutCancel(ctx), due, request[K, V]{priority: guard.Immediate, loadOne: req.loadOne, batch: req.batch, background: true})
+		l.startRenewal(context.WithoutCancel(ctx), due, request[K, V]{kind: kindRenewal, loadOne: req.loadOne, batch: req.batch})
 	}
 }
 
@@ -166,7 +161,7 @@ func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *guard.Permi
 func (l *loader[K, V]) begin(b *loadBatch[K, V]) bool {
 	if l.batches.Add(1) > maxBatches || !l.life.enter() {
 		l.batches.Add(-1)
-		l.refuse(b, b.calls, b.priority, degrade.ErrOverloaded)
+		l.refuse(b, b.calls, b.kind.priority(), degrade.ErrOverloaded)
 		return false
 	}
 	return true

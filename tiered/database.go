@@ -73,7 +73,7 @@ type query[K comparable, V any] struct {
 func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *guard.Permit, began time.Time) (*rows[K, V], backoff.Result) {
 	ctx, span := d.tracer.startInner(b.ctx, "load")
 	q := &query[K, V]{batch: b, calls: calls, span: span, load: loadContext{
-		parent: ctx, shared: !b.alone, deadline: began.Add(d.timeout),
+		parent: ctx, shared: !b.kind.alone(), deadline: began.Add(d.timeout),
 		group: d.life, permit: permit, outer: b.outer, cache: d.name,
 	}}
 	load, found := &q.load, &q.found
@@ -138,7 +138,7 @@ func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome g
 // callLoader leaves absent rows out, whichever loader it calls.
 func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls []*call[K, V], found *rows[K, V]) (outcome guard.Outcome, err error) {
 	failed := guard.Failed
-	if b.noStore { // the caller's transaction may be at fault, not the database
+	if b.kind == kindNoStoreRead { // the caller's transaction may be at fault, not the database
 		failed = guard.Inconclusive
 	}
 	outcome = failed //nolint:wastedassign // returned if the loader panics

@@ -37,7 +37,7 @@ func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
 			l.fail(b, unfinished(b.calls), crash.ErrExited)
 		}
 	}()
-	if keys := int64(len(calls)); !b.redisOnly && (b.lookedUp || l.claimCredit.Load() >= keys) {
+	if keys := int64(len(calls)); !b.kind.redisOnly() && (b.kind == kindPreloadMissing || l.claimCredit.Load() >= keys) {
 		l.claimCredit.Add(-keys)
 		l.claim(ctx, b, calls, true)
 	} else {
@@ -81,7 +81,7 @@ func (l *loader[K, V]) awaitLeases(b *loadBatch[K, V]) bool {
 			_, waiting = l.tracer.startInner(b.ctx, "wait.lease")
 		}
 		if err = l.pause(b); err != nil {
-			l.refuse(b, b.calls, b.priority, err)
+			l.refuse(b, b.calls, b.kind.priority(), err)
 			return false
 		}
 		before := b.budget
@@ -125,7 +125,7 @@ func (l *loader[K, V]) claim(ctx context.Context, b *loadBatch[K, V], calls []*c
 	}
 	claims := make([]wire.Claim, len(calls))
 	for i, c := range calls {
-		claims[i] = wire.Claim{Key: c.Key.Text, Seen: c.State.seen, ExpectAbsent: first && b.lookedUp && c.State.seen == nil}
+		claims[i] = wire.Claim{Key: c.Key.Text, Seen: c.State.seen, ExpectAbsent: first && b.kind == kindPreloadMissing && c.State.seen == nil}
 	}
 	var span span
 	if first {
@@ -194,7 +194,7 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 			}
 		}
 	}
-	l.refuse(b, backlogged, b.priority, wire.ErrBacklog)
+	l.refuse(b, backlogged, b.kind.priority(), wire.ErrBacklog)
 	if len(toCheck) > 0 {
 		l.takeTagged(ctx, b, toCheck, tagged)
 	}
@@ -219,7 +219,7 @@ func (l *loader[K, V]) takeEntry(b *loadBatch[K, V], c *call[K, V], now entry.Mo
 	s, d := &c.State, &c.State.draft
 	switch {
 	case now.Local >= d.StaleUntil:
-	case now.Local < d.Expires || !b.background && l.revalidating():
+	case now.Local < d.Expires || b.kind.sharedRead() && l.revalidating():
 		if s.tier = TierL2; now.Local >= d.Expires {
 			s.stale = errRenewing
 		}

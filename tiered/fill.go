@@ -49,7 +49,7 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 	switch value, found := rows.get(c.Key.Key); {
 	case !found:
 		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, newest, began), rows.unasked
-	case b.alone:
+	case b.kind.alone():
 		l.maker.Unstored(d, value, began)
 	default:
 		if f.value, err = l.maker.Found(d, c.Key, value, began); err == nil || entry.StaysLocal(err) {
@@ -60,7 +60,7 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		l.maker.Unstored(d, value, began)
 		f.keep = keepNothing
 	}
-	if b.alone {
+	if b.kind.alone() {
 		return filling{keep: keepOld}
 	}
 	l.warnings.checkValue(c.Key.Text, d.Size, err)

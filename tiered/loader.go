@@ -38,24 +38,6 @@ type loader[K comparable, V any] struct {
 	claimCredit             atomic.Int64 // see fetch
 }
 
-// request is how a caller wants its calls run.
-type request[K comparable, V any] struct {
-	priority   guard.Priority
-	loadOne    func(context.Context) (V, error) // in place of the cache's loaders
-	outer      *loadContext                     // of the loader that is the caller
-	loan       *guard.Permit                    // that loader's slot, or that of one further out, if it is of this group
-	notBefore  time.Time                        // entries loaded earlier are no answer
-	began      time.Time                        // of a read that is served in parts, which share one SoftTimeout
-	batch      bool                             // use LoadMany
-	background bool                             // nobody waits, so a stale entry in Redis is no answer
-	preload    bool                             // look beyond L1 even if that is fresh
-	redisOnly  bool                             // refuse in place of loading
-	lookedUp   bool                             // Redis has just been found to lack the keys
-	hurried    bool                             // the caller cannot wait for Redis either
-	alone      bool                             // load on the caller's goroutine, and store nothing
-	noStore    bool                             // alone, and no tier is read and no failure counted
-}
-
 // loadBatch is calls that go through the steps together.
 type loadBatch[K comparable, V any] struct {
 	request[K, V]
@@ -74,15 +56,15 @@ type loadBatch[K comparable, V any] struct {
 // fetchThenLoad is the way of a miss. Each step completes the calls that it can answer or has to refuse.
 func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	// Redis is all that most misses need, so it is asked on the caller's goroutine.
-	if !b.hurried {
+	if b.kind != kindHurriedRead {
 		l.fetch(b.ctx, b)
 	}
-	if b.redisOnly {
-		l.refuse(b, b.calls, b.priority, degrade.ErrOverloaded)
+	if b.kind.redisOnly() {
+		l.refuse(b, b.calls, b.kind.priority(), degrade.ErrOverloaded)
 		return
 	}
 	if l.life.draining.Load() && b.outer == nil {
-		l.refuse(b, b.calls, b.priority, ErrClosed)
+		l.refuse(b, b.calls, b.kind.priority(), ErrClosed)
 		return
 	}
 	// The rest does not depend on the caller staying.
@@ -115,7 +97,7 @@ func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 	}
 	err := l.database.guard.Admit(past, b.loan != nil)
 	if err != nil {
-		l.refuse(b, b.calls, b.priority, err)
+		l.refuse(b, b.calls, b.kind.priority(), err)
 	}
 	return err == nil
 }
@@ -127,7 +109,7 @@ func (l *loader[K, V]) load(b *loadBatch[K, V]) { l.loadSome(b, b.calls, l.datab
 func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within time.Duration) {
 	var refusal error
 	failing, priority := l.failing, l.priorityOf(b, calls)
-	if b.alone {
+	if b.kind.alone() {
 		failing = l.failingAlone
 	}
 	query := func(calls []*call[K, V], past guard.KeyHistory) backoff.Result {
@@ -145,7 +127,7 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 		}
 		return result
 	}
-	limits := backoff.Limits{Within: within, Retried: b.priority == guard.Spare}
+	limits := backoff.Limits{Within: within, Retried: b.kind.priority() == guard.Spare}
 	backoff.Load(failing, calls, textOf, limits, query, func(calls []*call[K, V], err error) {
 		if refusal != nil && errors.Is(err, refusal) {
 			l.refuse(b, calls, priority, err)
@@ -184,27 +166,24 @@ func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
 func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) guard.Priority {
 	for _, c := range calls {
-		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.noStore || c.State.final.Load() {
-			return b.priority
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.kind == kindNoStoreRead || c.State.final.Load() {
+			return b.kind.priority()
 		}
 	}
-	return min(b.priority, guard.Immediate)
+	return min(b.kind.priority(), guard.Immediate)
 }
 
 func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past guard.KeyHistory, priority guard.Priority) (_ *guard.Permit, err error) {
 	ctx := context.Context(l.life)
-	if b.alone {
+	if b.kind.alone() {
 		ctx = b.ctx
-	}
-	if b.noStore {
-		past = guard.Blameless()
 	}
 	if slices.ContainsFunc(b.calls, func(c *call[K, V]) bool { return c.State.lender.Load() != nil }) {
 		b.collectOffers(unfinished(b.calls))
 	}
 	var waiting span
 	defer func() { endCalls(waiting, calls, err) }()
-	return l.database.guard.Acquire(ctx, past, priority, b.inbox, func() <-chan *guard.Permit {
+	return l.database.guard.Acquire(ctx, b.kind.history(past), priority, b.inbox, func() <-chan *guard.Permit {
 		if waiting.Span == nil {
 			_, waiting = l.tracer.startInner(b.ctx, "wait.budget")
 		}
@@ -224,7 +203,7 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 		l.fail(b, calls, ErrClosed)
 		return
 	}
-	if b.priority != guard.Spare {
+	if b.kind.priority() != guard.Spare {
 		l.counters.countRefusal(reason)
 		if errors.Is(reason, degrade.ErrShed) {
 			defer l.countShed(b, l.shed.news(textsOf(calls))) // once the readers have their answers

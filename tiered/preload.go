@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/wait"
 )
@@ -23,7 +22,7 @@ type preloader[K comparable, V any] struct {
 }
 
 func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) []plumbing.Preloaded {
-	req := request[K, V]{priority: guard.Spare, batch: true, background: true, preload: true}
+	req := request[K, V]{kind: kindPreload, batch: true}
 	if reload {
 		req.notBefore = time.Now().Truncate(time.Microsecond)
 	}
@@ -38,9 +37,9 @@ func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) [
 	for window := range slices.Chunk(waiters, readWindow) {
 		p.local.WidenWindow()
 		if !reload && p.maker.Shared {
-			lookOnly := req
-			lookOnly.redisOnly = true
-			window, req.lookedUp = p.round(ctx, window, lookOnly, outcomes), true
+			req.kind = kindPreloadLookup
+			window = p.round(ctx, window, req, outcomes)
+			req.kind = kindPreloadMissing
 		}
 		if !p.database.hasLoader() {
 			for _, w := range window {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/keyfilter"
 	"github.com/tiercache/tiercache/internal/local"
 )
@@ -89,13 +88,16 @@ func (r *reader[K, V]) miss(ctx context.Context, key K, req request[K, V]) Resul
 func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
-	req.priority, req.outer = guard.Patient, loadOf(ctx)
+	req.outer = loadOf(ctx)
 	if permit := req.outer.permitIn(r.life); permit != nil {
 		req.loan = permit.Lend()
 		defer req.loan.Reclaim(r.life) // the loader must not go on beside a load that has its slot
 	}
-	req.noStore = isNoStore(ctx)
-	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, req.noStore) }), req)
+	noStore := isNoStore(ctx)
+	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, noStore) }), req)
+	if req.kind = kindUnsharedRead; noStore {
+		req.kind = kindNoStoreRead
+	}
 	r.serveAlone(ctx, unanswered(waiters, func(i int) bool { return !waiters[i].alone }), req)
 	r.loader.renew(ctx, waiters, req)
 	for i := range waiters {
@@ -112,7 +114,9 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 		timer, stop := context.WithDeadline(context.Background(), cmp.Or(req.began, time.Now()).Add(r.softTimeout))
 		defer stop()
 		soft = timer.Done()
-		req.hurried = slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trustedStale(w.key.Key) != nil })
+		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trustedStale(w.key.Key) != nil }) {
+			req.kind = kindHurriedRead
+		}
 	}
 	began := r.l1.Sequence()
 	for len(open) > 0 {
@@ -141,7 +145,7 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	noStore := isNoStore(ctx)
 	lossy, err := r.screen(&waiters[0].key, noStore)
 	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !noStore {
-		r.loader.startCalls(ctx, waiters, request[K, V]{priority: guard.Spare, background: true, redisOnly: true})
+		r.loader.startCalls(ctx, waiters, request[K, V]{kind: kindIfPresent})
 		if w.fresh != nil {
 			r.answer(w, w.fresh, TierL1, nil)
 		} else if s := &w.call.State; s.err == nil {

@@ -1,0 +1,80 @@
+package tiered
+
+import (
+	"context"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/guard"
+)
+
+// request is how a caller wants its calls run.
+type request[K comparable, V any] struct {
+	kind      requestKind
+	batch     bool                             // use LoadMany, if the cache has it
+	loadOne   func(context.Context) (V, error) // in place of the cache's loaders
+	outer     *loadContext                     // set if the caller is itself a loader
+	loan      *guard.Permit                    // the slot of the nearest loader of this group that is waiting for the caller
+	notBefore time.Time                        // entries in Redis that were loaded earlier count as misses
+	began     time.Time                        // set for a read that is served in parts, which share one SoftTimeout
+}
+
+// requestKind says what the calls are for, and so which of the steps of a miss they take.
+type requestKind uint8
+
+const (
+	// kindRead is an ordinary miss. The caller asks Redis itself, and then waits for a load that others may share.
+	kindRead requestKind = iota
+	// kindHurriedRead is a miss that has a stale value to return at SoftTimeout.
+	// Another goroutine asks Redis, so that a slow Redis cannot hold the caller up.
+	kindHurriedRead
+	// kindUnsharedRead loads on the caller's goroutine and stores nothing. It is for
+	// a key that cannot be cached, and for a loader that would deadlock if it waited.
+	kindUnsharedRead
+	// kindNoStoreRead is kindUnsharedRead under [NoStore]. Its failures do not count against the database.
+	kindNoStoreRead
+	// kindAudit loads a row to compare it with a cached one, and stores nothing.
+	kindAudit
+	// kindRenewal replaces a stale entry in the background.
+	kindRenewal
+	// kindIfPresent asks Redis and never loads.
+	kindIfPresent
+	// kindPreload fills both tiers, even if L1 has a fresh entry.
+	kindPreload
+	// kindPreloadLookup is a preload's first pass, which asks Redis and never loads.
+	kindPreloadLookup
+	// kindPreloadMissing is kindPreload for the keys that the first pass did not find.
+	kindPreloadMissing
+)
+
+// priority is how the kind's loads compete for the database.
+func (k requestKind) priority() guard.Priority {
+	switch k {
+	case kindRead, kindHurriedRead, kindUnsharedRead, kindNoStoreRead:
+		return guard.Patient
+	case kindRenewal:
+		return guard.Immediate
+	}
+	return guard.Spare
+}
+
+// history returns what the guard is told of a key whose loads have failed as in past.
+// Under NoStore the caller's transaction may be at fault, so a failure says nothing of the database.
+func (k requestKind) history(past guard.KeyHistory) guard.KeyHistory {
+	if k == kindNoStoreRead {
+		return guard.Blameless()
+	}
+	return past
+}
+
+func (k requestKind) sharedRead() bool { return k == kindRead || k == kindHurriedRead }
+
+// alone reports whether the calls load on the caller's goroutine, for nobody else, and store nothing.
+func (k requestKind) alone() bool {
+	return k == kindUnsharedRead || k == kindNoStoreRead || k == kindAudit
+}
+
+func (k requestKind) redisOnly() bool { return k == kindIfPresent || k == kindPreloadLookup }
+
+func (k requestKind) preload() bool {
+	return k == kindPreload || k == kindPreloadLookup || k == kindPreloadMissing
+}
