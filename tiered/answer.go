@@ -35,13 +35,13 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 			return false
 		case <-queued:
 			// Whoever holds a stale value does not queue for the guard behind those who have none.
-			if e := r.l1.StaleEntry(w.key.Key); e != nil && !r.barsStandIn(w) {
+			if e, _, _ := r.staleAnswer(w, nil); e != nil {
 				r.answerHeld(w, e, TierL1, errQueued)
 				return false
 			}
 			queued = nil
 		case <-soft:
-			if e := r.trustedStale(w.key.Key); e != nil && !wait.Closed(w.call.Done) && !r.barsStandIn(w) {
+			if e, _, _ := r.staleAnswer(w, nil); r.trusted(e) && !wait.Closed(w.call.Done) {
 				r.counters.softTimeouts.Add(1)
 				r.answerHeld(w, e, TierL1, errSoftTimeout)
 				return false
@@ -63,31 +63,43 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 		w.renew = s.stale != nil && s.tier == TierL2
 		return true
 	}
-	if e, _ := staleEntry(r.local, w.key.Key, w.call); s.retryable && (s.priority == guard.Spare || e == nil || s.final.Load()) {
+	if e, _, _ := r.staleAnswer(w, w.call); s.retryable && (s.priority == guard.Spare || e == nil) {
 		return false // the call gave up sooner than this caller would have
 	}
 	r.standIn(ctx, w, w.call, s.err)
 	return true
 }
 
-// barsStandIn reports whether the waiter's call, or the one that it would join, has met an error that IsFailure excuses.
-// The stale value stays in L1 until the call ends, since the error may be another key's and its version still counts.
-func (r *reader[K, V]) barsStandIn(w *waiter[K, V]) bool {
+// staleAnswer returns the stale entry that may answer a waiter, if there is one. done is
+// the waiter's call if that has failed, since it may have found such an entry in Redis.
+//
+// barred is set if the key's call has met an error that IsFailure excuses. Such an error is the
+// database's answer, so neither a stale value nor the fallback may replace it. L1 keeps the entry
+// until the call ends, since in a batch the error may yet turn out to be another key's.
+func (r *reader[K, V]) staleAnswer(w *waiter[K, V], done *call[K, V]) (e *entry.Entry[V], tier Tier, barred bool) {
+	// The call is found before the entry is read. Otherwise a barred call could end in between, unseen.
 	c := w.call
 	if c == nil {
 		c = r.local.CallOf(w.key.Key)
 	}
-	return c != nil && c.State.final.Load()
+	e, tier = staleEntry(r.local, w.key.Key, done)
+	if c != nil && c.State.final.Load() {
+		return nil, 0, true
+	}
+	return e, tier, false
 }
 
 // standIn is where every failed read ends: with a stale value, the fallback or the error.
 // done is the call that has failed, or nil if the caller has left first.
 func (r *reader[K, V]) standIn(ctx context.Context, w *waiter[K, V], done *call[K, V], cause error) {
-	if errors.Is(cause, ErrClosed) || errors.Is(ctx.Err(), context.Canceled) && done == nil || isNoStore(ctx) || r.barsStandIn(w) {
+	e, tier, barred := r.staleAnswer(w, done)
+	cancelled := done == nil && errors.Is(ctx.Err(), context.Canceled)
+	switch {
+	case barred, cancelled, errors.Is(cause, ErrClosed), isNoStore(ctx):
 		r.fail(w, cause)
-	} else if e, tier := staleEntry(r.local, w.key.Key, done); e != nil && !r.disabled.Load() {
+	case e != nil && !r.disabled.Load():
 		r.answerHeld(w, e, tier, cause)
-	} else {
+	default:
 		r.fallBack(ctx, w, cause)
 	}
 }

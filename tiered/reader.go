@@ -114,7 +114,7 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 		timer, stop := context.WithDeadline(context.Background(), cmp.Or(req.began, time.Now()).Add(r.softTimeout))
 		defer stop()
 		soft = timer.Done()
-		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trustedStale(w.key.Key) != nil }) {
+		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trusted(r.l1.StaleEntry(w.key.Key)) }) {
 			req.kind = kindHurriedRead
 		}
 	}
@@ -195,9 +195,8 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 // answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
 func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
 	lossy, err := r.screen(&w.key, noStore)
-	// The call is looked at before the entry, which it removes as it ends.
-	if err == nil && !noStore && r.revalidating() && !r.barsStandIn(w) {
-		if e := r.trustedStale(w.key.Key); e != nil {
+	if err == nil && !noStore && r.revalidating() {
+		if e, _, _ := r.staleAnswer(w, nil); r.trusted(e) {
 			r.answerHeld(w, e, TierL1, errRenewing)
 			w.renew = w.result.Stale
 			return true
@@ -223,13 +222,9 @@ func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *
 	return true
 }
 
-// trustedStale returns no suspect entry, which has to be checked first even when a stale one need not be.
-func (r *reader[K, V]) trustedStale(key K) *entry.Entry[V] {
-	if e := r.l1.StaleEntry(key); e != nil && !r.l1.IsSuspect(e) {
-		return e
-	}
-	return nil
-}
+// trusted reports whether a stale entry may answer before a load has failed.
+// A suspect one may not, since its key may have been written.
+func (r *reader[K, V]) trusted(e *entry.Entry[V]) bool { return e != nil && !r.l1.IsSuspect(e) }
 
 // screen gives a key its normal spelling and its text, and returns why it goes to no tier, if so.
 // A lossy key stays as the caller gave it, with a text that is only for this process.
