@@ -10,7 +10,8 @@ import (
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
-// await reports whether a waiter's call is done. If not, the waiter has been answered otherwise, or has to load alone.
+// await waits for a waiter's call, and reports whether that is done. If not, the waiter has
+// its answer already, or must load alone because waiting would deadlock. soft is closed at SoftTimeout.
 func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadContext, soft <-chan struct{}) bool {
 	if w.fresh != nil {
 		r.answer(w, w.fresh, TierL1, nil)
@@ -34,7 +35,7 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 			r.standIn(ctx, w, nil, ctx.Err())
 			return false
 		case <-queued:
-			// Whoever holds a stale value does not queue for the guard behind those who have none.
+			// The load has to wait for the database's budget, and a reader with a stale value need not.
 			if e, _, _ := r.staleAnswer(w, nil); e != nil {
 				r.answerHeld(w, e, TierL1, errQueued)
 				return false
@@ -46,7 +47,7 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 				r.answerHeld(w, e, TierL1, errSoftTimeout)
 				return false
 			}
-			soft, staleFetched = staleFetched, nil
+			soft, staleFetched = staleFetched, nil // look once more if Redis gives L1 a stale value
 		}
 	}
 	return true
@@ -57,14 +58,14 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 	s := &w.call.State
 	if s.err == nil {
 		if s.unconfirmed && r.loader.database.load != nil {
-			return false // Load can tell whether the row is absent
+			return false // LoadMany left it unclear whether the row exists, so ask Load
 		}
 		r.answer(w, &s.draft.Entry, s.tier, s.stale)
 		w.renew = s.stale != nil && s.tier == TierL2
 		return true
 	}
 	if e, _, _ := r.staleAnswer(w, w.call); s.retryable && (s.priority == guard.Spare || e == nil) {
-		return false // the call gave up sooner than this caller would have
+		return false // the call would not queue for the database, and this caller will
 	}
 	r.standIn(ctx, w, w.call, s.err)
 	return true
@@ -83,7 +84,7 @@ func (r *reader[K, V]) staleAnswer(w *waiter[K, V], done *call[K, V]) (e *entry.
 		c = r.local.CallOf(w.key.Key)
 	}
 	e, tier = staleEntry(r.local, w.key.Key, done)
-	if c != nil && c.State.final.Load() {
+	if c != nil && c.State.excused.Load() {
 		return nil, 0, true
 	}
 	return e, tier, false

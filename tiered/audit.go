@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// auditGrace is how long a write may take from its commit until this instance has heard of it, without being blamed.
+	// auditGrace is how long a write may take from its commit until this instance hears of it.
+	// An entry that differs from the database for less than that is not wrong.
 	auditGrace = 2 * time.Second
 	// maxAudits bounds the entries that a cache is comparing at once.
 	maxAudits = 64
@@ -40,7 +41,7 @@ type auditor[K comparable, V any] struct {
 	right, wrong, skipped atomic.Uint64
 
 	mu      sync.Mutex                 // guards samples
-	samples map[*entry.Entry[V]]uint64 // how many share the verdict on each entry that is being compared
+	samples map[*entry.Entry[V]]uint64 // for each entry that is being compared, how many sampled hits the result will count for
 }
 
 func (a *auditor[K, V]) sample(key K, e *entry.Entry[V]) {

@@ -57,7 +57,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 		}
 		b.calls = append(b.calls, w.call)
 		if previous != nil && req.kind.sharedRead() {
-			b.budget.Spent = max(b.budget.Spent, previous.State.spent) // a read's second try gets no second time budget
+			b.redisTime.Spent = max(b.redisTime.Spent, previous.State.spent) // all of a read's tries share one Redis Timeout
 		}
 	}
 	return b
@@ -83,7 +83,7 @@ func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
 		return
 	}
 	if load := &b.calls[0].State.load; b.outer != nil {
-		b.outer.beginWait(load) // it has not begun, so it waits for nobody
+		b.outer.beginWait(load) // this load has not begun, so it cannot be part of a cycle
 		defer b.outer.endWait(load)
 	}
 	l.load(b)
@@ -125,7 +125,7 @@ func (l *loader[K, V]) startRenewal(ctx context.Context, due []waiter[K, V], req
 	}
 }
 
-// queries divides a batch into as many calls as one query loads.
+// queries splits a batch into parts that one query each can load.
 func (l *loader[K, V]) queries(whole *loadBatch[K, V]) iter.Seq[*loadBatch[K, V]] {
 	return func(yield func(*loadBatch[K, V]) bool) {
 		size := l.database.keysPerQuery(whole.batch)
@@ -142,10 +142,11 @@ func (l *loader[K, V]) queries(whole *loadBatch[K, V]) iter.Seq[*loadBatch[K, V]
 }
 
 func (b *loadBatch[K, V]) part(calls []*call[K, V]) *loadBatch[K, V] {
-	return &loadBatch[K, V]{request: b.request, ctx: b.ctx, calls: calls, budget: b.budget, fetched: b.fetched, waitingSince: b.waitingSince}
+	return &loadBatch[K, V]{request: b.request, ctx: b.ctx, calls: calls, redisTime: b.redisTime, fetched: b.fetched, waitingSince: b.waitingSince}
 }
 
-// collectOffers returns the channel on which loaders that wait for the calls offer their slots, now or later.
+// collectOffers returns the channel on which the batch is offered slots. They come
+// from other loaders that wait for its calls, and do not need their slots meanwhile.
 func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *guard.Permit {
 	if b.inbox == nil {
 		b.inbox = make(chan *guard.Permit, 1)

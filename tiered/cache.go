@@ -19,7 +19,8 @@ const (
 	// MaxKeyBytes is the longest that a key's text may be.
 	MaxKeyBytes = entry.MaxKeyBytes
 
-	// minLeaseLife is how long others wait for a holder that has died. A live one renews it.
+	// minLeaseLife is the least time for which a lease on a key is taken. Its holder
+	// renews it, so this is how long the others wait for a holder that has died.
 	minLeaseLife = time.Second
 	// A version is remembered beyond its entry for a TTL, within these bounds.
 	minTombstoneTTL, maxTombstoneTTL = time.Minute, 24 * time.Hour
@@ -71,7 +72,7 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 		group.redis.Declare(wire.TagSpace, wire.TagShape())
 	}
 	group.redis.Declare(cfg.Name, keys.Shape())
-	// Only now does the cache hear of writes, so only now may the filter read its keys.
+	// The filter reads its keys only once the cache hears of writes, or it could miss a new row.
 	if c.filter != nil {
 		group.life.spawn(func() { c.filter.KeepBuilt(group.life) })
 	}
@@ -95,7 +96,7 @@ func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.
 	return m
 }
 
-// assemble makes the parts.
+// assemble makes the cache's L1, reader, loader and writer. It runs under Group.mu.
 func (c *Cache[K, V]) assemble() (_ member, err error) {
 	g, cfg := c.group, &c.cfg
 	c.local, err = local.New[K, V, callState[V]](l1.Config{MaxBytes: cfg.MaxBytes, MaxEntries: cfg.MaxEntries}, c.maker.TombstoneTTL)
@@ -103,7 +104,7 @@ func (c *Cache[K, V]) assemble() (_ member, err error) {
 		return nil, err
 	}
 	if cfg.Tags != nil {
-		c.local.UseTags(g.tags.use(), func() uint64 { return g.redis.Generation(cfg.Name) })
+		c.local.UseTags(g.tags.tableLocked(), func() uint64 { return g.redis.Generation(cfg.Name) })
 	}
 	if c.warnings.maxSize = math.MaxInt64; cfg.MaxBytes > 0 {
 		c.warnings.maxSize = c.local.Stats().Capacity - entryOverhead

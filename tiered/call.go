@@ -23,13 +23,15 @@ type callState[V any] struct {
 	queued chan struct{}
 	// staleFetched is closed if Redis gives L1 a stale value. It is nil without SoftTimeout.
 	staleFetched chan struct{}
-	// A reader that is itself a loader lends its slot, through the inbox of the call's batch.
+	// A reader that is itself a loader lends its slot while it waits. lender is
+	// that offer, and inbox is where the call's batch takes offers.
 	lender atomic.Pointer[guard.Permit]
 	inbox  atomic.Pointer[chan *guard.Permit]
 	// load is set once the user's loader has been called.
 	load atomic.Pointer[loadContext]
-	// final is set once a query for the key has had an error that IsFailure excuses. Nothing may stand in after that.
-	final atomic.Bool
+	// excused is set once a query for the key has had an error that IsFailure excuses.
+	// That error is the database's answer, so no stale value or fallback may replace it.
+	excused atomic.Bool
 
 	// The rest belongs to the loader until the call is done.
 	outcome[V]
@@ -43,7 +45,7 @@ type outcome[V any] struct {
 	stale   error // why the answer is only a stand-in, if it is
 	err     error
 	fetched *entry.Entry[V] // a stale value from Redis
-	// retryable is set if err is a refusal that a priority above this one might not get.
+	// retryable is set if the load was refused for lack of room, and one of a higher priority would have queued.
 	retryable bool
 	priority  guard.Priority
 	// unconfirmed is set if the row was absent from a batch that had rows under other keys than those asked for.
@@ -52,12 +54,12 @@ type outcome[V any] struct {
 
 // claim is where a call stands with Redis.
 type claim struct {
-	seen    []byte       // the stamp of the last record found
-	last    wire.Outcome // of the last step
-	lease   wire.Grant   // has a token while the call holds the lease
-	holder  string       // the last of the holders whose leases it has waited for
-	holders int
-	spent   time.Duration // of the time budget, by a call that has failed
+	seen    []byte        // identifies the last record that Redis had for the key, so that a claim does not return it again
+	last    wire.Outcome  // of the last step
+	lease   wire.Grant    // zero unless the call holds the key's lease
+	holder  string        // who held the lease when the call last asked for it
+	holders int           // how many holders it has waited for
+	spent   time.Duration // how long a call that has failed waited for Redis
 }
 
 func (l *loader[K, V]) initCall(s *callState[V], held *entry.Entry[V]) {
@@ -69,14 +71,14 @@ func (l *loader[K, V]) initCall(s *callState[V], held *entry.Entry[V]) {
 	}
 }
 
-// signal closes a call's channel, if it has that one. Only the call's loader may.
+// signal closes one of a call's channels, unless it is nil or closed. Only the goroutine that runs the call may use it.
 func signal(c chan struct{}) {
 	if c != nil && !wait.Closed(c) {
 		close(c)
 	}
 }
 
-// lend is called after either lender or inbox has been set, so whichever comes second sees both.
+// lend passes the lender's offer to the inbox. Whoever sets either one calls it, so the second of them sees both.
 func (s *callState[V]) lend() {
 	if permit, inbox := s.lender.Load(), s.inbox.Load(); permit != nil && inbox != nil {
 		select {
@@ -95,7 +97,7 @@ type waiter[K comparable, V any] struct {
 	fresh    *entry.Entry[V] // in place of a call, if another had just filled L1
 	leads    bool
 	renew    bool // the answer was stale, and is to be renewed in the background
-	rejoined bool // it has waited for an earlier call, so this one began after it did
+	rejoined bool // it has seen an earlier call end, so its present call began after its wait did
 	alone    bool // it cannot share a call, and loads for itself
 }
 

@@ -66,7 +66,7 @@ type Config[K comparable, V any] struct {
 	// stale. The zero time means that it has none.
 	Expiry func(key K, value V) time.Time
 
-	// MaxBytes is L1's budget, overhead included. The default is 64 MiB, the least 4 KiB.
+	// MaxBytes is L1's capacity, overhead included. The default is 64 MiB, the least 4 KiB.
 	MaxBytes int64
 	// MaxEntries bounds L1 by count instead.
 	MaxEntries int64

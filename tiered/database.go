@@ -46,7 +46,7 @@ type rows[K comparable, V any] struct {
 	one     V       // from a loader of one key, if hasOne is set
 	hasOne  bool
 	unasked bool  // many has a key that was not asked for
-	standIn error // why they are no better than a stand-in, if so
+	standIn error // set if the loader read a stale value or a fallback, so that the rows are not fresh
 }
 
 func (r *rows[K, V]) get(key K) (value V, found bool) {
@@ -68,8 +68,8 @@ type query[K comparable, V any] struct {
 
 // query runs the user's loader on this goroutine, and holds the slot until that returns.
 //
-// Nobody is stranded by a shared load that outlasts its deadline or the group, or that ends
-// the goroutine: the watchdog gives it up, and query does not return.
+// If a shared load outlasts its deadline or the group, or ends its goroutine, the watchdog
+// finishes the batch, so that its readers do not wait for ever. query then never returns.
 func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *guard.Permit, began time.Time) (*rows[K, V], backoff.Result) {
 	ctx, span := d.tracer.startInner(b.ctx, "load")
 	q := &query[K, V]{batch: b, calls: calls, span: span, load: loadContext{
@@ -101,7 +101,7 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 	}()
 	outcome, err := d.callLoader(load, b, calls, found)
 	if load.shared && !d.watchdog.forget(q) {
-		runtime.Goexit() // the batch is another goroutine's now
+		runtime.Goexit() // the watchdog has taken the batch over
 	}
 	load.release()
 	returned, found.standIn = true, load.standIns.cause()
@@ -130,12 +130,13 @@ func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome g
 		d.warnings.loadFailed(err)
 	}
 	if errors.Is(err, errAbsentInBatch) {
-		result.Outcome = guard.Inconclusive // no row's fault, and split down to one key it would pass for not-found
+		result.Outcome = guard.Inconclusive // a failed batch would be split, and for one key the error would pass for not-found
 	}
 	return result
 }
 
-// callLoader leaves absent rows out, whichever loader it calls.
+// callLoader calls the loader that fits the request, puts its rows in found, and
+// says what the result shows of the database. Not-found is no error here.
 func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls []*call[K, V], found *rows[K, V]) (outcome guard.Outcome, err error) {
 	failed := guard.Failed
 	if b.kind == kindNoStoreRead { // the caller's transaction may be at fault, not the database
@@ -193,7 +194,8 @@ func (d *database[K, V]) callLoadMany(ctx context.Context, calls []*call[K, V], 
 	return err
 }
 
-// underNormalKeys takes rows under keys as the database spells them.
+// underNormalKeys normalizes the keys of rows, which the database may spell otherwise.
+// Of several rows for one key, it prefers the one whose key is normal already.
 func underNormalKeys[K comparable, V any](rows map[K]V, normalize func(K) K) map[K]V {
 	normal := make(map[K]V, len(rows))
 	for key, row := range rows {

@@ -14,8 +14,8 @@ import (
 const (
 	// Those who wait for another's lease poll at a fiftieth of the time waited so far, within these bounds.
 	minPoll, maxPoll = time.Millisecond, 50 * time.Millisecond
-	// maxHolders is how many leases a reader sees end without an entry before it
-	// loads for itself and stores nothing. Leases are not granted in turn, so it could wait for ever.
+	// maxHolders is how many leases a reader sees end without an entry before it loads without
+	// one, and stores nothing in Redis. Leases are not granted in order, so it could wait for ever.
 	maxHolders = 2
 	// claimCost is how much longer Redis takes to find an entry by a claim than by a lookup, roughly.
 	claimCost = 20 * time.Microsecond
@@ -23,10 +23,11 @@ const (
 
 // fetch completes the calls for which Redis has an answer, and takes them out of the batch.
 //
-// Asking for the lease at once saves a cold key a round trip, but costs Redis more for a key that it has.
-// So each load earns credit for as many claims as would cost what that round trip did.
+// It asks in one of two ways. A lookup only reads. A claim also takes the lease of a key that is missing,
+// which saves a round trip then, but costs Redis more if the key is there. So fetch claims only
+// while recent loads suggest that keys are missing: see earnClaimCredit.
 func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
-	// A fetch that its caller cut short may have got some leases.
+	// An earlier fetch, cut short when its caller left, may have got some of the leases.
 	calls := callsWhere(b.calls, func(c *call[K, V]) bool { return c.State.last != wire.Lease })
 	if b.fetched = true; !l.askable(calls) {
 		return
@@ -42,21 +43,23 @@ func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
 		l.claim(ctx, b, calls, true)
 	} else {
 		_, span := l.tracer.startInner(b.ctx, "redis.lookup")
-		replies := l.remote.Lookup(ctx, &b.budget, textsOf(calls))
+		replies := l.remote.Lookup(ctx, &b.redisTime, textsOf(calls))
 		endCalls(span, calls, firstFailure(replies))
 		l.takeReplies(ctx, b, calls, replies)
 		for _, c := range unfinished(calls) {
-			c.State.last = wire.Miss // however the lookup went, the claim has its own outcome
+			c.State.last = wire.Miss // even after a failed lookup, the claim that follows tries Redis again
 		}
 	}
 	returned = true
 }
 
+// earnClaimCredit is called after a load has been stored in Redis. It allows fetch
+// as many claims as together cost the one round trip that a claim would have saved.
 func (l *loader[K, V]) earnClaimCredit(roundTrip time.Duration) {
 	l.claimCredit.Store(min(max(int64(roundTrip/claimCost), 1), readWindow))
 }
 
-// lease reports whether the batch has calls to load, and leaves it only those.
+// lease asks for the leases of the batch's keys. It reports whether any calls may load, and leaves only those in the batch.
 func (l *loader[K, V]) lease(b *loadBatch[K, V]) bool {
 	l.claim(l.life, b, callsWhere(b.calls, func(c *call[K, V]) bool { return !c.State.mayLoad() && c.State.last != wire.Busy }), true)
 	return l.awaitLeases(b)
@@ -84,9 +87,9 @@ func (l *loader[K, V]) awaitLeases(b *loadBatch[K, V]) bool {
 			l.refuse(b, b.calls, b.kind.priority(), err)
 			return false
 		}
-		before := b.budget
-		if l.claim(l.life, b, b.calls, false); b.budget.Spent < l.redisTimeout {
-			b.budget = before // waiting for another's load is not Redis's cost
+		before := b.redisTime
+		if l.claim(l.life, b, b.calls, false); b.redisTime.Spent < l.redisTimeout {
+			b.redisTime = before // polls that Redis answers in time do not add up against its Timeout
 		}
 	}
 	return false
@@ -131,12 +134,12 @@ func (l *loader[K, V]) claim(ctx context.Context, b *loadBatch[K, V], calls []*c
 	if first {
 		_, span = l.tracer.startInner(b.ctx, "redis.claim")
 	}
-	replies := l.remote.Claim(ctx, &b.budget, claims, l.leaseLife)
+	replies := l.remote.Claim(ctx, &b.redisTime, claims, l.leaseLife)
 	endCalls(span, calls, firstFailure(replies))
 	l.takeReplies(ctx, b, calls, replies)
 }
 
-// hold keeps a batch's leases alive until it is finished.
+// hold keeps renewing a batch's leases until the batch is finished.
 func (l *loader[K, V]) hold(b *loadBatch[K, V]) {
 	var leases []wire.Grant
 	for _, c := range b.calls {
@@ -147,7 +150,7 @@ func (l *loader[K, V]) hold(b *loadBatch[K, V]) {
 	b.stopHolding = l.remote.Hold(leases, l.leaseLife)
 }
 
-// askable reports whether Redis is worth asking for the calls.
+// askable reports whether there are calls and Redis is in use. If it is not, the calls may load without a lease.
 func (l *loader[K, V]) askable(calls []*call[K, V]) bool {
 	if l.remote.Readable() {
 		return len(calls) > 0
@@ -189,7 +192,7 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 		case wire.Unavailable:
 			if left != nil && errors.Is(reply.Err, left) { // not Redis's fault, and others may have joined
 				s.last, b.fetched = wire.Miss, false
-			} else if errors.Is(reply.Err, wire.ErrBacklog) { // what is too much for Redis would flood the database
+			} else if errors.Is(reply.Err, wire.ErrBacklog) { // traffic that is too much for Redis would flood the database
 				backlogged = append(backlogged, c)
 			}
 		}
@@ -202,7 +205,7 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 	l.local.Settle()
 }
 
-// decode reports whether it has drafted an entry from Redis.
+// decode decodes a reply's entry into the call's draft. It reports false if the entry is too old for the request, or cannot be decoded.
 func (l *loader[K, V]) decode(b *loadBatch[K, V], c *call[K, V], reply *wire.Reply, now entry.Moment) bool {
 	if reply.Entry.Loaded.Before(b.notBefore) {
 		return false
@@ -214,7 +217,8 @@ func (l *loader[K, V]) decode(b *loadBatch[K, V], c *call[K, V], reply *wire.Rep
 	return true
 }
 
-// takeEntry completes a call with the entry drafted from Redis, or keeps one that is too stale for that in case the load fails.
+// takeEntry completes a call with the entry decoded from Redis. If that is too
+// stale to answer with, the call goes on, and keeps it in case the load fails.
 func (l *loader[K, V]) takeEntry(b *loadBatch[K, V], c *call[K, V], now entry.Moment) {
 	s, d := &c.State, &c.State.draft
 	switch {

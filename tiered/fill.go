@@ -9,7 +9,7 @@ import (
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
-// filling is what is to become of a loaded answer.
+// filling is what each tier is to do with a loaded answer.
 type filling struct {
 	value   *wire.Value // for Redis, if anything
 	outcome wire.FillOutcome
@@ -20,10 +20,10 @@ type filling struct {
 type keeping uint8
 
 const (
-	keepFresh keeping = iota
-	keepStale         // only as a stand-in
-	keepOld           // the entry that it has is the better stand-in
-	keepNothing
+	keepFresh   keeping = iota // store it
+	keepStale                  // store it as expired, to answer only if a later load fails
+	keepOld                    // leave the entry that L1 has
+	keepNothing                // remove that entry
 )
 
 // fill stores in Redis and then in L1, since only Redis can tell whether another instance has written meanwhile.
@@ -56,7 +56,7 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 			version = d.Value.Version()
 			break
 		}
-		// The value is right, only not storable: its readers get it, and a warning says why they wait.
+		// The value cannot be stored. Its readers get it all the same, and a warning says why each read loads.
 		l.maker.Unstored(d, value, began)
 		f.keep = keepNothing
 	}
@@ -69,22 +69,24 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		f.value, f.outcome = nil, wire.Outdated
 	case s.unconfirmed, errors.Is(s.stale, errBuiltOnFallback), s.stale != nil && !d.Value.Found:
 		f.value, f.keep = nil, keepOld
-	// Without a lease, only the log guards an entry. That must do for a value that no lease ever leads to.
+		// A value built on a stale one is not fresh. Nor is one loaded without a lease, as a write could have
+		// come between. The exception is an unversioned value that Redis cannot hold: every instance has to load
+		// that for itself, so it stays fresh and relies on the log for its invalidation.
 	case s.stale != nil, s.holders > maxHolders && (!entry.StaysLocal(err) || l.maker.Version != nil):
 		f.value, f.keep = nil, max(f.keep, keepStale)
 	case c.Invalidated(), !l.local.Holds(&d.Entry):
 		f.value = nil
 	case f.value == nil && (len(s.seen) > 0 || l.maker.Shared && version != noVersion):
-		// An older entry in Redis must not go on standing in, and only Redis knows whether the version is outdated.
+		// There is nothing to store in Redis, but an older entry there must go, and only Redis knows whether the version is outdated.
 		f.value = l.maker.Erasure(version)
 	}
 	return f
 }
 
-// erasures returns the fillings that remove the entries of final calls from Redis, or nil if it has none.
+// erasures returns fillings that remove from Redis the entries of calls with an excused error, or nil if there are none.
 func (l *loader[K, V]) erasures(calls []*call[K, V]) (fillings []filling) {
 	for i, c := range calls {
-		if c.State.final.Load() && len(c.State.seen) > 0 {
+		if c.State.excused.Load() && len(c.State.seen) > 0 {
 			if fillings == nil {
 				fillings = make([]filling, len(calls))
 			}
@@ -112,7 +114,7 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 	}
 	_, span := l.tracer.startInner(b.ctx, "redis.fill")
 	began := time.Now()
-	outcomes := l.remote.Commit(&b.budget, fills)
+	outcomes := l.remote.Commit(&b.redisTime, fills)
 	endCalls(span, calls, nil)
 	if fillings != nil && outcomes[0] == wire.Stored {
 		l.earnClaimCredit(time.Since(began))
@@ -145,7 +147,8 @@ func (l *loader[K, V]) complete(c *call[K, V], f filling, now time.Duration) {
 	case f.outcome == wire.Refused:
 		l.warnings.add(warnRedisFull, c.Key.Text, nil)
 	case f.outcome == wire.Lost, f.outcome == wire.Unknown && versioned:
-		// If a write took the lease, the log removes the entry; if Redis did, the key still has a value for an outage.
+		// A write may have ended the lease, so the value is not fresh. If so, the log will remove
+		// it. If Redis only lost the lease, the key keeps a stale value for an outage.
 		f.keep = max(f.keep, keepStale)
 	}
 	if f.keep == keepStale {
@@ -157,7 +160,8 @@ func (l *loader[K, V]) complete(c *call[K, V], f filling, now time.Duration) {
 	case f.keep == keepNothing, now >= d.StaleUntil, f.keep == keepStale && (!d.Value.Found || l.maker.StaleFor == 0):
 		l.local.CompleteEmpty(c)
 	case f.keep == keepStale && versioned:
-		// A load whose version Redis has not compared may replace a stand-in, since it is no older, but must not become one.
+		// Redis has not compared this version, so it may be outdated. It may replace
+		// a stale value, which is no newer, but must not appear where L1 has none.
 		l.local.CompleteInPlace(c, d)
 	default:
 		l.local.Complete(c, d)

@@ -48,8 +48,8 @@ func (f fleet) Reachable(up bool) {
 	f.g.mu.Lock()
 	defer f.g.mu.Unlock()
 	f.g.unreachable = !up
-	f.g.reportRedis()
+	f.g.reportRedisLocked()
 }
 
-// reportRedis needs g.mu.
-func (g *Group) reportRedis() { g.guard.SetRedis(!g.unreachable && !g.switches.Bypass.Load()) }
+// reportRedisLocked tells the guard whether Redis is in use. The caller holds g.mu.
+func (g *Group) reportRedisLocked() { g.guard.SetRedis(!g.unreachable && !g.switches.Bypass.Load()) }

@@ -5,6 +5,14 @@
 // concurrent misses share one load across all instances. A write wins over any
 // load that is under way. When Redis or the database fails, the cache goes on
 // answering with what it has.
+//
+// # Finding your way in the source
+//
+// A cache has three parts. The reader decides what each caller gets (reader.go,
+// answer.go). The readers that miss a key share one call, and the loader takes it
+// through Redis (fetch.go) and the database (database.go) and stores the result
+// (fill.go); fetchThenLoad in loader.go lists the steps. The writer runs this
+// instance's writes, and applies those of the others (writer.go).
 package tiered
 
 import (
@@ -56,7 +64,7 @@ type Group struct {
 	lastList listCache
 	reporter reporter
 
-	// The group's parts log through a queue, since they do so under locks and on behalf of waiting reads.
+	// The group's parts log through a queue, so that a slow log handler holds up no lock and no read.
 	queuedLogger *slog.Logger
 	logQueue     logqueue.Queue
 
@@ -80,7 +88,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	g.queuedLogger = g.logQueue.Logger(logger)
 	defer g.logQueue.Flush(logWait)
 	g.caches.Store(&map[string]member{})
-	g.switches, g.redis = switches.New(g.queuedLogger, g.obey), noRedis{fleet{g}, rand.Text()}
+	g.switches, g.redis = switches.New(g.queuedLogger, g.applySwitches), noRedis{fleet{g}, rand.Text()}
 
 	var err error
 	if g.guard, err = guard.New(cfg.Degrade, g.queuedLogger); err != nil {

@@ -43,7 +43,7 @@ func (c *Cache[K, V]) keepSharingHotKeys() {
 	var sharedAt uint64
 	for pause, open := firstShare, true; open; pause = min(2*pause, lastShare) {
 		open = wait.Sleep(c.group.life, pause)
-		// An instance that has served nothing new must not push out the reports of those that have.
+		// Redis keeps only the latest reports, so an idle instance sends none, which would push out a busy one's.
 		answers := c.Stats().Answers
 		reads := answers.L1 + answers.L2 + answers.Source
 		if reads == sharedAt || !c.remote.Readable() {

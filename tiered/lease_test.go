@@ -241,7 +241,7 @@ func TestSetThatAFullRedisRefusesLeavesNoLease(t *testing.T) {
 	}
 }
 
-func TestReaderThatJoinsAPreloadPaysOneTimeBudget(t *testing.T) {
+func TestReaderThatJoinsAPreloadPaysOneRedisTimeout(t *testing.T) {
 	server, db := redistest.Start(t), newDatabase("k", "v")
 	late := &lateReply{hold: hold{make(chan struct{}), make(chan struct{})}}
 	server.Client().AddHook(late)

@@ -123,7 +123,7 @@ func (l *loadContext) permitIn(group *lifetime) *guard.Permit {
 	return nil
 }
 
-// cycleTo returns an error if l, or a load that has caused it, is of this key alone. l may be nil.
+// cycleTo returns ErrCycle if l, or a load that has caused it, is loading just this key. l may be nil.
 func (l *loadContext) cycleTo(group *lifetime, cache, key string) error {
 	var path []string
 	for ; l != nil; l = l.outer.ifRunning() {
@@ -140,8 +140,9 @@ func (l *loadContext) cycleTo(group *lifetime, cache, key string) error {
 	return nil
 }
 
-// beginWait notes that the loader waits for a call, and reports false if that call's load is waiting for this
-// one. Of two loads that close a circle at once, at least one sees it. Call endWait whatever it reports.
+// beginWait notes that l's loader waits for a call. It reports false if that would deadlock, because the
+// call's load waits for l, directly or through others. The wait is noted before the search, so of two
+// loads that close a cycle at once, at least one finds it. Call endWait whatever it reports.
 func (l *loadContext) beginWait(call *atomic.Pointer[loadContext]) bool {
 	l.addWait(call, 1)
 	seen := map[*loadContext]bool{nil: true}

@@ -26,26 +26,26 @@ type loader[K comparable, V any] struct {
 	warnings *warnings
 	tracer   *tracer
 	shed     *shedKeys
-	// Failures of loads that are not shared are kept apart: they may be their callers' own.
+	// The keys whose loads fail. Loads that are not shared have a table of their own, since their callers may be at fault.
 	failing, failingAlone *backoff.Table[string]
-	// revalidating reports whether a stale entry is an answer.
+	// revalidating reports whether reads take a stale entry at once, and renew it in the background.
 	revalidating   func() bool
 	hasSoftTimeout bool
 
 	leaseLife, redisTimeout time.Duration
 	renewals                chan struct{} // holds one value for each background renewal
 	batches                 atomic.Int64
-	claimCredit             atomic.Int64 // see fetch
+	claimCredit             atomic.Int64 // how many more keys fetch may claim without a lookup first
 }
 
 // loadBatch is calls that go through the steps together.
 type loadBatch[K comparable, V any] struct {
 	request[K, V]
-	ctx    context.Context
-	calls  []*call[K, V] // those that it still has to complete, and perhaps some that it has
-	one    [1]*call[K, V]
-	budget wire.Budget
-	inbox  chan *guard.Permit
+	ctx       context.Context
+	calls     []*call[K, V] // those that it still has to complete, and perhaps some that it has
+	one       [1]*call[K, V]
+	redisTime wire.Budget // how long its steps have waited for Redis in all, which Timeout bounds
+	inbox     chan *guard.Permit
 
 	fetched      bool
 	waitingSince time.Time // for another instance's lease
@@ -53,7 +53,7 @@ type loadBatch[K comparable, V any] struct {
 	abandoned    bool // its loader did not return in time, and another goroutine has finished it
 }
 
-// fetchThenLoad is the way of a miss. Each step completes the calls that it can answer or has to refuse.
+// fetchThenLoad lists the steps of a miss. Each step completes the calls that it can answer or has to refuse.
 func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	// Redis is all that most misses need, so it is asked on the caller's goroutine.
 	if b.kind != kindHurriedRead {
@@ -67,7 +67,7 @@ func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 		l.refuse(b, b.calls, b.kind.priority(), ErrClosed)
 		return
 	}
-	// The rest does not depend on the caller staying.
+	// The rest runs on other goroutines, so that it goes on for other readers if this one leaves.
 	for b := range l.queries(b) {
 		if l.begin(b) {
 			go func() {
@@ -102,7 +102,7 @@ func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 	return err == nil
 }
 
-// load completes the calls with one query, or with several if that has a bad row in it.
+// load completes the calls with one query. If that fails, it may split them to find the key at fault.
 func (l *loader[K, V]) load(b *loadBatch[K, V]) { l.loadSome(b, b.calls, l.database.timeout) }
 
 // loadSome is load for a part of the batch, and begins no second query once the given time is up.
@@ -137,11 +137,12 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 	})
 }
 
-// answerWithError completes calls whose query has ended with an error that IsFailure excuses. For a batch, the error
-// does not say whose answer it is. So the batch is halved, and meanwhile nothing may stand in for its keys.
+// answerWithError completes calls whose query has ended with an error that IsFailure excuses. The error
+// of a batch does not say which key it is for, so each half is loaded again until one key is left.
+// Meanwhile none of the keys may be answered with a stale value or the fallback.
 func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], err error, deadline time.Time) {
 	for _, c := range calls {
-		c.State.final.Store(true)
+		c.State.excused.Store(true)
 	}
 	if len(calls) == 1 {
 		l.fail(b, calls, excusedError{err})
@@ -156,7 +157,7 @@ func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], 
 	}
 }
 
-// abandon finishes a batch whose goroutine the user's loader has not given back.
+// abandon finishes a batch whose loader has not returned in time, or has ended its goroutine.
 func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 	result := l.database.record(q, false, cause, guard.Failed)
 	backoff.Remember(l.failing, q.calls, textOf, result)
@@ -166,7 +167,7 @@ func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
 func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) guard.Priority {
 	for _, c := range calls {
-		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.kind == kindNoStoreRead || c.State.final.Load() {
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.kind == kindNoStoreRead || c.State.excused.Load() {
 			return b.kind.priority()
 		}
 	}
@@ -206,7 +207,7 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 	if b.kind.priority() != guard.Spare {
 		l.counters.countRefusal(reason)
 		if errors.Is(reason, degrade.ErrShed) {
-			defer l.countShed(b, l.shed.news(textsOf(calls))) // once the readers have their answers
+			defer l.countShed(b, l.shed.add(textsOf(calls))) // once the readers have their answers
 		}
 	}
 	noRoom := errors.Is(reason, degrade.ErrOverloaded) || errors.Is(reason, degrade.ErrRateLimited)
@@ -216,7 +217,8 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 	l.fail(b, calls, unavailable(reason))
 }
 
-// fail gives up the calls' leases and completes them with an error. The entries of final calls go, in Redis too.
+// fail gives up the calls' leases and completes them with an error. A call with
+// an excused error also loses its key's stale entry, in L1 and in Redis.
 func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) {
 	if len(calls) == 0 {
 		return
@@ -224,7 +226,7 @@ func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) 
 	l.claimCredit.Store(0)
 	l.endLeases(b, calls, l.erasures(calls))
 	for _, c := range calls {
-		if c.State.err, c.State.spent = err, b.budget.Spent; c.State.final.Load() {
+		if c.State.err, c.State.spent = err, b.redisTime.Spent; c.State.excused.Load() {
 			l.local.CompleteEmpty(c)
 		} else {
 			l.local.Complete(c, nil)

@@ -14,7 +14,7 @@ import (
 // sparePoll is how often a preload looks whether live traffic has left it room.
 const sparePoll = 5 * time.Millisecond
 
-// preloader starts calls as a reader does, but only when there is room, and for nobody.
+// preloader starts calls as a reader does, but only when live traffic leaves room for them.
 type preloader[K comparable, V any] struct {
 	keys   entry.Keys[K]
 	screen func(key *entry.Key[K], noStore bool) (lossy bool, err error)
@@ -67,7 +67,7 @@ func (p preloader[K, V]) needs(key *entry.Key[K], reload bool, outcome *plumbing
 	if outcome.Err != nil {
 		return false
 	}
-	// While Redis is in use it may lack what L1 has.
+	// A fresh entry in L1 is enough only without Redis, which might otherwise lack the key.
 	if e := p.local.FreshEntry(key.Key); e != nil && !reload && !p.remote.Readable() {
 		*outcome = preloaded(e, TierL1)
 		return false
@@ -93,7 +93,8 @@ func (p preloader[K, V]) round(ctx context.Context, waiters []waiter[K, V], req 
 			continue
 		}
 		stoodIn := s.err == nil && s.stale != nil
-		// A call that was joined may have begun before notBefore, unless it followed one that this preload saw end.
+		// A call that another reader began may be older than notBefore. It is new enough
+		// only if it loaded, and this preload has seen the key's previous call end.
 		maybeTooOld := !req.notBefore.IsZero() && (!w.rejoined || s.tier != TierSource)
 		switch {
 		case s.retryable, !w.leads && (stoodIn || maybeTooOld):

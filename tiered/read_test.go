@@ -130,18 +130,18 @@ func TestFailedLoadFallsToStaleThenFallback(t *testing.T) {
 
 func TestExpiryEndsStaleServingToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		db, end := newDatabase("k", "token"), time.Now().Add(90*time.Second)
+		db, end := newDatabase("k", "ticket"), time.Now().Add(90*time.Second)
 		c := alone(t, db.config(staleForAnHour, func(c *config) { c.Expiry = func(string, string) time.Time { return end } }))
-		expect(t, c, "k", "token", tiered.TierSource)
+		expect(t, c, "k", "ticket", tiered.TierSource)
 		db.fail(errDatabase)
 		time.Sleep(89 * time.Second)
-		expectStale(t, c, "k", "token")
+		expectStale(t, c, "k", "ticket")
 		time.Sleep(time.Second)
 		wantErr(t, lookup(t, c, "k").Err, errDatabase)
 
 		db.fail(nil)
-		expect(t, c, "k", "token", tiered.TierSource)
-		expect(t, c, "k", "token", tiered.TierSource) // past its end, so never stored
+		expect(t, c, "k", "ticket", tiered.TierSource)
+		expect(t, c, "k", "ticket", tiered.TierSource) // past its end, so never stored
 	})
 }
 

@@ -15,7 +15,8 @@ import (
 
 // reader decides what a caller gets: a hit, the outcome of a call, or a stand-in.
 type reader[K comparable, V any] struct {
-	// A hit needs only these two, if plain is set: the cache has a loader and none of what hit and valueOf look at.
+	// plain is set if the cache is enabled, has a loader, and has no Tags, Normalize, ValidKey, Audit
+	// or copying of values. Get then reads only l1 and plain for a hit, so they come first.
 	l1    local.View[K, V]
 	plain atomic.Bool
 	// plainButTags is set in place of plain if the cache has tags.
@@ -91,7 +92,7 @@ func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req re
 	req.outer = loadOf(ctx)
 	if permit := req.outer.permitIn(r.life); permit != nil {
 		req.loan = permit.Lend()
-		defer req.loan.Reclaim(r.life) // the loader must not go on beside a load that has its slot
+		defer req.loan.Reclaim(r.life) // the calling loader needs its slot back before it goes on
 	}
 	noStore := isNoStore(ctx)
 	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, noStore) }), req)
@@ -162,7 +163,7 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 
 // serveAlone loads for waiters that cannot share a call.
 func (r *reader[K, V]) serveAlone(ctx context.Context, open []waiter[K, V], req request[K, V]) {
-	// A loader's own reads go key by key, or a cycle through them would never come back to a key.
+	// A loader's reads load one key at a time, since cycleTo can find a cycle only among loads of single keys.
 	req.batch = req.batch && req.outer == nil
 	if len(open) > 0 {
 		r.counters.unshared.Add(uint64(len(open)))
@@ -226,8 +227,8 @@ func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *
 // A suspect one may not, since its key may have been written.
 func (r *reader[K, V]) trusted(e *entry.Entry[V]) bool { return e != nil && !r.l1.IsSuspect(e) }
 
-// screen gives a key its normal spelling and its text, and returns why it goes to no tier, if so.
-// A lossy key stays as the caller gave it, with a text that is only for this process.
+// screen normalizes a key and gives it its text. It returns an error if the read must go to no tier.
+// A key is lossy if its text would parse to another key. It gets a text that is only for this process.
 func (r *reader[K, V]) screen(key *entry.Key[K], noStore bool) (lossy bool, err error) {
 	if r.life.ended() {
 		return false, ErrClosed

@@ -20,8 +20,8 @@ const (
 	modulePath = "github.com/tiercache/tiercache"
 
 	reportEvery = 2 * time.Second
-	// farewellWait bounds what the last report adds to Close when Redis does not answer.
-	farewellWait = 250 * time.Millisecond
+	// lastReportWait bounds what the last report adds to Close when Redis does not answer.
+	lastReportWait = 250 * time.Millisecond
 	// readSamples is how many reports back the rates of reads look.
 	readSamples = 15
 	// An instance's name is in each entry that it adds to the log, so it is kept short.
@@ -115,7 +115,7 @@ func (r *reporter) init() {
 	r.counts = []readCount{{at: r.started}}
 }
 
-// describe returns the report. With keep, later ones measure from this one in their turn.
+// describe returns this instance's report. With keep, it saves the counts of reads for later reports to measure from.
 func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -162,7 +162,7 @@ func (g *Group) keepReporting() {
 			_ = g.reports.Report(g.life, string(report))
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), farewellWait)
+	ctx, cancel := context.WithTimeout(context.Background(), lastReportWait)
 	defer cancel()
 	_ = g.reports.Report(ctx, "")
 }

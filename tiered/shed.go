@@ -13,7 +13,7 @@ const maxShedKeys = 1 << 17
 // is not loaded misses on every read and every instance, but would be loaded once
 // in a TTL by one of them; counting more would keep the level up for ever.
 func (l *loader[K, V]) countShed(b *loadBatch[K, V], keys []string) {
-	if len(keys) > 0 && l.remote.FirstToShed(&b.budget, keys, l.shed.ttl()) {
+	if len(keys) > 0 && l.remote.FirstToShed(&b.redisTime, keys, l.shed.ttl()) {
 		l.database.guard.CountDemand()
 	}
 }
@@ -27,8 +27,8 @@ type shedKeys struct {
 	until map[uint64]time.Time
 }
 
-// news notes that keys were shed, and returns those that it did not remember.
-func (s *shedKeys) news(keys []string) (news []string) {
+// unseen notes that keys were shed, and returns those that it did not remember.
+func (s *shedKeys) add(keys []string) (unseen []string) {
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -37,8 +37,8 @@ func (s *shedKeys) news(keys []string) (news []string) {
 			s.until = map[uint64]time.Time{}
 		}
 		if hash := maphash.String(s.seed, key); !now.Before(s.until[hash]) {
-			s.until[hash], news = now.Add(s.ttl()), append(news, key)
+			s.until[hash], unseen = now.Add(s.ttl()), append(unseen, key)
 		}
 	}
-	return news
+	return unseen
 }

@@ -11,7 +11,7 @@ import (
 // What is built on a stand-in is a stand-in, and is never stored as fresh.
 type standIns struct {
 	mu         sync.Mutex // guards the rest
-	weightiest error
+	worst      error      // a fallback is worse than a stale value, and a routine renewal is the least bad
 	onFallback bool
 }
 
@@ -23,7 +23,8 @@ func standInsOf(ctx context.Context) *standIns {
 	return s
 }
 
-// notingStandIns keeps the notes of a loader that is the caller, since its result is built on them too.
+// notingStandIns returns a context in which stand-ins are noted. If the caller is a loader,
+// they go to that loader's notes, since its result is built on them too.
 func notingStandIns(ctx context.Context) context.Context {
 	if standInsOf(ctx) != nil {
 		return ctx
@@ -40,11 +41,11 @@ func (s *standIns) note(cache string, tier Tier, cause error) {
 		kind = errBuiltOnFallback
 	}
 	cause = fmt.Errorf("%w of cache %s: %w", kind, cache, cause)
-	worst, routine := errors.Is(cause, errBuiltOnFallback), errors.Is(cause, errRenewing)
+	onFallback, routine := errors.Is(cause, errBuiltOnFallback), errors.Is(cause, errRenewing)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.weightiest == nil || worst || !routine && !s.onFallback {
-		s.weightiest, s.onFallback = cause, worst
+	if s.worst == nil || onFallback || !routine && !s.onFallback {
+		s.worst, s.onFallback = cause, onFallback
 	}
 }
 
@@ -55,5 +56,5 @@ func (s *standIns) cause() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.weightiest
+	return s.worst
 }

@@ -171,7 +171,7 @@ type L1Stats struct {
 	Entries int64 `json:"entries"`
 	// Bytes is the entries' size with their overhead. It is 0 under MaxEntries.
 	Bytes int64 `json:"bytes"`
-	// Fill is the share of the budget that is in use.
+	// Fill is the share of the capacity that is in use.
 	Fill      float64 `json:"fill"`
 	Evictions uint64  `json:"evictions"`
 }

@@ -121,12 +121,12 @@ func (g *Group) flip(ctx context.Context, name, setting string) error {
 }
 
 // obey puts the switches that are on into effect. It also disables the caches of a closed group.
-func (g *Group) obey(on map[string]switches.Status) {
+func (g *Group) applySwitches(on map[string]switches.Status) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	_, bypass := on[switches.Bypass]
 	g.switches.Bypass.Store(bypass)
-	g.reportRedis()
+	g.reportRedisLocked()
 	g.guard.SetManual(on[switches.Level].Level, on[switches.Level].Reason)
 	g.guard.SetRate(on[switches.Rate].Rate)
 	_, allStatic := on[switches.Static]

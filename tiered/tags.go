@@ -54,7 +54,8 @@ func (g *Group) Invalidate(ctx context.Context, tags ...string) (err error) {
 	return g.invalidateTags(writeContext(ctx), tags)
 }
 
-// invalidateTags leaves L1 to the Redis tier, which calls hear once Redis has changed, or has failed to.
+// invalidateTags does not change L1 itself. The Redis tier calls groupTags.hear for that
+// after it has tried to write, so that no reader can refill L1 from an entry that is about to go.
 func (g *Group) invalidateTags(ctx context.Context, names []string) error {
 	hashes, bad := tags.Hashes(names)
 	var writing span
@@ -79,8 +80,8 @@ type groupTags struct {
 	invalidated, pending atomic.Uint64
 }
 
-// use needs Group.mu.
-func (t *groupTags) use() *tags.Table {
+// tableLocked returns the table, and makes it on first use. The caller holds Group.mu.
+func (t *groupTags) tableLocked() *tags.Table {
 	if t.table.Load() == nil {
 		t.table.Store(new(tags.Table))
 	}
@@ -95,17 +96,17 @@ func (t *groupTags) hear(key string) {
 	}
 }
 
-// hearAll is for tags that did not fit into an instance's outbox.
+// hearAll invalidates every tag. An instance asks for that when its invalidations have overflowed its outbox.
 func (t *groupTags) hearAll() {
 	if table := t.table.Load(); table != nil {
 		table.InvalidateAll()
 	}
 }
 
-// takeTagged is takeEntry for calls whose drafts have come from Redis with tags. An invalidated one is a miss.
+// takeTagged is takeEntry for entries with tags. It asks Redis about the tags first, and an entry with an invalidated one is a miss.
 func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls []*call[K, V], entries []wire.Tagged) {
-	since := l.local.Sequence() // the check covers what was heard until now, and L1 the rest
-	hold, err := l.redis.CheckTags(ctx, &b.budget, entries)
+	since := l.local.Sequence() // Redis's answer covers the invalidations up to here, and L1 checks for later ones
+	hold, err := l.redis.CheckTags(ctx, &b.redisTime, entries)
 	now := l.local.Moment()
 	for i, c := range calls {
 		switch s := &c.State; {
@@ -120,13 +121,14 @@ func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls
 	}
 }
 
-// overtaken reports whether a call's value may have lost a tag before a read that began at the given point joined it.
-// A write of a key keeps later reads out of its call, but tags are known only once the call is done.
+// overtaken reports whether a read must not use a call's answer, because one of its tags may have been
+// invalidated after the call began and before the read did. A write of a key keeps later reads from
+// joining the call, but an invalidation of a tag cannot: the tags are known only once the call is done.
 func (r *reader[K, V]) overtaken(c *call[K, V], began tags.Sequence) bool {
 	if began <= c.Began {
 		return false
 	} else if c.State.err != nil {
-		return c.State.final.Load() // like not-found, it may be ended by any tag
+		return c.State.excused.Load() // an excused error has no tags, so like not-found it counts as having them all
 	}
 	e := &c.State.draft.Entry
 	unstorable := e.Value.Found && e.StaleUntil == 0 // its tags are not known

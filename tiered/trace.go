@@ -180,7 +180,7 @@ func firstFailure(replies []wire.Reply) error {
 	return nil
 }
 
-// tracedWrites gives each write's way through Redis a span.
+// tracedWrites adds a span to each write to Redis.
 type tracedWrites struct {
 	wire.Remote
 	tracer *tracer

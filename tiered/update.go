@@ -36,7 +36,7 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 			err = errors.Join(ErrClosed, err)
 		}
 		unlock()
-		// The lock went after its last renewal, so the value may have replaced a later one.
+		// The lock was lost while the value was being stored, so that may have replaced a later Update's.
 		if sure && lost.Load() && !errors.Is(w.invalidate(ctx, noVersion, key), ErrClosed) {
 			err = ErrLockLost
 		}

@@ -24,8 +24,8 @@ func newWatchdog[K comparable, V any](life *lifetime, giveUp func(*query[K, V], 
 	return w
 }
 
-// watch has giveUp called unless forget comes in time. It reports false if the
-// group has closed. Loads must come in the order of their deadlines, roughly.
+// watch has giveUp called at the load's deadline, unless forget comes first. It reports false if the group has
+// closed. It does not move a running timer forward, since a cache's loads all have the same timeout.
 func (w *watchdog[K, V]) watch(q *query[K, V]) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -33,7 +33,7 @@ func (w *watchdog[K, V]) watch(q *query[K, V]) bool {
 		return false
 	}
 	if w.running[q] = struct{}{}; !w.armed {
-		w.arm(q.load.deadline)
+		w.armLocked(q.load.deadline)
 	}
 	return true
 }
@@ -47,7 +47,7 @@ func (w *watchdog[K, V]) forget(q *query[K, V]) bool {
 	return len(w.running) < before
 }
 
-func (w *watchdog[K, V]) arm(at time.Time) {
+func (w *watchdog[K, V]) armLocked(at time.Time) {
 	if w.armed = true; w.timer == nil {
 		w.timer = time.AfterFunc(time.Until(at), w.expire)
 	} else {
@@ -69,7 +69,7 @@ func (w *watchdog[K, V]) expire() {
 		}
 	}
 	if w.armed = false; !next.IsZero() {
-		w.arm(next)
+		w.armLocked(next)
 	}
 }
 

@@ -44,7 +44,7 @@ func (w *writer[K, V]) keyOf(given K) (key entry.Key[K], lossy bool, err error) 
 	return key, false, err
 }
 
-// store is set for a key that may be lossy.
+// store stores a value, or only invalidates the key if that is lossy.
 func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, value V, read entry.TagClock) error {
 	if lossy {
 		return w.invalidate(ctx, noVersion, key)
@@ -52,7 +52,8 @@ func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, 
 	return w.set(ctx, key, value, read)
 }
 
-// set is the way of a write. Tags that were invalidated after the stamp read invalidate the value too.
+// set stores a value in Redis and then in L1. read is from before the value was
+// read from the database: a tag that was invalidated since then invalidates it too.
 func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read entry.TagClock) (err error) {
 	resets, now := w.local.Resets(), w.local.Moment()
 	now.Tags = read
@@ -92,8 +93,7 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read 
 	}
 	write := w.local.BeginWrite(key.Key)
 	defer w.local.EndWrite(key.Key)
-	// The entry, then the log; or else the outbox.
-	if altered { // only this L1 can have it as it is
+	if altered { // the codec would change the value, so only this L1 keeps it
 		err = w.remote.Delete(writeContext(ctx), version, key.Text)
 	} else {
 		err = w.remote.Set(writeContext(ctx), key.Text, shared)
@@ -106,7 +106,7 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read 
 		w.local.Drop(key, version)
 		return nil
 	default:
-		w.local.Put(key, e, write) // if it is outdated by now, it was not when Redis took it
+		w.local.Put(key, e, write) // if a newer version has come since Redis took this one, that is no error
 		return pending(err)
 	}
 }
@@ -150,7 +150,7 @@ func (w *writer[K, V]) clear(ctx context.Context) error {
 }
 
 // writeContext lets a write reach Redis even if its context ended while the
-// database was committing. Redis's time budget still bounds it.
+// database was committing. Redis's Timeout still bounds it.
 func writeContext(ctx context.Context) context.Context {
 	if ctx.Err() != nil {
 		return context.WithoutCancel(ctx)

@@ -11,7 +11,7 @@ import (
 )
 
 // feed reads a source on a goroutine of its own, a chunk ahead of the run. Nobody
-// waits for that goroutine, so a source that hangs strands no one.
+// waits for that goroutine, so a source that hangs cannot hold up Cancel or Close.
 type feed struct {
 	keys    chan key
 	total   atomic.Int64

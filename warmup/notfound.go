@@ -11,19 +11,20 @@ import (
 
 var errWrongFile = fmt.Errorf("warmup: found nothing in the source's first %d lines", keyfile.TrialLines)
 
-// inDoubt reports whether the run has to find one of the keys that it has taken before it reads on.
-func (r *run) inDoubt() bool {
+// onTrial reports whether the run has read a file's first lines and found none of their
+// keys yet. It reads no further until it finds one, since the file may be the wrong one.
+func (r *run) onTrial() bool {
 	return r.source.lines && r.progress.Found == 0 && r.taken >= keyfile.TrialLines
 }
 
-// foundNothing reports whether the run fails for that. An empty source does not,
-// nor do learned keys whose rows have gone: there is no mistake to correct.
+// foundNothing reports whether the run fails because it has found none of its keys. An empty
+// source is no failure, nor are hot keys whose rows have gone: the user has made no mistake.
 func (r *run) foundNothing() bool {
 	p := &r.progress
 	return r.taken > 0 && p.Found == 0 && (!r.source.learned || p.Invalid == p.Done)
 }
 
-// keepExample remembers the key to show if none is found: the first, but an unrelated one only for want of another.
+// keepExample remembers the key to show if none is found. That is the first one that is not another cache's, or else the very first.
 func (r *run) keepExample(k key) {
 	if r.example.line == 0 || r.example.unrelated() && !k.unrelated() {
 		r.example = k

@@ -18,7 +18,7 @@ const (
 	chunkKeys, chunkQueries = 500, 32
 	// firstChunk is small because L1's capacity in keys shows only once it holds some.
 	firstChunk = 10
-	// assumedCapacity bounds a run whose values never show in L1.
+	// assumedCapacity is how many keys L1 is taken to hold until it has an entry to estimate from.
 	assumedCapacity = 10_000
 	// hopelessChunks is how many chunks in a row may fail whole before the run gives up.
 	hopelessChunks = 5
@@ -40,7 +40,7 @@ type run struct {
 	err      error
 	firstErr error // of a key
 	example  key   // is shown if no key is found
-	// keys are those found or under way, so L1's capacity bounds them.
+	// keys are those found or under way, to tell repeats. L1's capacity bounds them.
 	keys         map[string]struct{}
 	taken        int // from the source
 	chunks       int // under way
@@ -92,16 +92,16 @@ func (r *run) dispatch(feed *feed) error {
 		}
 	}()
 	for size := r.nextSize(); ; {
-		if r.inDoubt() && r.chunks == 0 {
+		if r.onTrial() && r.chunks == 0 {
 			if len(gathered) == 0 {
 				return errWrongFile
 			}
 			r.send(gathered)
 			gathered = nil
 		}
-		// With no room and nothing under way, one more key tells a full L1 from a perfect fit.
+		// Even with no room left, read one more key: only that shows whether the run ends Full or Done.
 		var keys <-chan key
-		if !r.inDoubt() && (r.chunks == 0 || len(gathered) < size) {
+		if !r.onTrial() && (r.chunks == 0 || len(gathered) < size) {
 			keys = feed.keys
 		}
 		select {
@@ -139,19 +139,19 @@ func (r *run) dispatch(feed *feed) error {
 	}
 }
 
-// nextSize is how many keys the next chunk may have: none or less if it has to wait.
+// nextSize is how many keys the next chunk may have. It is zero or negative if the chunk has to wait.
 func (r *run) nextSize() int {
 	if r.chunks == r.runner.cfg.Concurrency {
 		return 0
 	}
 	cache, p := r.runner.cache, &r.progress
-	// Measured against the run's own keys, so that one on a busy, full L1 still does its work.
+	// Only the run's own keys count against the capacity, so that it still works on an L1 that traffic has filled.
 	if l1 := cache.Stats().L1; l1.Entries > 0 && l1.Fill > 0 {
 		r.capacity = int(float64(l1.Entries)/l1.Fill + 1e-6)
 	}
 	batch := plumbing.CacheOf(cache).BatchSize()
 	size := batch * min(max(chunkKeys/batch, 1), chunkQueries)
-	// Each round may be ten times what the estimate rests on.
+	// The capacity is estimated from the keys so far, so at most ten times as many may be under way.
 	trusted := max(firstChunk, 10*(p.Found+p.Absent+p.Failed)) - r.underWay
 	room := r.capacity - p.Found - r.underWay
 	if allowed := min(trusted, room); allowed >= size || r.chunks == 0 {

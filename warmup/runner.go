@@ -3,6 +3,10 @@
 //
 // A run takes from Redis what Redis has, and loads the rest in batches with what
 // live traffic leaves of the database's budget. It stops at L1's capacity.
+//
+// A [Source] names the keys (source.go, keyfile.go). A [Runner] decides when to
+// run (schedule.go). Each run reads its source on a goroutine of its own
+// (feed.go), and hands the keys to the cache in chunks (run.go, preload.go).
 package warmup
 
 import (
@@ -192,14 +196,14 @@ func (r *Runner) end(run *run) {
 	r.current, r.progress = nil, new(run.progress.clone())
 	if run.configured && run.err == nil {
 		r.warm = true
-		r.becomeReady()
+		r.becomeReadyLocked()
 	}
 	r.report(run.progress)
 	close(run.ended)
 }
 
-// becomeReady needs r.mu, and reports whether that is news.
-func (r *Runner) becomeReady() bool {
+// becomeReadyLocked reports false if the runner was ready already. The caller holds r.mu.
+func (r *Runner) becomeReadyLocked() bool {
 	if r.Ready() {
 		return false
 	}

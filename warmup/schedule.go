@@ -11,8 +11,8 @@ import (
 // watchEvery is how often the runner looks for a loss in Redis, and at a run that waits.
 const watchEvery = 500 * time.Millisecond
 
-// supervise starts the runs that nobody asks for, and winds the runner up.
-// losses is how many of Redis's losses need no warming.
+// supervise starts the runs that are scheduled or follow a loss in Redis, and shuts the
+// runner down at the end. losses is Redis's count of losses when the runner began.
 func (r *Runner) supervise(losses uint64) {
 	defer func() {
 		r.shut()
@@ -51,14 +51,14 @@ func (r *Runner) nextDue() time.Time {
 
 func (r *Runner) giveUpWaiting() {
 	r.mu.Lock()
-	late := r.becomeReady()
+	late := r.becomeReadyLocked()
 	r.mu.Unlock()
 	if late {
 		r.logger.Warn("Ready before the warm-up has succeeded", "after", r.cfg.ReadyAfter)
 	}
 }
 
-// rewarm returns how many losses have been dealt with.
+// rewarm starts a run if Redis has lost its data more often than handled. It returns the new value of handled.
 func (r *Runner) rewarm(handled uint64) uint64 {
 	if r.cfg.RewarmKeys == tiered.Off {
 		return handled
@@ -73,7 +73,8 @@ func (r *Runner) rewarm(handled uint64) uint64 {
 	return redis.Losses
 }
 
-// mayLoad does not ask for the normal level, which the outage itself has raised.
+// mayLoad reports whether the level and the switches let this cache load. It does
+// not wait for the normal level, since Redis's outage has just raised the level.
 func (r *Runner) mayLoad() bool {
 	cache, level := r.cache.Stats(), r.cache.Group().Level()
 	return !cache.Static && (level < degrade.Error || level == degrade.Error && !cache.Optional)
