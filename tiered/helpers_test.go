@@ -156,7 +156,7 @@ func guarded[K comparable, V any](t *testing.T, guard degrade.Config, cfg tiered
 	return newCache(t, newGroup(t, tiered.GroupConfig{Degrade: guard}), cfg)
 }
 
-// patient is a Timeout that a busy machine does not use up.
+// patient is a Redis Timeout that a busy machine does not use up.
 const patient = 3 * time.Second
 
 // instance is a cache in a group of its own that is following the log.

@@ -101,7 +101,7 @@ var alone tiered.GroupConfig
 
 func guarded(guard degrade.Config) tiered.GroupConfig { return tiered.GroupConfig{Degrade: guard} }
 
-// on has a Timeout that a busy machine does not use up.
+// on has a Redis Timeout that a busy machine does not use up.
 func on(server *redistest.Server) tiered.GroupConfig {
 	return tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: 5 * time.Second}}
 }

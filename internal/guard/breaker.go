@@ -14,14 +14,14 @@ import (
 // closes. Only loads can show that the database is back, and none may ever come.
 const idleAfter = time.Minute
 
-// breaker stops a source's loads while they fail. Until enough distinct keys
-// have failed, it stops only those keys. Source.mu guards all but period.
+// breaker stops a source's loads while they fail. Until enough distinct keys have failed,
+// it stops only those keys. It has no lock of its own: Source.mu guards all but period.
 type breaker struct {
-	// period counts the times that it has opened and closed, so it is odd while it is
-	// open or half-open, and tells late results apart.
+	// period counts the times that it has opened and closed, so it is odd while it is open
+	// or half-open. The result of a load that began in an earlier period is mostly ignored.
 	period atomic.Uint64
 
-	loads circuitbreaker.CircuitBreaker[struct{}] // has the state and the probe
+	loads circuitbreaker.CircuitBreaker[struct{}] // keeps the state, and lets one probe through when half-open
 	// remembered is how many successes it takes to push the last failure out of loads.
 	remembered int
 	keys       keyCount
@@ -48,11 +48,12 @@ func (b *breaker) closed() bool { return closedIn(b.period.Load()) }
 // widespread reports whether enough distinct keys have failed to stop all.
 func (b *breaker) widespread() bool { return b.keys.full() }
 
-// spares reports whether the failures that opened the breaker say nothing of this key.
+// spares reports whether a key may load although the breaker is open: only a few keys
+// have failed, and this one has not since the database last answered.
 func (b *breaker) spares(a attempt) bool { return a.informative && !a.badRow && !b.widespread() }
 
-// secondProbeDue reports whether the probes go to a key that has failed far more often
-// than this one. That may be a bad row, which must not keep the breaker open.
+// secondProbeDue reports whether this key gets a probe of its own, because the last probe went to
+// a key that has failed far more often. That may be a bad row, which must not keep the breaker open.
 func (b *breaker) secondProbeDue(a attempt) bool {
 	return !b.closed() && !a.badRow && !a.blameless && 2*a.failures+1 < b.prober.suspicion() && time.Since(b.secondProbeAt) >= b.delay
 }
@@ -101,7 +102,7 @@ func (b *breaker) succeeded(period uint64) {
 	}
 }
 
-// failed takes a failure that is not a bad row's. key is the number of its key's first failure.
+// failed counts a failure that is not a bad row's. key identifies the key, by the number of its first failure.
 func (b *breaker) failed(period uint64, blame blame, key uint64) {
 	current := period == b.period.Load()
 	// Loads that were under way when it opened may still show how many keys fail.
@@ -120,9 +121,9 @@ func (b *breaker) failed(period uint64, blame blame, key uint64) {
 	}
 }
 
-// excuse takes back the failure of a key that has turned out to be a bad row.
-func (b *breaker) excuse(key uint64) {
-	b.keys.excuse(key)
+// retract takes back the failure of a key that has turned out to be a bad row.
+func (b *breaker) retract(key uint64) {
+	b.keys.retract(key)
 	if !b.closed() {
 		b.close()
 	}
@@ -180,6 +181,6 @@ func (c *keyCount) advance() {
 	}
 }
 
-func (c *keyCount) excuse(key uint64) {
+func (c *keyCount) retract(key uint64) {
 	c.failures = slices.DeleteFunc(c.failures, func(f keyFailure) bool { return f.key == key })
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
-// oneTurn is a token, less what floating point may lose on the way to it.
+// oneTurn is 1, less what rounding may have lost while the bucket filled.
 const oneTurn = 1 - 1e-9
 
-// budget is this instance's share of the fleet's rate: a token bucket with a queue.
-// It books no turns ahead, as x/time/rate would, since those would outlive a share that is given up.
+// budget is this instance's share of the fleet's rate: a bucket that fills with turns, and a queue of loads that
+// wait for one. x/time/rate would reserve turns ahead, and those would stay valid after the share was lowered.
 type budget struct {
 	limited atomic.Bool  // rate is above 0
 	wanted  atomic.Int64 // loads, since the last report of demand
@@ -26,16 +26,18 @@ type budget struct {
 	burst     int
 	instances int
 	weights   weights
-	tokens    float64
+	turns     float64
 	filledAt  time.Time
 	queue     []chan struct{} // each is closed when its load has a turn
 	timer     *time.Timer     // serves the queue
 }
 
-// weights are multiples of the equal share, as in wire.ShareGrant.
+// weights are shares of the rate, as multiples of an equal share.
 type weights struct {
-	held, reach, fallback float64
-	until                 time.Time // when the first two lapse; zero if they have
+	held     float64   // what this instance may use now
+	reach    float64   // the most that it could get by asking
+	fallback float64   // what both become if Redis grants nothing new
+	until    time.Time // when that happens; zero if it has
 }
 
 // share is what this instance may load, in loads a second. 0 is no limit.
@@ -51,7 +53,7 @@ func (s share) canGrow() bool { return s.reach > 1.1*s.held }
 func (b *budget) init(cfg degrade.Config) {
 	b.rate, b.burst, b.instances = cfg.Rate, cfg.Burst, cfg.Instances
 	b.weights = weights{held: 1, reach: 1, fallback: 1}
-	b.tokens, b.filledAt = b.capacity(), time.Now()
+	b.turns, b.filledAt = b.capacityLocked(), time.Now()
 	b.limited.Store(b.rate > 0)
 }
 
@@ -60,7 +62,7 @@ func (b *budget) limit(rate float64, burst int) {
 	b.update(func() {
 		b.rate, b.burst = rate, burst
 		if wasLimited := b.limited.Swap(rate > 0); !wasLimited || rate == 0 {
-			b.tokens = b.capacity() + float64(len(b.queue))
+			b.turns = b.capacityLocked() + float64(len(b.queue))
 		}
 	})
 }
@@ -71,51 +73,55 @@ func (b *budget) want() {
 	}
 }
 
-func (b *budget) perSecond(weight float64) float64 { return b.rate * weight / float64(b.instances) }
+func (b *budget) perSecondLocked(weight float64) float64 {
+	return b.rate * weight / float64(b.instances)
+}
 
-// capacity is never lent, so that an instance can ride out the time until it has its share back.
-func (b *budget) capacity() float64 { return float64(max(1, b.burst/b.instances)) }
+// capacityLocked is the size of the bucket: an equal share of the burst. It does not shrink with the share
+// of the rate, so an instance whose demand returns has turns to use until its share grows again.
+func (b *budget) capacityLocked() float64 { return float64(max(1, b.burst/b.instances)) }
 
 // update runs change, if any, on a budget that is up to date, and gives out the turns that are due.
 func (b *budget) update(change func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.serve()
+	b.serveLocked()
 	if change != nil {
 		change()
-		b.serve()
+		b.serveLocked()
 	}
 }
 
-// serve needs b.mu. It returns the time up to which it has filled the bucket.
-func (b *budget) serve() time.Time {
+// serveLocked fills the bucket up to now, gives turns to the queue, and returns now.
+func (b *budget) serveLocked() time.Time {
 	now, w := time.Now(), &b.weights
 	if !w.until.IsZero() && !now.Before(w.until) {
-		b.fill(w.until)
+		b.fillLocked(w.until)
 		*w = weights{held: w.fallback, reach: w.fallback, fallback: w.fallback}
 	}
-	b.fill(now)
-	for ; len(b.queue) > 0 && b.tokens >= oneTurn; b.queue = b.queue[1:] {
-		b.tokens--
+	b.fillLocked(now)
+	for ; len(b.queue) > 0 && b.turns >= oneTurn; b.queue = b.queue[1:] {
+		b.turns--
 		close(b.queue[0])
 	}
 	if len(b.queue) > 0 {
-		b.schedule(now)
+		b.scheduleLocked(now)
 	}
 	return now
 }
 
-// fill lets the bucket overflow by the queue's turns, which a late timer must not cost.
-func (b *budget) fill(upTo time.Time) {
+// fillLocked adds the turns earned up to a time. The bucket may hold one more for each
+// load in the queue, so that those lose no turns if the timer fires late.
+func (b *budget) fillLocked(upTo time.Time) {
 	if upTo.After(b.filledAt) {
-		b.tokens += b.perSecond(b.weights.held) * upTo.Sub(b.filledAt).Seconds()
+		b.turns += b.perSecondLocked(b.weights.held) * upTo.Sub(b.filledAt).Seconds()
 		b.filledAt = upTo
 	}
-	b.tokens = min(b.tokens, b.capacity()+float64(len(b.queue)))
+	b.turns = min(b.turns, b.capacityLocked()+float64(len(b.queue)))
 }
 
-func (b *budget) schedule(now time.Time) {
-	seconds := min((1-b.tokens)/b.perSecond(b.weights.held), time.Hour.Seconds())
+func (b *budget) scheduleLocked(now time.Time) {
+	seconds := min((1-b.turns)/b.perSecondLocked(b.weights.held), time.Hour.Seconds())
 	next := time.Duration(math.Ceil(seconds * float64(time.Second)))
 	if until := b.weights.until; !until.IsZero() {
 		next = min(next, until.Sub(now))
@@ -127,18 +133,20 @@ func (b *budget) schedule(now time.Time) {
 	}
 }
 
-// divide takes one of so many equal shares. An instance that joins a fleet
+// divide sets how many instances share the rate. An instance that joins a fleet
 // starts with one turn, because the others may just have spent the whole burst.
 func (b *budget) divide(instances int, joining bool) {
 	b.update(func() {
 		if b.instances = instances; joining {
-			b.tokens = min(b.tokens, 1)
+			b.turns = min(b.turns, 1)
 		}
 	})
 }
 
 func (b *budget) share() (s share) {
-	b.update(func() { s = share{b.perSecond(b.weights.held), b.perSecond(b.weights.reach), b.rate, b.instances} })
+	b.update(func() {
+		s = share{b.perSecondLocked(b.weights.held), b.perSecondLocked(b.weights.reach), b.rate, b.instances}
+	})
 	return s
 }
 
@@ -150,17 +158,17 @@ func (b *budget) ask(deadline time.Time) (turn chan struct{}, ok bool) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := b.serve()
-	if b.tokens >= oneTurn || b.rate == 0 {
-		b.tokens--
+	now := b.serveLocked()
+	if b.turns >= oneTurn || b.rate == 0 {
+		b.turns--
 		return nil, true
 	}
-	if short := float64(len(b.queue)) + oneTurn - b.tokens; short > b.perSecond(b.weights.reach)*deadline.Sub(now).Seconds() {
+	if short := float64(len(b.queue)) + oneTurn - b.turns; short > b.perSecondLocked(b.weights.reach)*deadline.Sub(now).Seconds() {
 		return nil, false
 	}
 	turn = make(chan struct{})
 	b.queue = append(b.queue, turn)
-	b.schedule(now)
+	b.scheduleLocked(now)
 	return turn, true
 }
 
@@ -187,6 +195,6 @@ func (b *budget) ample() bool {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.serve()
-	return b.tokens >= math.Floor(b.capacity()/2)+oneTurn
+	b.serveLocked()
+	return b.turns >= math.Floor(b.capacityLocked()/2)+oneTurn
 }

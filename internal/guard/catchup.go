@@ -10,9 +10,9 @@ import (
 // maxCatchUp is when optional caches that are still behind count as demand again.
 const maxCatchUp = time.Minute
 
-// catchUp is the time after Error in which optional caches load what they have
-// missed. That backlog would raise the level again, so they take only the room
-// that core caches leave, and what they load is not demand: it was counted when it was shed.
+// catchUp is the time after the level has fallen from Error, in which optional caches load what they
+// have missed. That backlog would raise the level again. So they take only the room that core
+// caches leave, and their loads do not count as demand: they were counted when they were shed.
 type catchUp struct {
 	on     atomic.Bool
 	behind atomic.Bool // a load found no room during this tick

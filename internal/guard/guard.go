@@ -1,5 +1,15 @@
-// Package guard protects a database with a rate limit, a concurrency limit and
-// breakers, and sets the level of degradation from how its loads fare.
+// Package guard protects a group's database from its caches' loads, and sets the
+// level of degradation from how they fare. Package degrade has its public types.
+//
+// Each cache has a [Source]. A load first asks [Source.Admit] whether the level
+// and the cache's breaker allow it (source.go, breaker.go). [Source.Acquire] then
+// gets it a slot, which is a place among the MaxConcurrent loads (slots.go), and a
+// turn, which is one unit of the rate (budget.go). The instances of a fleet divide
+// the rate by their demand (shares.go). Last, [Permit.Record] takes the result.
+//
+// Four times a second the guard adds up the results (series.go), decides which
+// level they call for (judge.go), and moves to it (watch.go). A key that fails while
+// others load is a bad row, and counts against neither breaker nor level (history.go).
 package guard
 
 import (
@@ -18,9 +28,9 @@ import (
 )
 
 const (
-	// probesPerSecond is the trickle that tells a severe group when its database is back.
+	// probesPerSecond is how many loads pass at the severe level, to find out when the database is back.
 	probesPerSecond = 4
-	// recountFor is how long the fleet takes to find Redis again. Until then a count may be short.
+	// recountFor is how long the instances take to reconnect after Redis returns. Until then, their count may be too low.
 	recountFor = 5 * time.Second
 )
 
@@ -32,7 +42,7 @@ type Guard struct {
 	slots     chan struct{} // holds one value for each running load
 	waiting   atomic.Int64  // loads waiting for a slot
 	crowded   atomic.Bool   // a load found no slot during this tick
-	throttled atomic.Bool   // or no turn
+	throttled atomic.Bool   // a load had to wait for a turn, or got none, during this tick
 	budget    budget
 	catchUp   catchUp
 	trickle   *rate.Limiter
@@ -50,13 +60,13 @@ type Guard struct {
 	outgrownAt time.Time // when loads last lacked turns that a larger share would bring
 	calmSince  time.Time
 	confirmed  bool // more than a few keys have called for Error, and the level has not fallen below it since
-	overloaded bool // demand has raised the level, which has not fallen since
-	estimated  bool // and only the estimated cost of shed loads is holding it
+	overloaded bool // too much demand has raised the level to Error, and it has not fallen since
+	estimated  bool // only an estimate of how long the shed loads would take keeps the level there
 	manual     *verdict
 	redisDown  time.Time // since when; zero while Redis is in use or there is none
 	counted    int       // the last count of the fleet; 0 if there was none
 	uncounted  bool      // the fleet cannot be counted now
-	recounted  time.Time // when it could be again
+	recounted  time.Time // when counting last became possible again
 	history    []degrade.Change
 	closed     bool
 
@@ -144,7 +154,7 @@ func (g *Guard) SetRate(rate float64) {
 func (g *Guard) Stats() degrade.Stats {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	current := g.inForce()
+	current := g.inForceLocked()
 	share := g.budget.share()
 	return degrade.Stats{
 		Level:          current.level,

@@ -36,10 +36,11 @@ func (h KeyHistory) suspicion() int {
 	return h.failures
 }
 
-// timeline orders a group's successes among its failures. While none fail it is only read.
+// timeline numbers a group's failures, and tells whether a load has succeeded
+// since a given one. While no loads fail it is only read, so it costs little.
 type timeline struct {
 	failures atomic.Uint64
-	answered atomic.Uint64 // a load that began after so many failures has succeeded
+	answered atomic.Uint64 // the number of the last failure after which a load has begun and succeeded
 }
 
 func (t *timeline) succeeded(failuresBefore uint64) {
@@ -51,7 +52,8 @@ func (t *timeline) succeeded(failuresBefore uint64) {
 // attempt is a key's history as a load of it begins.
 type attempt struct {
 	KeyHistory
-	// informative says that the key has not failed since the database last answered, so its result is news.
+	// informative is set if the key has not failed since the database last answered. Another
+	// failure of a key that has would not show whether the row or the database is at fault.
 	informative bool
 }
 
@@ -59,11 +61,11 @@ func (t *timeline) attempt(past KeyHistory) attempt {
 	return attempt{past, t.answered.Load() >= past.last}
 }
 
-// blame is what a failed load says.
+// blame is what is at fault for a failed load.
 type blame int
 
 const (
 	blameDatabase blame = iota // one more key fails
 	blameUnclear               // the same key fails again, and nothing has succeeded meanwhile
-	blameRow
+	blameRow                   // the same key fails again, although other loads have succeeded
 )

@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	// redisGrace lets Redis's breaker open for a moment without an alert.
+	// redisGrace is how long Redis may be out of use before that raises the level.
 	redisGrace = 750 * time.Millisecond
 	// Demand must be above a limit in each of overloadSpans spans of spanTicks to raise the level.
 	overloadSpans, spanTicks = 3, 2
-	// Callers that wait for their turn ask no faster than they are served, so
-	// while they queue, this share of the rate counts as above it.
+	// Callers that wait for their turn ask no faster than they are served. So while
+	// loads queue, demand above queuedShare of the rate counts as overload.
 	queuedShare = 0.9
-	// Demand holds the level while it is above holdShare of a limit over holdTicks.
+	// After overload, the level does not fall while demand over the last holdTicks is above holdShare of a limit.
 	holdShare, holdTicks = 0.8, 8
 )
 
@@ -29,7 +29,7 @@ type verdict struct {
 type evidence struct {
 	cfg       *degrade.Config
 	all, core series
-	share     float64 // the largest within reach, in loads a second
+	share     float64 // the most loads a second that this instance could get
 	redisDown bool
 	behind    bool // an optional cache that is catching up found no room
 }
@@ -54,7 +54,7 @@ func (e evidence) raises() verdict {
 	return verdict{}
 }
 
-// confirmsError reports whether more than a few keys that fail again and again call for Error.
+// confirmsError reports whether Error is called for even without the repeated failures of a few keys.
 func (e evidence) confirmsError() bool {
 	e.all, e.core = e.all.withoutRepeats(), e.core.withoutRepeats()
 	return e.raises().level >= degrade.Error

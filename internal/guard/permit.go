@@ -38,24 +38,24 @@ type Permit struct {
 	source         *Source
 	attempt        attempt
 	failuresBefore uint64 // in the group's timeline
-	period         uint64 // the breaker's
+	period         uint64 // the breaker's, when the load began
 	probe          bool
 	start          time.Time
 
 	slot chan struct{} // the semaphore in which this load has its place
-	// inner is the place for a load that this one's loader causes. The outer
-	// loader is waiting meanwhile, so the two need only one slot. It is made
-	// on first use, and points to a nil channel if the slot was released before that.
+	// inner is a semaphore of one place, for a load that this one's loader waits for. The two
+	// do not run at once, so they need only one slot. It is made on first use, and points
+	// to a nil channel if the slot was released before that.
 	inner atomic.Pointer[chan struct{}]
 
-	offered  *loan // set in what Lend returns
-	borrowed *loan // set if the slot came from that
+	offered  *loan // set if this is not a real permit, but an offer that Lend has returned
+	borrowed *loan // set if the slot is borrowed through such an offer
 }
 
 // HasSpare reports whether a load of priority [Spare] would get a slot and a turn.
 func (s *Source) HasSpare() bool { return s.guard.hasRoom(0.5) }
 
-// hasRoom reports whether nobody waits, turns are ample, and less than this share of the slots is taken.
+// hasRoom reports whether no load waits, half of the burst is left, and less than this share of the slots is taken.
 func (g *Guard) hasRoom(share float64) bool {
 	return g.waiting.Load() == 0 && float64(len(g.slots)) < share*float64(cap(g.slots)) && g.budget.ample()
 }

@@ -16,7 +16,7 @@ const (
 // sample is what happened in one tick, or the sum of several.
 type sample struct {
 	succeeded, failed int
-	repeated          int           // of failed, those of keys that had failed already, while few keys had
+	repeated          int           // the part of failed that is the same few keys failing again
 	demand            int           // loads wanted, whether made, refused or shed
 	work              time.Duration // how long they would take
 	crowded           int           // ticks in which loads lacked a slot
@@ -69,8 +69,8 @@ func (s series) withoutRepeats() series {
 	return distinct
 }
 
-// excuse takes back a failure that was counted so many ticks ago.
-func (s series) excuse(age uint64) {
+// retract takes back a failure that was counted so many ticks ago.
+func (s series) retract(age uint64) {
 	if age < uint64(len(s)) && s[age].failed > s[age].repeated {
 		s[age].failed--
 	}
@@ -84,9 +84,9 @@ func (s series) sum(from, to int) (total sample) {
 	return total
 }
 
-// fallsBelow reports whether the newest loads that make a large enough sample
-// are below the threshold, and they or a longer stretch are so by more than chance.
-// A deep fall is thus seen in a second, and a slight one within the window.
+// fallsBelow reports whether the share of loads that succeed is below the threshold by more than
+// chance. It begins with the newest ticks that have minSample loads, and looks further back while the
+// share stays below. So a deep fall is seen in a second, and a slight one within the window.
 func (s series) fallsBelow(threshold float64, minSample int) (recent sample, below bool) {
 	for i, one := range s {
 		if recent = recent.plus(one); i+1 < recentTicks || recent.loads() < minSample {
@@ -112,11 +112,11 @@ func (s series) staysNear(threshold float64) bool {
 	return all.failed > 0 && float64(all.failed) > min(allowed/2, allowed-margin)
 }
 
-// allowance is how many of the loads may fail at a threshold, and by how many chance may miss that.
+// allowance is how many of the loads may fail at a threshold, and how far from that the count may be by chance.
 func (s sample) allowance(threshold float64) (allowed, margin float64) {
 	allowed = float64(s.loads()) * (1 - threshold)
 	return allowed, chance(allowed * threshold)
 }
 
-// chance is how far a count with this variance strays by itself: two standard deviations, and one.
+// chance is how far a count with this variance may be from its mean by chance: two standard deviations, plus one.
 func chance(variance float64) float64 { return 2*math.Sqrt(variance) + 1 }

@@ -47,8 +47,8 @@ func (b *budget) report(demand float64) (r wire.ShareReport, limited bool) {
 		if limited = b.rate > 0; !limited {
 			return
 		}
-		r = wire.ShareReport{Held: b.weights.held, Wanted: headroom * demand / b.perSecond(1), Instances: b.instances}
-		// Callers that wait for their turn ask no faster than they are served.
+		r = wire.ShareReport{Held: b.weights.held, Wanted: headroom * demand / b.perSecondLocked(1), Instances: b.instances}
+		// Callers that wait in the queue ask no faster than they are served, so the demand measured is too low.
 		if len(b.queue) > 0 {
 			r.Wanted = max(r.Wanted, 2*r.Held)
 		}
@@ -56,7 +56,8 @@ func (b *budget) report(demand float64) (r wire.ShareReport, limited bool) {
 	return r, limited
 }
 
-// adopt times a loan from before Redis made it and a pledge from after, so that no delay makes them overlap.
+// adopt takes a grant from Redis. A raised share is timed from before the request, and a lowered one from
+// after the reply. So however slow Redis is, a borrower stops before the lender takes its share back.
 func (b *budget) adopt(grant wire.ShareGrant, askedAt time.Time) {
 	until := askedAt.Add(wire.LoanLife)
 	if grant.Weight <= grant.Fallback {

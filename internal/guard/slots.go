@@ -58,7 +58,8 @@ func (p *Permit) Reclaim(ctx context.Context) {
 	}
 }
 
-// borrow keeps the place that p has just taken in the lender's slot, unless the offer has ended.
+// borrow makes p the borrower of the lender's slot, in which p has just taken the
+// inner place. If the offer has ended, it gives the place back and reports false.
 func (p *Permit) borrow(lender *Permit) bool {
 	if l := lender.offered; l != nil {
 		l.mu.Lock()
@@ -135,7 +136,7 @@ func (p *Permit) takeSlot(ctx context.Context, deadline time.Time, outer <-chan 
 	}
 }
 
-// noPlace never takes a borrower.
+// noPlace is the inner place of a released permit. It is nil, so no borrower can take it.
 var noPlace chan struct{}
 
 // Release frees the slot. Call it exactly once, when the loader has returned.

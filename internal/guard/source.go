@@ -8,9 +8,9 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 )
 
-// remeasureAfter is how long a level may rest on the last known duration of a
-// shed cache's loads. Then one is let through, or a database that was slow
-// once would keep the cache shed for ever.
+// remeasureAfter is how long the level may stay raised on an old measurement of how long a
+// shed cache's loads take. Then one load is let through and timed. Otherwise a
+// database that was slow once would keep the cache shed for ever.
 const remeasureAfter = 10 * time.Second
 
 // Source is one cache's way to the database.
@@ -26,16 +26,16 @@ type Source struct {
 	breaker breaker
 	current sample
 	ticks   uint64
-	// excused has, for each bad row found during this tick, the tick of its first failure.
-	excused []uint64
-	// foundRows is how many bad rows were found while the timeline's last answer was foundAfter.
+	// retracted has, for each bad row found during this tick, the tick of its first failure.
+	retracted []uint64
+	// foundRows counts the bad rows found since a load last succeeded, when timeline.answered became foundAfter.
 	foundRows  int
 	foundAfter uint64
 	// loadTime is how long a load holds its slot, as of measuredAt.
 	loadTime   time.Duration
 	measuredAt time.Time
 	remeasure  bool // the next load may pass, to be timed
-	outdated   bool // its time replaces loadTime
+	outdated   bool // the next time measured replaces loadTime, and is not averaged with it
 }
 
 // Source adds a cache. An optional one is the first to lose the database.
@@ -56,8 +56,9 @@ func (s *Source) Revalidating() bool {
 // Breaker returns "closed", "open" or "half-open".
 func (s *Source) Breaker() string { return s.breaker.loads.State().String() }
 
-// Admit says, without waiting, whether the level and the breaker allow a load of a key with
-// this history. One that is nested in another is part of that one's probe, if it is one.
+// Admit says, without waiting, whether the level and the breaker allow a load of a key with this
+// history. A nested load is one that another loader needs. At the severe level it passes,
+// since the outer load is a probe and could not succeed without it.
 func (s *Source) Admit(past KeyHistory, nested bool) error {
 	g := s.guard
 	level := g.Level()
@@ -71,7 +72,7 @@ func (s *Source) Admit(past KeyHistory, nested bool) error {
 	switch {
 	case s.shedByHand():
 		return degrade.ErrShed
-	case a.informative && g.tentative.Load(): // only such loads can show that the level is wrong
+	case a.informative && g.tentative.Load(): // the level may rest on bad rows, and only other keys' loads can show that
 	case level >= degrade.Error && s.optional:
 		if !s.remeasure {
 			return degrade.ErrShed
@@ -81,14 +82,14 @@ func (s *Source) Admit(past KeyHistory, nested bool) error {
 		return degrade.ErrShed
 	}
 	if !s.breaker.admits(a) {
-		return s.refuse(a)
+		return s.refuseLocked(a)
 	}
 	return nil
 }
 
-// refuse counts a load that the breaker stops as failed: it is all that shows of
-// the database meanwhile. While a probe is out and not overdue, the database may be well.
-func (s *Source) refuse(a attempt) error {
+// refuseLocked counts a load that the breaker stops as failed, or the level would fall while the
+// breaker is open. It does not while a probe is under way and not overdue, as the database may be back.
+func (s *Source) refuseLocked(a attempt) error {
 	if !a.badRow && !a.blameless && !s.breaker.awaitsProbe() {
 		s.current.failed++
 		if !s.breaker.widespread() {
@@ -103,14 +104,15 @@ func (s *Source) shedByHand() bool {
 	return s.guard.byHand.Load() && (level == degrade.Severe || level == degrade.Error && s.optional)
 }
 
-// CountDemand notes a load that was wanted. [Source.Acquire] does so itself; call
-// it for a shed load that would have been made, which a key's repeated reads would not.
+// CountDemand notes a load that was wanted. [Source.Acquire] does so itself. Call it for a shed
+// load only if that would have reached the database, and so not for each read of the same key.
 func (s *Source) CountDemand() {
 	s.demand.Add(1)
 	s.guard.budget.want()
 }
 
-// pass gets the breaker's consent, which must come last: a probe that is never recorded is lost.
+// pass asks the breaker to let the load through. It must be the last step of Acquire: if the
+// load is the probe and a later step refused it, the breaker would wait for its result for ever.
 func (s *Source) pass(p *Permit, past KeyHistory) error {
 	if s.shedByHand() {
 		return degrade.ErrShed
@@ -123,7 +125,7 @@ func (s *Source) pass(p *Permit, past KeyHistory) error {
 	defer s.mu.Unlock()
 	var ok bool
 	if ok, p.probe = s.breaker.pass(p.attempt); !ok {
-		return s.refuse(p.attempt)
+		return s.refuseLocked(p.attempt)
 	}
 	p.period, s.breaker.askedAt = s.breaker.period.Load(), time.Now()
 	return nil
@@ -140,12 +142,12 @@ func (s *Source) record(p *Permit, outcome Outcome) (history KeyHistory) {
 	switch outcome {
 	case Succeeded:
 		s.current.succeeded++
-		s.measure(p.start, took)
+		s.measureLocked(p.start, took)
 		s.guard.timeline.succeeded(p.failuresBefore)
 		s.breaker.succeeded(p.period)
 	case Failed:
-		s.measure(p.start, took)
-		history = s.recordFailure(p)
+		s.measureLocked(p.start, took)
+		history = s.recordFailureLocked(p)
 	default:
 		history = p.attempt.KeyHistory
 	}
@@ -158,8 +160,8 @@ func (s *Source) record(p *Permit, outcome Outcome) (history KeyHistory) {
 	return history
 }
 
-func (s *Source) recordFailure(p *Permit) KeyHistory {
-	history, blame := p.attempt.KeyHistory, s.blame(p.attempt)
+func (s *Source) recordFailureLocked(p *Permit) KeyHistory {
+	history, blame := p.attempt.KeyHistory, s.blameLocked(p.attempt)
 	history.last = s.guard.timeline.failures.Add(1)
 	if history.failures++; history.failures == 1 {
 		history.first, history.firstTick = history.last, s.ticks
@@ -176,14 +178,14 @@ func (s *Source) recordFailure(p *Permit) KeyHistory {
 	case !history.badRow:
 		history.badRow = true
 		s.foundRows++
-		s.excused = append(s.excused, history.firstTick)
+		s.retracted = append(s.retracted, history.firstTick)
 		s.current = s.current.withoutRepeats()
-		s.breaker.excuse(history.first)
+		s.breaker.retract(history.first)
 	}
 	return history
 }
 
-func (s *Source) blame(a attempt) blame {
+func (s *Source) blameLocked(a attempt) blame {
 	if answered := s.guard.timeline.answered.Load(); answered != s.foundAfter {
 		s.foundAfter, s.foundRows = answered, 0
 	}
@@ -195,12 +197,12 @@ func (s *Source) blame(a attempt) blame {
 	case !a.informative:
 		return blameUnclear
 	case s.foundRows >= s.guard.cfg.BreakerFailures:
-		return blameDatabase // so many after one success: it came back, and has gone again
+		return blameDatabase // too many bad rows after one success: the database came back, and has failed again
 	}
 	return blameRow
 }
 
-func (s *Source) measure(start time.Time, took time.Duration) {
+func (s *Source) measureLocked(start time.Time, took time.Duration) {
 	if s.loadTime == 0 || s.outdated {
 		s.loadTime = took
 	}
@@ -208,21 +210,21 @@ func (s *Source) measure(start time.Time, took time.Duration) {
 	s.outdated, s.measuredAt = false, start.Add(took)
 }
 
-// endTick adds what happened since the last call to s.past, which keeps so many ticks, and needs
-// guard.mu. estimated says that only the estimated cost of shed loads is holding the level.
-func (s *Source) endTick(length int, estimated bool) {
+// endTickLocked adds what happened since the last call to s.past, which keeps length ticks. estimated says
+// that only the estimated cost of shed loads keeps the level raised. The caller holds Guard.mu, not s.mu.
+func (s *Source) endTickLocked(length int, estimated bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.current.demand = int(s.demand.Swap(0))
 	s.current.work = time.Duration(s.current.demand) * s.loadTime
-	if len(s.excused) > 0 {
+	if len(s.retracted) > 0 {
 		s.past = s.past.withoutRepeats()
 	}
 	s.past = s.past.push(s.current, length)
-	for _, tick := range s.excused {
-		s.past.excuse(s.ticks - tick)
+	for _, tick := range s.retracted {
+		s.past.retract(s.ticks - tick)
 	}
-	s.current, s.excused = sample{}, nil
+	s.current, s.retracted = sample{}, nil
 	s.ticks++
 	s.remeasure = estimated && time.Since(s.measuredAt) > remeasureAfter
 	if s.breaker.closeIfIdle() {

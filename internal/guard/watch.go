@@ -20,7 +20,7 @@ func (g *Guard) watch(ctx context.Context) {
 	for {
 		select {
 		case <-ticker.C:
-			g.transition(g.judge)
+			g.transition(g.judgeLocked)
 		case <-ctx.Done():
 			g.mu.Lock()
 			defer g.mu.Unlock()
@@ -31,9 +31,9 @@ func (g *Guard) watch(ctx context.Context) {
 	}
 }
 
-// judge needs g.mu.
-func (g *Guard) judge() {
-	e := g.gather()
+// judgeLocked sets the automatic level. It rises at once, and falls one step after each Calm without a reason to stay.
+func (g *Guard) judgeLocked() {
+	e := g.gatherLocked()
 	raised := e.raises()
 	loaded, estimated := e.staysLoaded()
 	g.overloaded = e.overload() != "" || g.overloaded && g.auto.level >= degrade.Error
@@ -65,15 +65,15 @@ func (g *Guard) judge() {
 	}
 }
 
-// gather ends the tick.
-func (g *Guard) gather() evidence {
+// gatherLocked ends the tick, and returns what has happened within the window.
+func (g *Guard) gatherLocked() evidence {
 	length := int(g.cfg.Window / tick)
 	share := g.budget.share()
 	crowded, throttled := g.crowded.Swap(false) || g.waiting.Load() > 0, g.throttled.Swap(false)
 	if throttled && share.canGrow() {
 		g.outgrownAt = time.Now()
 	}
-	// Loads that wait for a share to follow their demand hold slots meanwhile. Neither is overload.
+	// When demand jumps, loads wait for turns and hold slots until this instance's share has grown. That is no overload.
 	if throttled && time.Since(g.outgrownAt) < backlogFor {
 		crowded, throttled = false, false
 	}
@@ -89,7 +89,7 @@ func (g *Guard) gather() evidence {
 	e := evidence{cfg: &g.cfg, all: slices.Clone(g.crowding), share: share.reach, behind: g.catchUp.behind.Swap(false)}
 	e.redisDown = !g.redisDown.IsZero() && time.Since(g.redisDown) >= redisGrace
 	for _, s := range g.sources {
-		s.endTick(length, g.estimated)
+		s.endTickLocked(length, g.estimated)
 		e.all = e.all.plus(s.past)
 		if !s.optional {
 			e.core = e.core.plus(s.past)
@@ -107,7 +107,7 @@ func (g *Guard) SetManual(level *degrade.Level, reason string) {
 	g.transition(func() { g.manual = manual })
 }
 
-func (g *Guard) inForce() verdict {
+func (g *Guard) inForceLocked() verdict {
 	if g.manual != nil {
 		return *g.manual
 	}
@@ -119,7 +119,7 @@ func (g *Guard) transition(update func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	update()
-	change, changed := g.publish()
+	change, changed := g.publishLocked()
 	if !changed {
 		return
 	}
@@ -131,8 +131,8 @@ func (g *Guard) transition(update func()) {
 		"from", change.From, "to", change.To, "reason", change.Reason, "manual", change.Manual)
 }
 
-func (g *Guard) publish() (change degrade.Change, changed bool) {
-	now, manual := g.inForce(), g.manual != nil
+func (g *Guard) publishLocked() (change degrade.Change, changed bool) {
+	now, manual := g.inForceLocked(), g.manual != nil
 	change = degrade.Change{At: time.Now(), From: g.Level(), To: now.level, Reason: now.reason, Manual: manual}
 	wasManual := g.byHand.Swap(manual)
 	if change.From == change.To && manual == wasManual || g.closed {
