@@ -117,8 +117,10 @@ func (r *reporter) init() {
 
 // describe returns this instance's report. With keep, it saves the counts of reads for later reports to measure from.
 func (r *reporter) describe(g *Group, keep bool) InstanceReport {
+	// The lock is not held throughout, because a cache's Stats calls Error on the user's last load error.
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	then := r.counts[0]
+	r.mu.Unlock()
 	guard := g.guard.Stats()
 	report := InstanceReport{
 		Started: r.started.UTC(), Level: guard.Level, Reason: shortened(guard.Reason), Manual: guard.Manual,
@@ -130,7 +132,7 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 		report.Following, report.LogLag, report.Outbox = redis.Following, redis.LogLag, redis.Outbox
 	}
 
-	then, now := r.counts[0], readCount{at: time.Now()}
+	now := readCount{at: time.Now()}
 	for _, c := range g.members() {
 		a := c.Stats().Answers
 		now.all += a.L1 + a.L2 + a.Source + a.Fallback + a.Errors + a.Misses
@@ -142,6 +144,8 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 		report.HitRatio, report.ErrorRatio = float64(now.hits-then.hits)/reads, float64(now.errors-then.errors)/reads
 	}
 	if keep {
+		r.mu.Lock()
+		defer r.mu.Unlock()
 		r.counts = append(r.counts[max(0, len(r.counts)+1-readSamples):], now)
 	}
 	return report
