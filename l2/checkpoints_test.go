@@ -15,7 +15,8 @@ import (
 func TestShardFailoverIsWrittenAsGolden(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, "--cluster-require-full-coverage", "no", "--cluster-replica-no-failover", "yes")
-	store, err := OpenAs("a", Config{URL: cluster.URL(), Prefix: "shop", Timeout: 2 * time.Second}, slog.New(slog.DiscardHandler), wire.NoListener{}, wire.NewBoard())
+	cfg := wire.Config{URL: cluster.URL(), Prefix: "shop", Timeout: 2 * time.Second}
+	store, err := open(cfg, wire.Instance{Name: "a", Logger: slog.New(slog.DiscardHandler), Listener: wire.NoListener{}, Board: wire.NewBoard()})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,7 +2,6 @@ package l2
 
 import (
 	"cmp"
-	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -27,7 +26,7 @@ func TestOpenNamesTheBadField(t *testing.T) {
 		"unexpected option: unknown": {URL: url + "?unknown=1"},
 	} {
 		cfg.Prefix = cmp.Or(cfg.Prefix, "shop")
-		if _, err := OpenAs("THISINSTANCE", cfg, slog.New(slog.DiscardHandler), nil, wire.NewBoard()); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := open(wire.Config(cfg), wire.Instance{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

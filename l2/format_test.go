@@ -31,13 +31,13 @@ import (
 const (
 	// The epoch lies in 2096, so that the generations after it do not depend on the clock.
 	goldenEpoch = "4000000000000000"
-	noMark      = "000000000000000000000"
+	noVersion   = "000000000000000000000"
 	noLease     = "000000000000000000" + "0000000000000"
-	markOf7     = "09223372036854775815" + "0"
+	writtenAt7  = "09223372036854775815" + "0"
 	deletedAt7  = "09223372036854775815" + "1"
 	goldenBody  = "\xec\x3f\x26\x3b" + "\x01\x02\x03\x04\x05\x06\x07\x08" + "\x00\x06\x0a\x24\x18\x1e\x40\x00" +
 		"\x00\x06\x0a\x24\x1b\xb1\xc7\x00" + "\xff\x23\x40\x01\x00\xd4\x40\x00" + "\x00" + `"Ada"`
-	goldenRecord = "tc1" + goldenEpoch + markOf7 + noLease + goldenBody
+	goldenRecord = "tc1" + goldenEpoch + writtenAt7 + noLease + goldenBody
 	goldenReport = "th1" + "\xac\x02\x02" + "42" + "\x01\x03" + "a b"
 	goldenSwitch = "4000000000000005" + `{"reason":"drill"}`
 
@@ -69,8 +69,8 @@ func (heard) Counted(int)                     {}
 func (heard) Reachable(bool)                  {}
 
 type fixture struct {
-	*Space
-	store *Store
+	remote
+	store *tier
 	t     *testing.T
 	redis *redis.Client
 	heard heard
@@ -83,10 +83,11 @@ func newFixture(t *testing.T, state ...string) *fixture {
 	f := &fixture{t: t, redis: server.Client(), heard: make(heard, 100), board: wire.NewBoard()}
 	f.must(f.redis.HSet(ctx, stateKey, append([]string{"epoch", goldenEpoch, "rewound", "0", "top", goldenEpoch}, state...)).Err())
 	f.log("1", "e "+goldenEpoch+" 0")
-	store, err := OpenAs("THISINSTANCE", Config{URL: server.URL(), Prefix: "shop", Timeout: maxTimeout}, slog.New(slog.DiscardHandler), f.heard, f.board)
+	cfg := wire.Config{URL: server.URL(), Prefix: "shop", Timeout: maxTimeout}
+	store, err := open(cfg, wire.Instance{Name: "THISINSTANCE", Logger: slog.New(slog.DiscardHandler), Listener: f.heard, Board: f.board})
 	f.must(err)
 	t.Cleanup(func() { store.Close() })
-	f.store, f.Space = store, store.Space("users", time.Minute)
+	f.store, f.remote = store.(*tier), store.Cache("users", time.Minute).(remote)
 	return f
 }
 
@@ -123,13 +124,13 @@ func (f *fixture) wantHeard(events ...string) {
 }
 
 func (f *fixture) get() wire.Reply {
-	reply := f.Lookup(ctx, new(wire.Budget), []string{"42"})[0]
+	reply := f.Lookup(ctx, new(wire.Attempt), []string{"42"})[0]
 	f.must(reply.Err)
 	return reply
 }
 
 func (f *fixture) acquire() wire.Reply {
-	reply := f.Claim(ctx, new(wire.Budget), []wire.Claim{{Key: "42"}}, time.Minute)[0]
+	reply := f.Claim(ctx, new(wire.Attempt), []wire.Claim{{Key: "42"}}, time.Minute)[0]
 	f.must(reply.Err)
 	return reply
 }
@@ -140,17 +141,17 @@ func TestRecordIsWrittenAsGolden(t *testing.T) {
 	reply := f.acquire()
 	after := f.redis.Time(ctx).Val().Add(time.Minute).UnixMilli()
 	stored := f.redis.Get(ctx, entryKey).Val()
-	lease := regexp.MustCompile(`^tc1` + goldenEpoch + noMark + `(\d{18})(\d{13})$`).FindStringSubmatch(stored)
-	if lease == nil || lease[1] != reply.Grant.Token {
-		t.Fatalf("lease %q is stored as %q", reply.Grant.Token, stored)
+	lease := regexp.MustCompile(`^tc1` + goldenEpoch + noVersion + `(\d{18})(\d{13})$`).FindStringSubmatch(stored)
+	if lease == nil || lease[1] != reply.Grant.ID {
+		t.Fatalf("lease %q is stored as %q", reply.Grant.ID, stored)
 	}
 	if deadline, _ := strconv.ParseInt(lease[2], 10, 64); deadline < before || deadline > after {
 		t.Errorf("the lease's deadline is %d, want %d to %d", deadline, before, after)
 	}
 
-	f.Commit(new(wire.Budget), []wire.Fill{{Grant: reply.Grant, Value: &wire.Value{Body: goldenEntry.Body()}}})
-	f.wantStored("tc1" + goldenEpoch + noMark + noLease + goldenBody)
-	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Mark: record.Written(7)}))
+	f.Commit(new(wire.Attempt), []wire.Fill{{Grant: reply.Grant, Value: &wire.Value{Body: goldenEntry.Body()}}})
+	f.wantStored("tc1" + goldenEpoch + noVersion + noLease + goldenBody)
+	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: record.Written(7)}))
 	f.wantStored(goldenRecord)
 	f.must(f.Delete(ctx, record.Deleted(7), "42"))
 	f.wantStored("tc1" + goldenEpoch + deletedAt7 + noLease)
@@ -160,7 +161,7 @@ func TestGoldenRecordIsRead(t *testing.T) {
 	f := newFixture(t)
 	store := func(stored string) { f.must(f.redis.Set(ctx, entryKey, stored, 0).Err()) }
 	set := func(version int64) error {
-		return f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Mark: record.Written(version)})
+		return f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: record.Written(version)})
 	}
 
 	store(goldenRecord)
@@ -182,25 +183,25 @@ func TestGoldenRecordIsRead(t *testing.T) {
 		t.Errorf("a tombstone read as %+v, and its own version got %v", reply, err)
 	}
 
-	store(fmt.Sprint("tc1", goldenEpoch, noMark, "123456789012345678", f.redis.Time(ctx).Val().Add(50*time.Second).UnixMilli()))
-	if reply := f.acquire(); reply.Grant.Token != "" {
+	store(fmt.Sprint("tc1", goldenEpoch, noVersion, "123456789012345678", f.redis.Time(ctx).Val().Add(50*time.Second).UnixMilli()))
+	if reply := f.acquire(); reply.Grant.ID != "" {
 		t.Errorf("another's lease was taken: %+v", reply)
 	}
 
-	store("tc1" + "3999999999999999" + markOf7 + noLease + goldenBody)
+	store("tc1" + "3999999999999999" + writtenAt7 + noLease + goldenBody)
 	if reply := f.get(); reply.Entry != nil || reply.Corrupt {
 		t.Errorf("a record of an older generation read as %+v", reply)
 	}
 
 	store("tc2" + goldenRecord[3:])
-	if reply := f.get(); reply.Entry != nil || !reply.Corrupt || f.acquire().Grant.Token == "" {
+	if reply := f.get(); reply.Entry != nil || !reply.Corrupt || f.acquire().Grant.ID == "" {
 		t.Errorf("a record of another format must be a miss that can be replaced: %+v", reply)
 	}
 }
 
 func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 	f := newFixture(t)
-	f.must(f.Delete(ctx, record.Mark{}, "a b"))
+	f.must(f.Delete(ctx, record.Version{}, "a b"))
 	f.must(f.Clear(ctx))
 	f.board.Merge("static:users", goldenSwitch)
 	f.must(f.store.ShareSwitches(ctx))
@@ -294,7 +295,7 @@ func TestGoldenLogIsRead(t *testing.T) {
 func TestGoldenStateIsRead(t *testing.T) {
 	f := newFixture(t, "cleared:users", "4000000000000001", "switch1:static:users", goldenSwitch, "switch2:later", goldenSwitch)
 	f.wantHeard("cleared users", "missed", "switched")
-	want := map[string]wire.Switch{"static:users": {Stamp: 4000000000000005, Setting: `{"reason":"drill"}`, Shared: true}}
+	want := map[string]wire.Switch{"static:users": {SetAt: 4000000000000005, Setting: `{"reason":"drill"}`, Shared: true}}
 	if got := f.board.All(); !maps.Equal(got, want) || f.Floor() != 4000000000000001 {
 		t.Errorf("got switches %v and generation %d", got, f.Floor())
 	}
@@ -317,7 +318,7 @@ func TestHotReportIsGolden(t *testing.T) {
 
 func TestShedNoteIsGolden(t *testing.T) {
 	f := newFixture(t)
-	first := func() bool { return f.FirstToShed(new(wire.Budget), []string{"42"}, time.Minute) }
+	first := func() bool { return f.FirstToShed(new(wire.Attempt), []string{"42"}, time.Minute) }
 	if !first() || first() {
 		t.Error("a key must be news once")
 	}

@@ -14,14 +14,14 @@ import (
 var heartbeatScript = changelog.HeartbeatScript(recovery.HeartbeatLua + fleet.HeartbeatLua + tagindex.HeartbeatLua)
 
 // checkShard must pass before a shard is read. The log's shard loses writes only along with their records, which a heartbeat notices.
-func (t *Store) checkShard(sh *transport.Shard) error {
+func (t *tier) checkShard(sh *transport.Shard) error {
 	if sh.HasLog() {
 		return t.Log.Heartbeat()
 	}
 	return t.recovery.Shards.Check(sh)
 }
 
-func (t *Store) heartbeat(c *changelog.Cursor) (settled bool, err error) {
+func (t *tier) heartbeat(c *changelog.Cursor) (settled bool, err error) {
 	keys, args := t.Fleet.HeartbeatArgs(t.Outbox.HasKeys)
 	state, err := c.Exchange(heartbeatScript, t.recovery.Joining(), keys, args)
 	if err != nil {
@@ -36,7 +36,7 @@ func (t *Store) heartbeat(c *changelog.Cursor) (settled bool, err error) {
 	return t.recovery.Proceed(c, state)
 }
 
-func (t *Store) written(r changelog.Record) {
+func (t *tier) written(r changelog.Record) {
 	if r.Cache() == wire.TagSpace {
 		t.Tags.Hear(r)
 	} else if r.Writer() != t.Log.Instance {
@@ -45,7 +45,7 @@ func (t *Store) written(r changelog.Record) {
 	}
 }
 
-func (t *Store) applied(records []changelog.Record, toEnd bool) {
+func (t *tier) applied(records []changelog.Record, toEnd bool) {
 	for _, r := range records {
 		if t.Fleet.Applied(r); r.Kind == changelog.NewEpoch {
 			t.recovery.AdoptEpoch(r.Generation, r.Rewound, r.Cause)
@@ -54,7 +54,7 @@ func (t *Store) applied(records []changelog.Record, toEnd bool) {
 	t.Tags.Applied(records, toEnd)
 }
 
-func (t *Store) missed() {
+func (t *tier) missed() {
 	t.Tags.Missed()
 	t.Fleet.Roster.Outdated = true
 	t.Listener.Missed()

@@ -25,7 +25,7 @@ const (
 
 func (f *fixture) holds(tag tags.Hash, generation uint64) bool {
 	f.t.Helper()
-	hold, err := f.store.CheckTags(ctx, new(wire.Budget), []wire.Tagged{{Tags: []tags.Hash{tag}, Generation: generation}})
+	hold, err := f.store.CheckTags(ctx, new(wire.Attempt), []wire.Tagged{{Tags: []tags.Hash{tag}, Generation: generation}})
 	f.must(err)
 	return hold[0]
 }
@@ -67,8 +67,8 @@ func TestAnOverflowOfTagsIsWrittenAsGolden(t *testing.T) {
 
 func TestATaggedEntryIsWrittenAsGolden(t *testing.T) {
 	f := newFixture(t)
-	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Mark: record.Written(7), Generation: 4000000000000001}))
-	f.wantStored("tc1" + "4000000000000001" + markOf7 + noLease + goldenBody)
+	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: record.Written(7), Generation: 4000000000000001}))
+	f.wantStored("tc1" + "4000000000000001" + writtenAt7 + noLease + goldenBody)
 }
 
 func TestAGoldenTagIsHeard(t *testing.T) {

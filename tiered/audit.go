@@ -129,6 +129,6 @@ func (a *auditor[K, V]) stats() *AuditStats {
 
 // upToDate reports whether this instance has heard of the writes made a moment ago.
 func (g *Group) upToDate() bool {
-	s := g.redis.stats(false)
+	s := g.redisStats(false)
 	return s == nil || s.Up && s.Following && s.LogLag < auditGrace/2
 }

@@ -57,7 +57,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 		}
 		b.calls = append(b.calls, w.call)
 		if previous != nil && req.kind.sharedRead() {
-			b.redisTime.Spent = max(b.redisTime.Spent, previous.State.spent) // all of a read's tries share one Redis Timeout
+			b.attempt.TimedOut = b.attempt.TimedOut || previous.State.timedOut // all of a read's tries share one Redis Timeout
 		}
 	}
 	return b
@@ -142,7 +142,7 @@ func (l *loader[K, V]) queries(whole *loadBatch[K, V]) iter.Seq[*loadBatch[K, V]
 }
 
 func (b *loadBatch[K, V]) part(calls []*call[K, V]) *loadBatch[K, V] {
-	return &loadBatch[K, V]{request: b.request, ctx: b.ctx, calls: calls, redisTime: b.redisTime, fetched: b.fetched, waitingSince: b.waitingSince}
+	return &loadBatch[K, V]{request: b.request, ctx: b.ctx, calls: calls, attempt: b.attempt, fetched: b.fetched, waitingSince: b.waitingSince}
 }
 
 // collectOffers returns the channel on which the batch is offered slots. They come

@@ -109,9 +109,10 @@ func (c *Cache[K, V]) assemble() (_ member, err error) {
 	if c.warnings.maxSize = math.MaxInt64; cfg.MaxBytes > 0 {
 		c.warnings.maxSize = c.local.Stats().Capacity - entryOverhead
 	}
-	c.remote, c.maker.Shared = g.redis.remote(cfg.Name, c.maker.TombstoneTTL)
+	c.remote = g.redis.Cache(cfg.Name, c.maker.TombstoneTTL)
+	_, c.maker.Shared = g.redis.(wire.Redis)
 	if cfg.StaleFor == Forever {
-		c.remote.SweepDisowned()
+		c.remote.SweepCleared()
 	}
 	if c.maker.Shared && c.tracer.Tracer != nil {
 		c.remote = tracedWrites{c.remote, &c.tracer}
@@ -132,9 +133,8 @@ func (c *Cache[K, V]) assemble() (_ member, err error) {
 		failing: new(backoff.Table[string]), failingAlone: new(backoff.Table[string]),
 		shed: &shedKeys{ttl: func() time.Duration { return c.maker.Jittered(cfg.TTL) }, seed: maphash.MakeSeed()},
 		// A dead holder's lease must run out while those who wait for it are still waiting.
-		leaseLife:    max(min(max(minLeaseLife, 3*redisTimeout), cfg.LoadTimeout/2), time.Millisecond),
-		redisTimeout: redisTimeout,
-		renewals:     make(chan struct{}, maxRenewals),
+		leaseLife: max(min(max(minLeaseLife, 3*redisTimeout), cfg.LoadTimeout/2), time.Millisecond),
+		renewals:  make(chan struct{}, maxRenewals),
 	}
 	c.loader.database.watchdog = newWatchdog(g.life, c.loader.abandon)
 	c.reader = reader[K, V]{

@@ -3,7 +3,6 @@ package tiered
 import (
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/guard"
@@ -54,12 +53,12 @@ type outcome[V any] struct {
 
 // claim is where a call stands with Redis.
 type claim struct {
-	seen    []byte        // identifies the last record that Redis had for the key, so that a claim does not return it again
-	last    wire.Outcome  // of the last step
-	lease   wire.Grant    // zero unless the call holds the key's lease
-	holder  string        // who held the lease when the call last asked for it
-	holders int           // how many holders it has waited for
-	spent   time.Duration // how long a call that has failed waited for Redis
+	seen     []byte       // identifies the last record that Redis had for the key, so that a claim does not return it again
+	last     wire.Outcome // of the last step
+	lease    wire.Grant   // zero unless the call holds the key's lease
+	holder   string       // who held the lease when the call last asked for it
+	holders  int          // how many holders it has waited for
+	timedOut bool         // the call has failed, and had found Redis silent
 }
 
 func (l *loader[K, V]) initCall(s *callState[V], held *entry.Entry[V]) {

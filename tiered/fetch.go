@@ -43,7 +43,7 @@ func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
 		l.claim(ctx, b, calls, true)
 	} else {
 		_, span := l.tracer.startInner(b.ctx, "redis.lookup")
-		replies := l.remote.Lookup(ctx, &b.redisTime, textsOf(calls))
+		replies := l.remote.Lookup(ctx, &b.attempt, textsOf(calls))
 		endCalls(span, calls, firstFailure(replies))
 		l.takeReplies(ctx, b, calls, replies)
 		for _, c := range unfinished(calls) {
@@ -87,10 +87,7 @@ func (l *loader[K, V]) awaitLeases(b *loadBatch[K, V]) bool {
 			l.refuse(b, b.calls, b.kind.priority(), err)
 			return false
 		}
-		before := b.redisTime
-		if l.claim(l.life, b, b.calls, false); b.redisTime.Spent < l.redisTimeout {
-			b.redisTime = before // polls that Redis answers in time do not add up against its Timeout
-		}
+		l.claim(l.life, b, b.calls, false)
 	}
 	return false
 }
@@ -134,7 +131,7 @@ func (l *loader[K, V]) claim(ctx context.Context, b *loadBatch[K, V], calls []*c
 	if first {
 		_, span = l.tracer.startInner(b.ctx, "redis.claim")
 	}
-	replies := l.remote.Claim(ctx, &b.redisTime, claims, l.leaseLife)
+	replies := l.remote.Claim(ctx, &b.attempt, claims, l.leaseLife)
 	endCalls(span, calls, firstFailure(replies))
 	l.takeReplies(ctx, b, calls, replies)
 }
@@ -143,7 +140,7 @@ func (l *loader[K, V]) claim(ctx context.Context, b *loadBatch[K, V], calls []*c
 func (l *loader[K, V]) hold(b *loadBatch[K, V]) {
 	var leases []wire.Grant
 	for _, c := range b.calls {
-		if c.State.lease.Token != "" {
+		if c.State.lease.ID != "" {
 			leases = append(leases, c.State.lease)
 		}
 	}

@@ -100,7 +100,7 @@ func (l *loader[K, V]) erasures(calls []*call[K, V]) (fillings []filling) {
 func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillings []filling) {
 	var fills []wire.Fill
 	for i, c := range calls {
-		if c.State.lease.Token != "" {
+		if c.State.lease.ID != "" {
 			fill := wire.Fill{Grant: c.State.lease}
 			if fillings != nil && fillings[i].value != nil {
 				fill.Value = fillings[i].value
@@ -114,13 +114,13 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 	}
 	_, span := l.tracer.startInner(b.ctx, "redis.fill")
 	began := time.Now()
-	outcomes := l.remote.Commit(&b.redisTime, fills)
+	outcomes := l.remote.Commit(&b.attempt, fills)
 	endCalls(span, calls, nil)
 	if fillings != nil && outcomes[0] == wire.Stored {
 		l.earnClaimCredit(time.Since(began))
 	}
 	for i, c := range calls {
-		if c.State.lease.Token != "" {
+		if c.State.lease.ID != "" {
 			if fillings != nil && fillings[i].value != nil {
 				fillings[i].outcome = outcomes[0]
 			}

@@ -30,6 +30,7 @@ import (
 	"github.com/tiercache/tiercache/internal/logqueue"
 	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/switches"
+	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -53,14 +54,13 @@ type Group struct {
 	instance string
 	tracer   tracer
 	guard    *guard.Guard
-	redis    redisTier
+	redis    wire.Tier
 	switches *switches.Set
 	life     *lifetime
 	tags     groupTags
 	once     sync.Once
 	caches   atomic.Pointer[map[string]member] // replaced whole, under mu
 
-	reports  reportStore
 	lastList listCache
 	reporter reporter
 
@@ -81,29 +81,29 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	if !validName.MatchString(cfg.Name) {
 		return nil, fmt.Errorf("tiered.GroupConfig: %w", badName(cfg.Name))
 	}
-	g := &Group{name: cfg.Name, instance: newInstanceName(), reports: noReportStore{}, life: newLifetime()}
+	g := &Group{name: cfg.Name, instance: newInstanceName(), life: newLifetime()}
 	logger := cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
 	g.reporter.init()
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
 	g.queuedLogger = g.logQueue.Logger(logger)
 	defer g.logQueue.Flush(logWait)
 	g.caches.Store(&map[string]member{})
-	g.switches, g.redis = switches.New(g.queuedLogger, g.applySwitches), noRedis{fleet{g}, rand.Text()}
+	g.switches, g.redis = switches.New(g.queuedLogger, g.applySwitches), wire.NoRedis{Listener: fleet{g}, OwnToken: rand.Text()}
 
 	var err error
 	if g.guard, err = guard.New(cfg.Degrade, g.queuedLogger); err != nil {
 		return nil, err
 	}
 	if cfg.Redis != (l2.Config{}) {
-		store, err := l2.OpenAs(g.instance, cfg.Redis, g.queuedLogger, fleet{g}, g.switches.Board)
+		redis, err := wire.OpenRedis(wire.Config(cfg.Redis), wire.Instance{Name: g.instance, Logger: g.queuedLogger, Listener: fleet{g}, Board: g.switches.Board})
 		if err != nil {
 			g.guard.Close()
 			return nil, err
 		}
-		g.redis, g.reports = realRedis{store}, store
-		g.life.spawn(func() { g.guard.ShareBudget(g.life, store.ExchangeShare) })
+		g.redis = redis
+		g.life.spawn(func() { g.guard.ShareBudget(g.life, redis.ExchangeShare) })
 	}
-	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: g.redis.Config(), Done: g.life.Done()})
+	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: l2.Config(g.redis.Config()), Done: g.life.Done()})
 	g.life.spawn(g.keepReporting)
 	return g, nil
 }

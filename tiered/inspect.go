@@ -40,13 +40,13 @@ func (c *Cache[K, V]) inspect(ctx context.Context, text string) (status KeyStatu
 		status.L1 = c.describe(e)
 		status.L1.Suspect = c.local.IsSuspect(e)
 	}
-	reply := c.remote.Lookup(ctx, new(wire.Budget), []string{key.Text})[0]
+	reply := c.remote.Lookup(ctx, new(wire.Attempt), []string{key.Text})[0]
 	if status.L2Err = reply.Err; reply.Outcome == wire.Hit {
 		var d entry.Draft[V]
 		status.L2Err = c.maker.Decode(&d, key, reply.Entry, c.local.Moment())
 		hold := []bool{status.L2Err == nil}
 		if set := d.Value.Tags(); hold[0] && set != nil {
-			hold, status.L2Err = c.group.redis.CheckTags(ctx, new(wire.Budget), []wire.Tagged{{Tags: set.Hashes(), Generation: reply.Entry.Generation}})
+			hold, status.L2Err = c.group.redis.CheckTags(ctx, new(wire.Attempt), []wire.Tagged{{Tags: set.Hashes(), Generation: reply.Entry.Generation}})
 		}
 		if hold[0] && c.local.Now() < d.StaleUntil {
 			status.L2 = c.describe(&d.Entry)

@@ -45,11 +45,11 @@ func (g *Group) Instance() string { return g.instance }
 // most once a second, however often it is called. With an error, the result
 // still has this instance as it is now and the others as they were last read.
 func (g *Group) Fleet(ctx context.Context) (FleetStats, error) {
-	list, err := g.lastList.get(ctx, g.life, g.reports.Roll)
+	list, err := g.lastList.get(ctx, g.life, g.redis.Members)
 	stats := FleetStats{At: list.at, Instances: []InstanceStatus{
 		{Name: g.instance, Self: true, LastReport: time.Now(), Report: new(g.reporter.describe(g, false))},
 	}}
-	for _, m := range list.Members {
+	for _, m := range list.members {
 		if m.Name != g.instance {
 			stats.Instances = append(stats.Instances, statusOf(m, list.at))
 		}
@@ -66,22 +66,10 @@ func statusOf(m wire.Member, readAt time.Time) InstanceStatus {
 	return status
 }
 
-// reportStore takes this instance's reports, and lists the fleet's instances with theirs.
-type reportStore interface {
-	Report(ctx context.Context, report string) error
-	Roll(context.Context) (wire.Roll, error)
-}
-
-// noReportStore stands in for Redis in a group that has none.
-type noReportStore struct{}
-
-func (noReportStore) Report(context.Context, string) error    { return nil }
-func (noReportStore) Roll(context.Context) (wire.Roll, error) { return wire.Roll{}, nil }
-
 // instanceList is the list of instances, with the time at which it was read.
 type instanceList struct {
-	wire.Roll
-	at time.Time
+	members []wire.Member
+	at      time.Time
 }
 
 // listCache keeps the last list of instances, so that concurrent callers share one read of Redis.
@@ -93,7 +81,7 @@ type listCache struct {
 	reading chan struct{} // closed when the try under way ends; nil without one
 }
 
-func (c *listCache) get(ctx context.Context, life *lifetime, read func(context.Context) (wire.Roll, error)) (instanceList, error) {
+func (c *listCache) get(ctx context.Context, life *lifetime, read func(context.Context) ([]wire.Member, error)) (instanceList, error) {
 	var err error
 	if done := c.refresh(life, read); done != nil {
 		select {
@@ -112,7 +100,7 @@ func (c *listCache) get(ctx context.Context, life *lifetime, read func(context.C
 
 // refresh reads on a goroutine of its own, so that one caller's cancellation does not fail the others.
 // It returns a channel that is closed when the read ends, or nil if there is no read to wait for.
-func (c *listCache) refresh(life *lifetime, read func(context.Context) (wire.Roll, error)) <-chan struct{} {
+func (c *listCache) refresh(life *lifetime, read func(context.Context) ([]wire.Member, error)) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reading != nil || time.Since(c.triedAt) < listMaxAge {
@@ -128,7 +116,7 @@ func (c *listCache) refresh(life *lifetime, read func(context.Context) (wire.Rol
 	return c.reading
 }
 
-func (c *listCache) store(list wire.Roll, err error) {
+func (c *listCache) store(list []wire.Member, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.reading, c.triedAt, c.err = nil, time.Now(), nil

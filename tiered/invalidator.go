@@ -26,16 +26,16 @@ var ErrUnknownCache = wire.ErrUnknownCache
 // Its writes return nil only once Redis has confirmed them. After [ErrPending] it keeps trying until
 // it is closed. After [ErrUnavailable] nothing was sent, so repeat the call.
 type Invalidator struct {
-	store     *l2.Store
-	life      *lifetime
-	logQueue  logqueue.Queue
-	once      sync.Once
-	witnessed atomic.Bool
-	caches    sync.Map // of declaredCache, by name
+	redis    wire.Redis
+	life     *lifetime
+	logQueue logqueue.Queue
+	once     sync.Once
+	heard    atomic.Bool // a member has heard that it has joined, or has been waited for
+	caches   sync.Map    // of declaredCache, by name
 }
 
 type declaredCache struct {
-	space    *l2.Space
+	remote   wire.DeclaredCache
 	keyShape string
 	readAt   time.Time
 }
@@ -45,7 +45,8 @@ type declaredCache struct {
 func NewInvalidator(cfg l2.Config) (*Invalidator, error) {
 	inv := &Invalidator{life: newLifetime()}
 	var err error
-	if inv.store, err = l2.OpenInvalidator(cfg, inv.logQueue.Logger(slog.Default())); err != nil {
+	instance := wire.Instance{Logger: inv.logQueue.Logger(slog.Default()), Listener: wire.NoListener{}, Board: wire.NewBoard()}
+	if inv.redis, err = wire.OpenRedis(wire.Config(cfg), instance); err != nil {
 		return nil, err
 	}
 	return inv, nil
@@ -72,7 +73,7 @@ func (inv *Invalidator) Delete(ctx context.Context, cache string, keys ...string
 		if others := len(keys) - len(valid) - 1; others > 0 {
 			bad = fmt.Errorf("%w (and %d more)", bad, others)
 		}
-		return errors.Join(bad, pending(c.space.Delete(ctx, noVersion, valid...)))
+		return errors.Join(bad, pending(c.remote.Delete(ctx, noVersion, valid...)))
 	})
 }
 
@@ -85,7 +86,7 @@ func (inv *Invalidator) CheckKey(ctx context.Context, cache, key string) error {
 // it shows whether the keys are real ones. Delete the others too: an instance may hold or be loading them.
 func (inv *Invalidator) Count(ctx context.Context, cache string, keys ...string) (n int, err error) {
 	err = inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) (err error) {
-		if n, err = c.space.Count(ctx, keys); err != nil {
+		if n, err = c.remote.Count(ctx, keys); err != nil {
 			return unavailable(err)
 		}
 		return nil
@@ -95,7 +96,7 @@ func (inv *Invalidator) Count(ctx context.Context, cache string, keys ...string)
 
 // Clear invalidates a whole cache, as [Cache.Clear] does.
 func (inv *Invalidator) Clear(ctx context.Context, cache string) error {
-	return inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) error { return pending(c.space.Clear(ctx)) })
+	return inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) error { return pending(c.remote.Clear(ctx)) })
 }
 
 // Invalidate drops every entry that has one of the named tags, as [Group.Invalidate] does. It returns
@@ -103,7 +104,7 @@ func (inv *Invalidator) Clear(ctx context.Context, cache string) error {
 func (inv *Invalidator) Invalidate(ctx context.Context, names ...string) error {
 	hashes, bad := tags.Hashes(names)
 	return inv.withSpace(ctx, wire.TagSpace, func(ctx context.Context, _ declaredCache) error {
-		return errors.Join(bad, pending(inv.store.InvalidateTags(ctx, hashes)))
+		return errors.Join(bad, pending(inv.redis.InvalidateTags(ctx, hashes)))
 	})
 }
 
@@ -120,11 +121,11 @@ func (inv *Invalidator) withSpace(ctx context.Context, name string, send func(co
 	}
 	defer inv.life.leave()
 	ctx = writeContext(ctx)
-	if !inv.witnessed.Load() {
-		if err := inv.store.AwaitWitness(ctx); err != nil {
+	if !inv.heard.Load() {
+		if err := inv.redis.AwaitHeard(ctx); err != nil {
 			return unavailable(err)
 		}
-		inv.witnessed.Store(true)
+		inv.heard.Store(true)
 	}
 	c, err := inv.declared(ctx, name)
 	if err != nil {
@@ -139,9 +140,9 @@ func (inv *Invalidator) declared(ctx context.Context, name string) (declaredCach
 	if known && time.Since(c.readAt) < wire.DeclarationLife {
 		return c, nil
 	}
-	switch space, keyShape, err := inv.store.Declared(ctx, name); {
+	switch remote, keyShape, err := inv.redis.Declared(ctx, name); {
 	case err == nil:
-		c.space, c.keyShape = space, keyShape
+		c.remote, c.keyShape = remote, keyShape
 	case known: // what was read before serves, and the write can wait in the outbox
 	case errors.Is(err, ErrUnknownCache):
 		return c, err
@@ -159,7 +160,7 @@ func (inv *Invalidator) Close() (err error) {
 	inv.once.Do(func() {
 		inv.life.end()
 		inv.life.work.Wait()
-		if unsent := inv.store.Close(); unsent > 0 {
+		if unsent := inv.redis.Close(); unsent > 0 {
 			err = fmt.Errorf("%w: closed with %d writes that Redis never confirmed", ErrPending, unsent)
 		}
 		inv.logQueue.Close()

@@ -18,7 +18,7 @@ import (
 type loader[K comparable, V any] struct {
 	local    *localCache[K, V]
 	remote   wire.Remote
-	redis    redisTier
+	redis    wire.Tier
 	database *database[K, V]
 	maker    *entry.Maker[K, V]
 	life     *lifetime
@@ -32,20 +32,20 @@ type loader[K comparable, V any] struct {
 	revalidating   func() bool
 	hasSoftTimeout bool
 
-	leaseLife, redisTimeout time.Duration
-	renewals                chan struct{} // holds one value for each background renewal
-	batches                 atomic.Int64
-	claimCredit             atomic.Int64 // how many more keys fetch may claim without a lookup first
+	leaseLife   time.Duration
+	renewals    chan struct{} // holds one value for each background renewal
+	batches     atomic.Int64
+	claimCredit atomic.Int64 // how many more keys fetch may claim without a lookup first
 }
 
 // loadBatch is calls that go through the steps together.
 type loadBatch[K comparable, V any] struct {
 	request[K, V]
-	ctx       context.Context
-	calls     []*call[K, V] // those that it still has to complete, and perhaps some that it has
-	one       [1]*call[K, V]
-	redisTime wire.Budget // how long its steps have waited for Redis in all, which Timeout bounds
-	inbox     chan *guard.Permit
+	ctx     context.Context
+	calls   []*call[K, V] // those that it still has to complete, and perhaps some that it has
+	one     [1]*call[K, V]
+	attempt wire.Attempt
+	inbox   chan *guard.Permit
 
 	fetched      bool
 	waitingSince time.Time // for another instance's lease
@@ -226,7 +226,7 @@ func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) 
 	l.claimCredit.Store(0)
 	l.endLeases(b, calls, l.erasures(calls))
 	for _, c := range calls {
-		if c.State.err, c.State.spent = err, b.redisTime.Spent; c.State.excused.Load() {
+		if c.State.err, c.State.timedOut = err, b.attempt.TimedOut; c.State.excused.Load() {
 			l.local.CompleteEmpty(c)
 		} else {
 			l.local.Complete(c, nil)

@@ -90,11 +90,11 @@ func TestRateSwitchFormat(t *testing.T) {
 		t.Fatalf("Redis has %q", stored)
 	}
 
-	stamp := time.Now().Add(time.Hour).UnixMicro()
+	setAt := time.Now().Add(time.Hour).UnixMicro()
 	put := func(setting string, want float64) {
 		t.Helper()
-		stamp++
-		must(t, server.Client().HSet(t.Context(), rateStateKey, rateField, strconv.FormatInt(stamp, 10)+setting).Err())
+		setAt++
+		must(t, server.Client().HSet(t.Context(), rateStateKey, rateField, strconv.FormatInt(setAt, 10)+setting).Err())
 		eventually(t, "the effect of "+setting, func() bool { return g.Stats().Guard.Rate == want })
 	}
 	for _, unfit := range []string{`rate1 {"rate":-1}`, `rate1 {"rate":1e300}`, `rate1 {"rate":`, `rate2 {"rate":5}`, `{"rate":5}`} {

@@ -128,7 +128,7 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 	}
 	program, library := buildVersions()
 	report.Version, report.Library = shortened(program), shortened(library)
-	if redis := g.redis.stats(false); redis != nil {
+	if redis := g.redisStats(false); redis != nil {
 		report.Following, report.LogLag, report.Outbox = redis.Following, redis.LogLag, redis.Outbox
 	}
 
@@ -163,10 +163,10 @@ func (g *Group) keepReporting() {
 	// Errors need no answer: the Redis tier counts them, and the next report replaces this one.
 	for open := true; open; open = wait.Sleep(g.life, reportEvery) {
 		if report, err := json.Marshal(g.reporter.describe(g, true)); err == nil {
-			_ = g.reports.Report(g.life, string(report))
+			_ = g.redis.Report(g.life, string(report))
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lastReportWait)
 	defer cancel()
-	_ = g.reports.Report(ctx, "")
+	_ = g.redis.Report(ctx, "")
 }

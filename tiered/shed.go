@@ -13,7 +13,7 @@ const maxShedKeys = 1 << 17
 // is not loaded misses on every read and every instance, but would be loaded once
 // in a TTL by one of them; counting more would keep the level up for ever.
 func (l *loader[K, V]) countShed(b *loadBatch[K, V], keys []string) {
-	if len(keys) > 0 && l.remote.FirstToShed(&b.redisTime, keys, l.shed.ttl()) {
+	if len(keys) > 0 && l.remote.FirstToShed(&b.attempt, keys, l.shed.ttl()) {
 		l.database.guard.CountDemand()
 	}
 }

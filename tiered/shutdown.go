@@ -47,12 +47,10 @@ func (g *Group) unfinished() (loads, updates, writes int) {
 	for _, c := range g.members() {
 		loads += c.loadsUnderWay()
 	}
-	if stats := g.redis.stats(false); stats != nil {
+	if stats := g.redisStats(false); stats != nil {
 		writes = stats.Outbox
 	}
 	return loads, updates, writes
 }
 
 func (c *Cache[K, V]) loadsUnderWay() int { return int(c.loader.batches.Load()) }
-
-func (noRedis) Abort() {}

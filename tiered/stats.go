@@ -202,7 +202,7 @@ type Histogram struct {
 
 // Stats returns a snapshot of the group and its caches.
 func (g *Group) Stats() GroupStats {
-	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redis.stats(g.switches.Bypass.Load()), Switches: []SwitchStatus{}, Caches: []CacheStats{}}
+	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redisStats(g.switches.Bypass.Load()), Switches: []SwitchStatus{}, Caches: []CacheStats{}}
 	stats.Instance, stats.Warnings, stats.Tags = g.instance, []Warning{}, g.tagStats()
 	for _, c := range g.members() {
 		cache := c.Stats()

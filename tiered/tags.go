@@ -106,7 +106,7 @@ func (t *groupTags) hearAll() {
 // takeTagged is takeEntry for entries with tags. It asks Redis about the tags first, and an entry with an invalidated one is a miss.
 func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls []*call[K, V], entries []wire.Tagged) {
 	since := l.local.Sequence() // Redis's answer covers the invalidations up to here, and L1 checks for later ones
-	hold, err := l.redis.CheckTags(ctx, &b.redisTime, entries)
+	hold, err := l.redis.CheckTags(ctx, &b.attempt, entries)
 	now := l.local.Moment()
 	for i, c := range calls {
 		switch s := &c.State; {

@@ -3,7 +3,6 @@ package tiered
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -32,13 +31,4 @@ func (g *Group) WaitFor(ctx context.Context, token string) error {
 		return err
 	}
 	return unavailable(err)
-}
-
-func (n noRedis) Token() string { return n.token }
-
-func (n noRedis) WaitFor(_ context.Context, token string) error {
-	if token != n.token {
-		return fmt.Errorf("%w: a group without Redis hears of no other's writes", ErrInvalidToken)
-	}
-	return nil
 }

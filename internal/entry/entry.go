@@ -82,7 +82,7 @@ type Draft[V any] struct {
 }
 
 // Version orders the writes of one key. The zero Version is neither older nor newer than any other.
-type Version = record.Mark
+type Version = record.Version
 
 // Moment is one instant on both clocks: L1's, and the wall clock that instances share.
 type Moment struct {

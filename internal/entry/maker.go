@@ -92,7 +92,7 @@ func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], newest Version, at Momen
 
 // Erasure returns a tombstone for Redis, which replaces an entry's value and keeps only the version.
 func (m *Maker[K, V]) Erasure(version Version) *wire.Value {
-	return &wire.Value{Keep: max(m.TombstoneTTL, time.Millisecond), Mark: version}
+	return &wire.Value{Keep: max(m.TombstoneTTL, time.Millisecond), Version: version}
 }
 
 // Decode fills d with the L1 entry for a record from Redis. The entry lasts no longer than this cache's settings allow,
@@ -145,7 +145,7 @@ func (m *Maker[K, V]) wireOf(rec record.Entry, e *Entry[V], ttl time.Duration, a
 	rec.Schema, rec.Loaded, rec.Expires = m.Schemas.Current, at.Wall, at.Wall.Add(ttl)
 	w := &wire.Value{Body: rec.Body()}
 	if e.Value.Found {
-		w.Mark = e.Value.Version()
+		w.Version = e.Value.Version()
 	}
 	if e.Value.tagged() {
 		w.Generation = at.Tags.Generation

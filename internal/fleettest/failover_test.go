@@ -155,7 +155,7 @@ func TestShardsLossThatCannotBeReplayedMeansANewEpoch(t *testing.T) {
 			must(t, s.a.overwrite(s.there[0]))
 			c.harm(s)
 			s.failOver(s.a, s.b)
-			wantDisowned(c.cause, s.a, s.b)
+			wantNewEpoch(c.cause, s.a, s.b)
 			s.b.wantCurrent(s.there[0])
 			s.newcomer().wantCurrent(s.there[0])
 		})
@@ -199,14 +199,14 @@ func TestWriteToADeposedShardMasterIsNotConfirmed(t *testing.T) {
 	must(t, s.a.overwrite(s.others[0]))
 	wantError(t, closing.overwrite(s.there[1]), tiered.ErrPending)
 	if err := closing.Group().Close(); err == nil {
-		t.Error("Close took the deposed master's word for its last write")
+		t.Error("Close took the replaced master's word for its last write")
 	}
 
 	must(t, state.HSet(ctx, stateKey, "deposed1", "").Err())
 	s.failOver(s.a, s.b)
 	s.newcomer().wantCurrent(s.there[0])
 	if got := state.HGet(ctx, stateKey, "deposed1").Val(); !strings.HasSuffix(got, " "+id) {
-		t.Errorf("after the failover, the deposed masters are %q, want %s", got, id)
+		t.Errorf("after the failover, the replaced masters are %q, want %s", got, id)
 	}
 }
 

@@ -25,8 +25,8 @@ const (
 	// patience bounds every wait, and is far below the TTL: expiry never makes a test pass.
 	patience = 20 * time.Second
 	ttl      = time.Hour
-	// defaultBudget is for tests of the time budget. The others get one that a busy machine can keep.
-	defaultBudget, roomyBudget = 100 * time.Millisecond, time.Second
+	// defaultTimeout is for tests of Redis's Timeout. The others get one that a busy machine can keep.
+	defaultTimeout, roomyTimeout = 100 * time.Millisecond, time.Second
 
 	prefix     = "tiercache"
 	logKey     = "tiercache:#{tiercache}:log"
@@ -92,7 +92,7 @@ func start(t testing.TB, db *database, cfg l2.Config, options ...option) *instan
 func startGroup(t testing.TB, db *database, cfg tiered.GroupConfig, options ...option) *instance {
 	t.Helper()
 	in := &instance{t: t, db: db, log: new(logBuffer)}
-	cfg.Redis.Timeout, cfg.Logger = cmp.Or(cfg.Redis.Timeout, roomyBudget), slog.New(slog.NewTextHandler(in.log, nil))
+	cfg.Redis.Timeout, cfg.Logger = cmp.Or(cfg.Redis.Timeout, roomyTimeout), slog.New(slog.NewTextHandler(in.log, nil))
 	if cfg.Redis.Prefix = cmp.Or(cfg.Redis.Prefix, prefix); cfg.Redis.URL == "" && cfg.Redis.Client == nil {
 		cfg.Redis = l2.Config{}
 	}

@@ -83,7 +83,7 @@ func TestGapWithoutInfoIsLoggedAsTheCause(t *testing.T) {
 	converge(span(0, 10), a, b)
 	fallBehind(a, b)
 	link.Accept()
-	wantDisowned("INFO is not allowed", a, b)
+	wantNewEpoch("INFO is not allowed", a, b)
 	b.wantCurrent(1)
 	if s := a.redis(); s.Refusals != 0 {
 		t.Errorf("INFO is optional, yet: %+v", *s)

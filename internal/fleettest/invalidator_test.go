@@ -23,7 +23,7 @@ type job struct {
 func startJob(t testing.TB, db *database, server *redistest.Server) job {
 	t.Helper()
 	link := proxyTo(t, server)
-	inv, err := tiered.NewInvalidator(l2.Config{Prefix: prefix, URL: "redis://" + link.Addr(), Timeout: roomyBudget})
+	inv, err := tiered.NewInvalidator(l2.Config{Prefix: prefix, URL: "redis://" + link.Addr(), Timeout: roomyTimeout})
 	must(t, err)
 	t.Cleanup(func() { _ = inv.Close() })
 	return job{inv, db, link}
@@ -153,7 +153,7 @@ func TestInvalidatorReturnsNilOnlyOnceRedisHasConfirmed(t *testing.T) {
 func TestInvalidatorTrimsTheLogAsTheFleetDoes(t *testing.T) {
 	t.Parallel()
 	server, a, _ := pair(t, l2.Config{})
-	inv, err := tiered.NewInvalidator(l2.Config{Prefix: prefix, URL: server.URL(), Timeout: roomyBudget, LogLength: 1})
+	inv, err := tiered.NewInvalidator(l2.Config{Prefix: prefix, URL: server.URL(), Timeout: roomyTimeout, LogLength: 1})
 	must(t, err)
 	defer inv.Close()
 	must(t, a.overwrite(span(100, 150)...))
@@ -234,7 +234,7 @@ func TestInvalidatorsLostWritesAreReplayed(t *testing.T) {
 	}
 }
 
-// The fleet is slow, so that without a witness the invalidator would have come and gone unheard.
+// The fleet is slow, so that unless it waited to be heard the invalidator would have come and gone unheard.
 func TestInvalidatorThatLeftUnheardMeansANewEpoch(t *testing.T) {
 	t.Parallel()
 	server, db := redistest.Start(t), newDatabase()

@@ -177,7 +177,7 @@ func TestStalledRedisDoesNotHoldReadsOnASuppliedClient(t *testing.T) {
 	client.AddHook(&calls)
 	const reads = 500 // which all turn to the database at the same moment
 	in := startGroup(t, newDatabase(), tiered.GroupConfig{
-		Redis: l2.Config{Prefix: prefix, Client: client, Timeout: defaultBudget}, Degrade: degrade.Config{MaxConcurrent: reads},
+		Redis: l2.Config{Prefix: prefix, Client: client, Timeout: defaultTimeout}, Degrade: degrade.Config{MaxConcurrent: reads},
 	})
 	settle(in)
 

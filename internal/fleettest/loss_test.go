@@ -73,7 +73,7 @@ func TestRestoredBackupIsNoticed(t *testing.T) {
 	}
 }
 
-func TestOneWitnessOfALostWriteIsEnough(t *testing.T) {
+func TestOneInstanceThatRemembersALostWriteIsEnough(t *testing.T) {
 	t.Parallel()
 	t.Run("the writer", func(t *testing.T) {
 		t.Parallel()
@@ -100,8 +100,8 @@ func TestOneWitnessOfALostWriteIsEnough(t *testing.T) {
 	})
 }
 
-// The manual's advice for a restore that no instance witnesses.
-func TestDeletingTheStateKeyDisownsAnUnwitnessedRestore(t *testing.T) {
+// The manual's advice for a restore that no instance notices.
+func TestDeletingTheStateKeyVoidsAnUnnoticedRestore(t *testing.T) {
 	t.Parallel()
 	server, a, b := pair(t, l2.Config{})
 	rdb := server.Backup()

@@ -33,7 +33,7 @@ func cacheSample(keys []int, in *instance) {
 
 func TestBurstOfDeletesClearsNothingElse(t *testing.T) {
 	server, a, b := pair(t, l2.Config{})
-	writer := join(t, a.db, l2.Config{URL: server.URL(), Timeout: defaultBudget})
+	writer := join(t, a.db, l2.Config{URL: server.URL(), Timeout: defaultTimeout})
 	keys := span(100, 20_100)
 	cacheSample(keys, b)
 	var writers sync.WaitGroup

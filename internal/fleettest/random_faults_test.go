@@ -121,9 +121,9 @@ func restartIntact(server *redistest.Server) {
 type faultyCluster struct {
 	*round
 	*redistest.Cluster
-	faults  []int
-	deposed *redistest.Server // in the last episode
-	loss    loss
+	faults   []int
+	replaced *redistest.Server // in the last episode
+	loss     loss
 }
 
 const (
@@ -155,9 +155,9 @@ func (c *faultyCluster) connect() (l2.Config, []*faultproxy.Proxy) {
 }
 
 func (c *faultyCluster) prepare(bool) func() {
-	if c.deposed != nil {
-		c.Rejoin(c.deposed)
-		c.deposed = nil
+	if c.replaced != nil {
+		c.Rejoin(c.replaced)
+		c.replaced = nil
 		settle(c.fleet...)
 	}
 	if len(c.faults) == 0 {
@@ -170,7 +170,7 @@ func (c *faultyCluster) prepare(bool) func() {
 		return func() {
 			c.history.noteFault("a shard freezes")
 			victim.Freeze()
-			time.Sleep(3 * defaultBudget)
+			time.Sleep(3 * defaultTimeout)
 			victim.Thaw()
 		}
 	case logFailsOver:
@@ -188,13 +188,13 @@ func (c *faultyCluster) prepare(bool) func() {
 		if fault == logFailsOver {
 			c.loss.begin(c.round, versions)
 		}
-		c.deposed = victim
+		c.replaced = victim
 		must(c.t, c.TakeOver(victim).Client().Do(ctx, "config", "set", "masteruser", "", "masterauth", "").Err())
 		if fault == shardSplits { // nothing else makes an instance look for the new master
 			old := c.links[0][slices.Index(c.Addrs(), victim.Addr())]
 			for range 6 {
 				old.Cut()
-				time.Sleep(defaultBudget)
+				time.Sleep(defaultTimeout)
 			}
 		}
 	}

@@ -117,7 +117,7 @@ func newRound(t *testing.T, seed uint64) *round {
 	}
 	for range fleetSize {
 		cfg, links := r.redis.connect()
-		cfg.Timeout, cfg.LogLength, cfg.OutboxSize = defaultBudget, r.logLength, r.outboxSize
+		cfg.Timeout, cfg.LogLength, cfg.OutboxSize = defaultTimeout, r.logLength, r.outboxSize
 		r.fleet, r.links = append(r.fleet, join(t, r.db, cfg, r.configure)), append(r.links, links)
 	}
 	return r

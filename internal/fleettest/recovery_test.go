@@ -18,7 +18,7 @@ func measureRecovery(b *testing.B, deploy func() (url string, outage func(*insta
 	var total, worst time.Duration
 	for b.Loop() {
 		url, outage := deploy()
-		in := join(b, newDatabase(), l2.Config{URL: url, Timeout: defaultBudget})
+		in := join(b, newDatabase(), l2.Config{URL: url, Timeout: defaultTimeout})
 		stop := traffic(b, span(0, 100), in)
 		time.Sleep(200*time.Millisecond + rand.N(time.Second)) // connections open, and the phase of the probes varies
 		outage(in)

@@ -42,8 +42,8 @@ func wantReplayed(fleet ...*instance) {
 	}
 }
 
-// wantDisowned requires a new epoch on each instance, and its cause in their logs.
-func wantDisowned(cause string, fleet ...*instance) {
+// wantNewEpoch requires a new epoch on each instance, and its cause in their logs.
+func wantNewEpoch(cause string, fleet ...*instance) {
 	for _, in := range fleet {
 		in.t.Helper()
 		in.await("a new epoch", func(s *tiered.RedisStats) bool { return s.Losses > 0 })
@@ -270,7 +270,7 @@ func TestNobodyReadsRedisDuringAReplay(t *testing.T) {
 func TestWriterThatDiedMeansANewEpoch(t *testing.T) {
 	t.Parallel()
 	server, _, _, b := interrupted(t)
-	wantDisowned("it may have died", b)
+	wantNewEpoch("it may have died", b)
 	b.wantCurrent(1, 2)
 	join(t, b.db, l2.Config{URL: server.URL()}).wantCurrent(1, 2)
 }
@@ -285,7 +285,7 @@ func TestSecondLossDuringAReplayMeansANewEpoch(t *testing.T) {
 				rdb = nil
 			}
 			server.Restore(rdb)
-			wantDisowned("lost writes again", b)
+			wantNewEpoch("lost writes again", b)
 			a.link.Accept()
 			wantLossNoticed([]int{1, 2}, a, b)
 			join(t, b.db, l2.Config{URL: server.URL()}).wantCurrent(1, 2)
@@ -321,7 +321,7 @@ func TestLossBeyondMemoryMeansANewEpoch(t *testing.T) {
 		b.await("the gap", func(s *tiered.RedisStats) bool { return s.Gaps > 0 })
 		hearAll(a, b)
 		server.Restore(rdb)
-		wantDisowned("does not reach back", a, b)
+		wantNewEpoch("does not reach back", a, b)
 		join(t, b.db, l2.Config{URL: server.URL()}).wantCurrent(1)
 	})
 	t.Run("from before every instance", func(t *testing.T) {
@@ -333,25 +333,25 @@ func TestLossBeyondMemoryMeansANewEpoch(t *testing.T) {
 		must(t, b.Group().Close())
 		c := join(t, b.db, l2.Config{URL: server.URL()})
 		server.Restore(rdb)
-		wantDisowned("memory of the log covers", c)
+		wantNewEpoch("memory of the log covers", c)
 		c.wantCurrent(1)
 	})
 }
 
-// A deposed master goes on taking writes for a while. Backups stand for the two masters here.
-func TestWriteToADeposedMasterIsNotCoveredByAnEarlierEpoch(t *testing.T) {
+// A replaced master goes on taking writes for a while. Backups stand for the two masters here.
+func TestWriteToAReplacedMasterIsNotCoveredByAnEarlierEpoch(t *testing.T) {
 	t.Parallel()
 	server, a, b := pair(t, l2.Config{})
 	hearAll(a, b)
 	a.disconnect()
-	deposed := server.Backup()
+	replaced := server.Backup()
 	must(t, server.Client().Del(ctx, stateKey).Err())
-	wantDisowned("evicted or deleted", b)
+	wantNewEpoch("evicted or deleted", b)
 	b.wantFrom(tiered.TierSource, 1)
 	b.disconnect()
 	promoted := server.Backup()
 
-	server.Restore(deposed)
+	server.Restore(replaced)
 	a.link.Accept()
 	settle(a)
 	must(t, a.overwrite(1))

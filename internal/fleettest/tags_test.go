@@ -178,11 +178,11 @@ func TestLossOfTheRecordOfTagsFailsSafe(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server, a, b := taggedPair(t, l2.Config{})
 			must(t, a.retag(11))
-			witness := join(t, a.db, l2.Config{URL: server.URL()})
+			observer := join(t, a.db, l2.Config{URL: server.URL()})
 			must(t, lose(server, a))
 			late := join(t, a.db, l2.Config{URL: server.URL()}, tagged)
 			late.wantFrom(tiered.TierSource, 11)
-			witness.wantLogged("record of invalidated tags")
+			observer.wantLogged("record of invalidated tags")
 			join(t, a.db, l2.Config{URL: server.URL()}, tagged).wantFrom(tiered.TierL2, 11)
 			b.wantFrom(tiered.TierL1, span(0, 10)...)
 		})

@@ -61,7 +61,7 @@ func (b *budget) report(demand float64) (r wire.ShareReport, limited bool) {
 func (b *budget) adopt(grant wire.ShareGrant, askedAt time.Time) {
 	until := askedAt.Add(wire.LoanLife)
 	if grant.Weight <= grant.Fallback {
-		until = time.Now().Add(wire.PledgeLife)
+		until = time.Now().Add(wire.CutLife)
 	}
 	b.update(func() {
 		b.weights = weights{held: grant.Weight, reach: grant.Reach, fallback: grant.Fallback, until: until}

@@ -28,9 +28,6 @@ func isInternal(path string) bool {
 // A program cannot name an internal type, so it could not use an API that has one.
 func TestNoPublicAPINamesAnInternalType(t *testing.T) {
 	for _, pkg := range publicPackages(t) {
-		if pkg.Path() == module+"/l2" {
-			continue
-		}
 		for _, name := range pkg.Scope().Names() {
 			if object := pkg.Scope().Lookup(name); object.Exported() {
 				w := walker{t, pkg, map[types.Type]bool{}}

@@ -4,7 +4,7 @@
 // a binary body, which only this package reads. A tombstone or a bare lease is
 // a head without a body.
 //
-//	head  "tc1"  generation:16  mark:21  lease token:18  lease deadline:13
+//	head  "tc1"  generation:16  version:21  lease id:18  lease deadline:13
 //	body  crc32c:4  schema:8  loaded:8  expires:8  ends:8  flags:1  value
 package record
 
@@ -22,7 +22,7 @@ const Magic = "tc1"
 const (
 	generationEnd = len(Magic) + 16
 	headSize      = generationEnd + 21 + 18 + 13
-	stampSize     = 4 + 8 + 8 + 8 + 8 + 1
+	bodyStartSize = 4 + 8 + 8 + 8 + 8 + 1
 	flagNotFound  = 1
 )
 
@@ -48,7 +48,7 @@ type Entry struct {
 
 // Body encodes the entry.
 func (e Entry) Body() []byte {
-	body := make([]byte, 4, stampSize+len(e.Value))
+	body := make([]byte, 4, bodyStartSize+len(e.Value))
 	body = binary.BigEndian.AppendUint64(body, e.Schema)
 	body = binary.BigEndian.AppendUint64(body, uint64(e.Loaded.UnixMicro()))
 	body = binary.BigEndian.AppendUint64(body, uint64(e.Expires.UnixMicro()))
@@ -75,7 +75,7 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 	if len(body) == 0 {
 		return Entry{}, 0, ErrEmpty
 	}
-	if len(body) < stampSize || body[stampSize-1] > flagNotFound ||
+	if len(body) < bodyStartSize || body[bodyStartSize-1] > flagNotFound ||
 		binary.BigEndian.Uint32(body) != crc32.Checksum(body[4:], castagnoli) {
 		return Entry{}, 0, ErrCorrupt
 	}
@@ -84,18 +84,18 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 		Loaded:   time.UnixMicro(int64(binary.BigEndian.Uint64(body[12:]))),
 		Expires:  time.UnixMicro(int64(binary.BigEndian.Uint64(body[20:]))),
 		Ends:     time.UnixMicro(int64(binary.BigEndian.Uint64(body[28:]))),
-		NotFound: body[stampSize-1] == flagNotFound,
-		Value:    body[stampSize:],
+		NotFound: body[bodyStartSize-1] == flagNotFound,
+		Value:    body[bodyStartSize:],
 
 		Generation: generation,
 	}, generation, nil
 }
 
-// Stamp is the start of a record's body, which tells it from any other body
+// BodyStart returns the start of a record's body, which tells it from any other body
 // under the same key. A reader sends it back to say "I have seen this one".
-func Stamp(data []byte) []byte {
+func BodyStart(data []byte) []byte {
 	if len(data) <= headSize {
 		return nil
 	}
-	return data[headSize:min(len(data), headSize+stampSize)]
+	return data[headSize:min(len(data), headSize+bodyStartSize)]
 }

@@ -44,8 +44,8 @@ func FuzzDecode(f *testing.F) {
 	f.Add(append([]byte(sampleHead), Entry{NotFound: true}.Body()...))
 	f.Add([]byte(sampleHead))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if stamp := Stamp(data); len(stamp) > stampSize {
-			t.Fatalf("a stamp of %d bytes", len(stamp))
+		if start := BodyStart(data); len(start) > bodyStartSize {
+			t.Fatalf("a start of %d bytes", len(start))
 		}
 		if e, _, err := Decode(data); err == nil && !bytes.Equal(e.Body(), data[headSize:]) {
 			t.Fatalf("%q decodes to %+v, which encodes otherwise", data, e)
@@ -54,7 +54,7 @@ func FuzzDecode(f *testing.F) {
 }
 
 func TestMarksSortAsTheirText(t *testing.T) {
-	var marks []Mark
+	var marks []Version
 	for _, version := range []int64{math.MinInt64, -1, 0, 1, 1 << 53, 1<<53 + 1, math.MaxInt64} {
 		marks = append(marks, Written(version), Deleted(version))
 	}
@@ -64,7 +64,7 @@ func TestMarksSortAsTheirText(t *testing.T) {
 				t.Errorf("%v and %v are out of order", a, b)
 			}
 		}
-		if none := (Mark{}); a.Below(none) || none.Below(a) || slices.Contains([]Mark{a.Max(none), none.Max(a)}, none) {
+		if none := (Version{}); a.Below(none) || none.Below(a) || slices.Contains([]Version{a.Max(none), none.Max(a)}, none) {
 			t.Errorf("%v is ordered against no version", a)
 		}
 	}

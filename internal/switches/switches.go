@@ -24,8 +24,7 @@ const (
 // MaxRate is the largest rate that a switch may set.
 const MaxRate = math.MaxInt32
 
-// ratePrefix starts the rate switch's stored setting, and names the format's version. With it the setting is not valid
-// JSON, so a release that has no rate switch ignores it, and does not list a switch that it cannot obey.
+// ratePrefix starts the rate switch's stored setting, and names the format's version.
 const ratePrefix = "rate1 "
 
 // StaticFor names a cache's static switch, or with "" the one for all caches.

@@ -9,18 +9,18 @@ import (
 	"time"
 )
 
-const stampDigits = 16
+const setAtDigits = 16
 
-// Switch is a manual setting. Of two with one name, the later stamp wins.
+// Switch is a manual setting. Of two with one name, the one that was set later wins.
 type Switch struct {
-	Stamp   uint64
+	SetAt   uint64 // in Unix microseconds
 	Setting string
 	// Shared is set once Redis has it.
 	Shared bool
 }
 
 // Encode gives the switch as Redis stores it.
-func (s Switch) Encode() string { return fmt.Sprintf("%0*d%s", stampDigits, s.Stamp, s.Setting) }
+func (s Switch) Encode() string { return fmt.Sprintf("%0*d%s", setAtDigits, s.SetAt, s.Setting) }
 
 // Board holds the latest setting of each switch, lifted ones too. Every
 // heartbeat sends them all, so they outlive a Redis that loses them.
@@ -46,19 +46,19 @@ func (b *Board) All() map[string]Switch {
 func (b *Board) Flip(name, setting string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.byName[name] = Switch{Stamp: max(uint64(time.Now().UnixMicro()), b.byName[name].Stamp+1), Setting: setting}
+	b.byName[name] = Switch{SetAt: max(uint64(time.Now().UnixMicro()), b.byName[name].SetAt+1), Setting: setting}
 }
 
 // Merge takes Redis's setting unless ours is later, and reports whether anything changed.
 func (b *Board) Merge(name, encoded string) bool {
-	if len(encoded) < stampDigits {
+	if len(encoded) < setAtDigits {
 		return false
 	}
-	stamp, err := strconv.ParseUint(encoded[:stampDigits], 10, 64)
-	theirs := Switch{Stamp: stamp, Setting: encoded[stampDigits:], Shared: true}
+	setAt, err := strconv.ParseUint(encoded[:setAtDigits], 10, 64)
+	theirs := Switch{SetAt: setAt, Setting: encoded[setAtDigits:], Shared: true}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if ours := b.byName[name]; err != nil || theirs.Stamp < ours.Stamp || theirs == ours {
+	if ours := b.byName[name]; err != nil || theirs.SetAt < ours.SetAt || theirs == ours {
 		return false
 	}
 	b.byName[name] = theirs

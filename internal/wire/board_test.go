@@ -18,7 +18,7 @@ func TestLaterSwitchWins(t *testing.T) {
 			t.Errorf("merging %q: changed is %v", step.encoded, changed)
 		}
 	}
-	board.Flip("static", "off") // the stamp above is from a clock that runs decades ahead
+	board.Flip("static", "off") // the time above is from a clock that runs decades ahead
 	if got := board.All()["static"]; got.Encode() != "4000000000000006off" || got.Shared {
 		t.Errorf("after a flip: %+v", got)
 	}

@@ -14,23 +14,23 @@ var (
 	ErrVoided   = errors.New("the lease was voided or has passed to another")
 )
 
-// Remote is one cache's second tier: l2.Space, which documents the methods, or [NoRemote].
+// Remote is one cache's part of a [Tier]. The packages entries and outbox of l2 document the methods.
 type Remote interface {
 	Readable() bool
-	Lookup(ctx context.Context, budget *Budget, keys []string) []Reply
-	Claim(ctx context.Context, budget *Budget, claims []Claim, life time.Duration) []Reply
+	Lookup(ctx context.Context, attempt *Attempt, keys []string) []Reply
+	Claim(ctx context.Context, attempt *Attempt, claims []Claim, life time.Duration) []Reply
 	Hold(leases []Grant, life time.Duration) (stop func())
-	Commit(budget *Budget, fills []Fill) []FillOutcome
+	Commit(attempt *Attempt, fills []Fill) []FillOutcome
 
 	Set(ctx context.Context, key string, value *Value) error
-	Delete(ctx context.Context, version record.Mark, keys ...string) error
+	Delete(ctx context.Context, version record.Version, keys ...string) error
 	Clear(ctx context.Context) error
-	SweepDisowned()
+	SweepCleared()
 	Lock(ctx context.Context, key string, lost func()) (unlock func(), err error)
 
 	ShareHot(hot []HotKey) error
 	FleetHot(ctx context.Context) ([]HotKey, error)
-	FirstToShed(budget *Budget, keys []string, life time.Duration) bool
+	FirstToShed(attempt *Attempt, keys []string, life time.Duration) bool
 }
 
 // Outcome is what Redis said when it was asked for a key's entry or lease.
@@ -54,15 +54,15 @@ type Reply struct {
 	Outcome Outcome
 	Entry   *record.Entry // with Hit
 	Grant   Grant         // with Lease
-	Holder  string        // with Busy, the other's token
+	Holder  string        // with Busy, the id of the other's lease
 	Err     error         // with Unavailable, the cause
-	// Seen is the stamp of the record that was found, usable or not.
+	// Seen is the start of the body that was found, usable or not. It tells that entry from any other of the key.
 	Seen []byte
 	// Corrupt is set if what was found is no record.
 	Corrupt bool
 }
 
-// Claim asks for a key's lease, unless Redis has an entry other than the one with the stamp Seen.
+// Claim asks for a key's lease, unless Redis has an entry other than the one that an earlier reply has Seen.
 type Claim struct {
 	Key  string
 	Seen []byte
@@ -72,7 +72,7 @@ type Claim struct {
 
 // Grant is a key's lease, taken in a generation.
 type Grant struct {
-	Key, Token string
+	Key, ID    string
 	Generation uint64
 	WasAbsent  bool // the claim expected nothing under the key, and was right
 }

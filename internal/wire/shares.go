@@ -7,9 +7,9 @@ import "time"
 const (
 	// LoanLife is how long a weight above the fallback may be used, from when it was asked for.
 	LoanLife = time.Second
-	// PledgeLife is how long a weight below the fallback must be kept to, from when it
-	// was granted. Redis lends the rest for a second, so this outlasts the last loan.
-	PledgeLife = 2500 * time.Millisecond
+	// CutLife is how long a weight below the fallback must be kept to, from when it was
+	// granted. Redis lends what the instance has given up, and this outlasts the last such loan.
+	CutLife = 2500 * time.Millisecond
 )
 
 // ShareReport is what an instance tells Redis about its part of the budget.

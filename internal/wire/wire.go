@@ -1,5 +1,7 @@
-// Package wire holds the types that pass between package tiered and the Redis
-// tier, so that neither has to export them.
+// Package wire holds what passes between package tiered and the Redis tier, so that neither has to export it.
+//
+// tier.go and remote.go have the calls that go down, and [Listener] those that come back up. noredis.go
+// is the tier of a group without Redis. The other files hold the types of their arguments.
 package wire
 
 import (
@@ -8,17 +10,18 @@ import (
 	"github.com/tiercache/tiercache/internal/record"
 )
 
-// Budget is the time that Redis has cost one read so far.
-type Budget struct{ Spent time.Duration }
+// Attempt goes with all the calls to Redis that one read makes, so that a silent Redis costs the read its Timeout only once.
+type Attempt struct{ TimedOut bool }
 
 // Listener hears what the rest of the fleet does. Its methods must not call Redis.
+// Only Invalidated may run a user's code: for a key of a cache, it is called under no lock.
 type Listener interface {
 	// Invalidated tells of another instance's write, or of our own that may have been outdated.
 	Invalidated(cache, key string)
 	Cleared(cache string)
 	// Missed means that invalidations may have been missed.
 	Missed()
-	// Lost means that Redis's entries are gone or disowned. Unless since is zero,
+	// Lost means that Redis's entries are gone, or void in a new epoch. Unless since is zero,
 	// Redis may have served overwritten values from then on.
 	Lost(since time.Time)
 	Switched()
@@ -29,8 +32,8 @@ type Listener interface {
 
 // Value is an entry ready to be stored.
 type Value struct {
-	Body []byte
-	Mark record.Mark
+	Body    []byte
+	Version record.Version
 	// Keep is the entry's physical life; zero is for ever.
 	Keep time.Duration
 	// Generation, unless it is zero, is stored in place of the lease's: see [Tagged].

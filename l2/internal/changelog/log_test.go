@@ -69,7 +69,7 @@ func succeed(t *testing.T, err error) {
 }
 
 func (r *reader) write(key string) error {
-	return r.Append(ctx, &Append{Server: r.Server(), Writes: []Record{r.NewWrite("users", key, record.Mark{}, 0, false)}})
+	return r.Append(ctx, &Append{Server: r.Server(), Writes: []Record{r.NewWrite("users", key, record.Version{}, 0, false)}})
 }
 
 func TestCursorPassesAWriteOnlyOnceItsHookHasReturned(t *testing.T) {

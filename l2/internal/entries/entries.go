@@ -121,6 +121,3 @@ func (c *Cache) keys(key string) []string { return []string{c.keyPrefix + key} }
 
 // sideKey returns the Redis key under which the cache keeps something other than entries.
 func (c *Cache) sideKey(kind string) string { return c.t.Config.Prefix + ":#" + kind + ":" + c.Name }
-
-// timedOut reports whether a silent Redis has already cost a read its Timeout.
-func (c *Cache) timedOut(attempt *wire.Budget) bool { return attempt.Spent >= c.t.Config.Timeout }

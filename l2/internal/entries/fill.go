@@ -31,7 +31,7 @@ func (c *Cache) Hold(leases []wire.Grant, life time.Duration) (stop func()) {
 		}
 		commands := make([]transport.Command, len(leases))
 		for i, lease := range leases {
-			commands[i] = renewScript.On(c.keys(lease.Key), lease.Token, transport.Millis(life))
+			commands[i] = renewScript.On(c.keys(lease.Key), lease.ID, transport.Millis(life))
 		}
 		c.t.Post(commands...)
 		timer.Reset(life / 3)
@@ -45,7 +45,7 @@ func (c *Cache) Hold(leases []wire.Grant, life time.Duration) (stop func()) {
 }
 
 // Commit ends leases in one round trip, and stores the values that come with them.
-func (c *Cache) Commit(attempt *wire.Budget, fills []wire.Fill) []wire.FillOutcome {
+func (c *Cache) Commit(attempt *wire.Attempt, fills []wire.Fill) []wire.FillOutcome {
 	if len(fills) == 0 {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (c *Cache) Commit(attempt *wire.Budget, fills []wire.Fill) []wire.FillOutco
 	commands := make([]transport.Command, len(left))
 	for n, i := range left {
 		if fill := fills[i]; fill.Value == nil {
-			commands[n] = releaseScript.On(c.keys(fill.Key), fill.Token)
+			commands[n] = releaseScript.On(c.keys(fill.Key), fill.ID)
 		} else {
 			commands[n] = c.fillCommand(fill.Grant, fill.Value)
 		}
@@ -75,8 +75,8 @@ func (c *Cache) Commit(attempt *wire.Budget, fills []wire.Fill) []wire.FillOutco
 }
 
 // sendFills sends commands even for a read that has no time left to wait for them, since others wait for its leases.
-func (c *Cache) sendFills(attempt *wire.Budget, commands []transport.Command) transport.Errors {
-	if c.timedOut(attempt) {
+func (c *Cache) sendFills(attempt *wire.Attempt, commands []transport.Command) transport.Errors {
+	if attempt.TimedOut {
 		c.t.Post(commands...)
 		return slices.Repeat(transport.Errors{transport.ErrTimeout}, len(commands))
 	}
@@ -88,7 +88,7 @@ func (c *Cache) fillCommand(lease wire.Grant, v *wire.Value) transport.Command {
 }
 
 func appendFill(args []any, lease wire.Grant, v *wire.Value) []any {
-	return append(args, lease.Token, lease.Generation, v.Mark.String(), transport.Millis(v.Keep), v.Body)
+	return append(args, lease.ID, lease.Generation, v.Version.String(), transport.Millis(v.Keep), v.Body)
 }
 
 func fillOutcome(fill transport.Command) wire.FillOutcome {

@@ -50,14 +50,14 @@ func succeed(t *testing.T, err error) {
 }
 
 func (c *Cache) lookUp(key string) wire.Reply {
-	return c.Lookup(ctx, new(wire.Budget), []string{key})[0]
+	return c.Lookup(ctx, new(wire.Attempt), []string{key})[0]
 }
 
 func (c *Cache) claim(key string) wire.Reply {
-	return c.Claim(ctx, new(wire.Budget), []wire.Claim{{Key: key}}, time.Minute)[0]
+	return c.Claim(ctx, new(wire.Attempt), []wire.Claim{{Key: key}}, time.Minute)[0]
 }
 
-func (c *Cache) delete(key string, version record.Mark) error {
+func (c *Cache) delete(key string, version record.Version) error {
 	deletion := c.Deletion(key, version, false)
 	if err := c.t.Run(deletion); err != nil || !Outdated(deletion) {
 		return err
@@ -66,7 +66,7 @@ func (c *Cache) delete(key string, version record.Mark) error {
 }
 
 func (c *Cache) set(key string, value *wire.Value) error {
-	deletion := c.DeletionWithLease(key, value.Mark)
+	deletion := c.DeletionWithLease(key, value.Version)
 	if err := c.t.Run(deletion); err != nil {
 		return err
 	}

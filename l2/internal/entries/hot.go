@@ -36,7 +36,7 @@ func (c *Cache) FleetHot(ctx context.Context) ([]wire.HotKey, error) {
 		return nil, transport.ErrDown
 	}
 	list := transport.Plain("lrange", c.sideKey("hot"), 0, reportsKept-1)
-	if errs := c.t.Send(ctx, new(wire.Budget), transport.Request{Commands: []transport.Command{list}, ReplyBytes: maxReportBytes}); errs != nil {
+	if errs := c.t.Send(ctx, new(wire.Attempt), transport.Request{Commands: []transport.Command{list}, ReplyBytes: maxReportBytes}); errs != nil {
 		return nil, errs[0]
 	}
 	reports, err := list.StringSlice()

@@ -18,7 +18,7 @@ var (
 
 // Deletion returns the command that removes a key's entry and voids its lease.
 // Unless forced, it changes nothing if Redis has a newer version.
-func (c *Cache) Deletion(key string, version record.Mark, forced bool) transport.Command {
+func (c *Cache) Deletion(key string, version record.Version, forced bool) transport.Command {
 	if c.TombstoneMillis.Load() == 0 {
 		return transport.Plain("del", c.keyPrefix+key)
 	}
@@ -27,11 +27,11 @@ func (c *Cache) Deletion(key string, version record.Mark, forced bool) transport
 
 // DeletionWithLease is Deletion for a write that has a value to store, which [Cache.Replace] does next.
 // A command that times out can still arrive later, so even a write stores its value only under a lease.
-func (c *Cache) DeletionWithLease(key string, version record.Mark) transport.Command {
+func (c *Cache) DeletionWithLease(key string, version record.Version) transport.Command {
 	return c.invalidation(key, version, false, newNonce())
 }
 
-func (c *Cache) invalidation(key string, version record.Mark, forced bool, nonce string) transport.Command {
+func (c *Cache) invalidation(key string, version record.Version, forced bool, nonce string) transport.Command {
 	// A lease need only last until the fleet has been told and the value has arrived.
 	leaseLife := transport.Millis(max(time.Second, 3*c.t.Config.Timeout))
 	return invalidateScript.On(c.keys(key), c.Floor(), version.String(), forced, c.TombstoneMillis.Load(), nonce, leaseLife)
@@ -47,7 +47,7 @@ func (c *Cache) Replace(ctx context.Context, deletion transport.Command, key str
 	if letter != replyLease {
 		return false, nil
 	}
-	fill := c.fillCommand(wire.Grant{Key: key, Token: leaseID, Generation: generation}, v)
+	fill := c.fillCommand(wire.Grant{Key: key, ID: leaseID, Generation: generation}, v)
 	if err := c.t.Do(ctx, fill).First(); err != nil {
 		return false, err
 	}

@@ -20,7 +20,7 @@ var acquireManyScript, fillManyScript = entryScript("acquire_many"), entryScript
 
 // claimAbsent takes the leases of the claims at indexes whose keys do not exist. It leaves the
 // other replies as they are, unless Redis does not answer.
-func (c *Cache) claimAbsent(ctx context.Context, attempt *wire.Budget, claims []wire.Claim, indexes []int, offer leaseOffer, replies []wire.Reply) {
+func (c *Cache) claimAbsent(ctx context.Context, attempt *wire.Attempt, claims []wire.Claim, indexes []int, offer leaseOffer, replies []wire.Reply) {
 	indexes = slices.DeleteFunc(slices.Clone(indexes), func(i int) bool { return !claims[i].ExpectAbsent })
 	if len(indexes) < 2 || !c.t.OneServer() {
 		return
@@ -44,7 +44,7 @@ func (c *Cache) claimAbsent(ctx context.Context, attempt *wire.Budget, claims []
 			leaseID, verdicts := text[:len(text)-len(group)], text[len(text)-len(group):]
 			for j, i := range group {
 				if verdicts[j] == replyLease {
-					grant := wire.Grant{Key: claims[i].Key, Token: leaseID, Generation: offer.generation, WasAbsent: true}
+					grant := wire.Grant{Key: claims[i].Key, ID: leaseID, Generation: offer.generation, WasAbsent: true}
 					replies[i] = wire.Reply{Outcome: wire.Lease, Grant: grant}
 				}
 			}
@@ -53,7 +53,7 @@ func (c *Cache) claimAbsent(ctx context.Context, attempt *wire.Budget, claims []
 }
 
 // fillAbsent stores small values under the leases of claimAbsent, and returns the indexes of the fills that are left.
-func (c *Cache) fillAbsent(attempt *wire.Budget, fills []wire.Fill, outcomes []wire.FillOutcome) (left []int) {
+func (c *Cache) fillAbsent(attempt *wire.Attempt, fills []wire.Fill, outcomes []wire.FillOutcome) (left []int) {
 	var groups [][]int
 	bytes := 0
 	for i, fill := range fills {

@@ -19,7 +19,7 @@ func (c *Cache) claimExpectingAbsent(count int) []wire.Reply {
 	for i := range claims {
 		claims[i] = wire.Claim{Key: strconv.Itoa(i), ExpectAbsent: true}
 	}
-	return c.Claim(ctx, new(wire.Budget), claims, time.Minute)
+	return c.Claim(ctx, new(wire.Attempt), claims, time.Minute)
 }
 
 func fillsOf(leases []wire.Reply) []wire.Fill {
@@ -36,7 +36,7 @@ func TestAbsentKeysShareScripts(t *testing.T) {
 	server := redistest.Start(t)
 	c := connect(t, server.URL())
 	succeed(t, server.Client().ConfigResetStat(ctx).Err())
-	c.Commit(new(wire.Budget), fillsOf(c.claimExpectingAbsent(keys)))
+	c.Commit(new(wire.Attempt), fillsOf(c.claimExpectingAbsent(keys)))
 
 	var scripts int
 	_, err := fmt.Sscanf(server.Client().InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%d", &scripts)
@@ -71,8 +71,8 @@ func TestKeysThatAreNotAbsentAfterAllGetTheirOwnAnswers(t *testing.T) {
 		t.Errorf("a second claim got %+v", got)
 	}
 	older := fillsOf(replies[3:4])
-	older[0].Value.Mark = record.Written(1)
-	if got := c.Commit(new(wire.Budget), older)[0]; got != wire.Outdated {
+	older[0].Value.Version = record.Written(1)
+	if got := c.Commit(new(wire.Attempt), older)[0]; got != wire.Outdated {
 		t.Errorf("an older version got outcome %d", got)
 	}
 }
@@ -87,13 +87,13 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 		c.TombstoneMillis.Store(transport.Millis(time.Hour))
 		fills := fillsOf(c.claimExpectingAbsent(6))
 		large := bytes.Repeat([]byte("x"), 2*transport.LargeValue)
-		succeed(t, c.delete("0", record.Mark{}))
+		succeed(t, c.delete("0", record.Version{}))
 		fills[1].Value = nil
 		fills[2].Value = valueOf(large, time.Hour)
 		fills[3].Value.Keep = 0
-		fills[4].Value.Mark = record.Written(2)
+		fills[4].Value.Version = record.Written(2)
 
-		outcomes := c.Commit(new(wire.Budget), fills)
+		outcomes := c.Commit(new(wire.Attempt), fills)
 		for i, want := range []struct {
 			fill  wire.FillOutcome
 			claim wire.Outcome
@@ -117,7 +117,7 @@ func TestFullRedisRefusesSharedClaimsAndFills(t *testing.T) {
 	c := connect(t, server.URL())
 	fills := fillsOf(c.claimExpectingAbsent(3))
 	succeed(t, server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
-	for i, got := range c.Commit(new(wire.Budget), fills) {
+	for i, got := range c.Commit(new(wire.Attempt), fills) {
 		if got != wire.Refused {
 			t.Errorf("fill %d: outcome %d", i, got)
 		}

@@ -23,7 +23,7 @@ var (
 )
 
 // Lookup reads keys in one round trip, and large values in a second. Each key is a Hit, a Miss or Unavailable.
-func (c *Cache) Lookup(ctx context.Context, attempt *wire.Budget, keys []string) []wire.Reply {
+func (c *Cache) Lookup(ctx context.Context, attempt *wire.Attempt, keys []string) []wire.Reply {
 	replies, whole := make([]wire.Reply, len(keys)), c.sizes.usuallyLarge()
 	commands := make([]transport.Command, 0, len(keys))
 	for i, key := range keys {
@@ -58,7 +58,7 @@ func newNonce() string { return strconv.FormatUint(1e11+rand.Uint64N(9e11), 10) 
 
 // Claim tries for each key's lease in one round trip. In place of the lease it
 // may find an entry that the caller has not seen, which is a Hit or, if unusable, a Miss.
-func (c *Cache) Claim(ctx context.Context, attempt *wire.Budget, claims []wire.Claim, life time.Duration) []wire.Reply {
+func (c *Cache) Claim(ctx context.Context, attempt *wire.Attempt, claims []wire.Claim, life time.Duration) []wire.Reply {
 	offer, replies := leaseOffer{newNonce(), c.Floor(), transport.Millis(life)}, make([]wire.Reply, len(claims))
 	var asked, large []int
 	for i, claim := range claims {
@@ -76,7 +76,7 @@ func (c *Cache) Claim(ctx context.Context, attempt *wire.Budget, claims []wire.C
 	c.ask(ctx, attempt, commands, false, replies, func(i int, acquire transport.Command) wire.Reply {
 		switch letter, rest, err := verdict(acquire); {
 		case letter == replyLease:
-			return wire.Reply{Outcome: wire.Lease, Grant: wire.Grant{Key: claims[i].Key, Token: rest, Generation: offer.generation}}
+			return wire.Reply{Outcome: wire.Lease, Grant: wire.Grant{Key: claims[i].Key, ID: rest, Generation: offer.generation}}
 		case letter == replyCorrupt:
 			return wire.Reply{Corrupt: true}
 		case letter == replyEntry && len(rest) > transport.LargeValue:
@@ -102,7 +102,7 @@ func (c *Cache) Claim(ctx context.Context, attempt *wire.Budget, claims []wire.C
 }
 
 // fetchLarge reads in full the values of which only the start has come, for the replies at the given indexes.
-func (c *Cache) fetchLarge(ctx context.Context, attempt *wire.Budget, indexes []int, key func(int) string, replies []wire.Reply) {
+func (c *Cache) fetchLarge(ctx context.Context, attempt *wire.Attempt, indexes []int, key func(int) string, replies []wire.Reply) {
 	if len(indexes) == 0 {
 		return
 	}
@@ -138,11 +138,11 @@ func (c *Cache) Count(ctx context.Context, keys []string) (n int, err error) {
 func unavailable(cause error) wire.Reply { return wire.Reply{Outcome: wire.Unavailable, Err: cause} }
 
 // screen returns Unavailable if Redis may not be asked for the key, and otherwise a Miss.
-func (c *Cache) screen(attempt *wire.Budget, key string) wire.Reply {
+func (c *Cache) screen(attempt *wire.Attempt, key string) wire.Reply {
 	switch {
 	case c.all.rules.Bypass.Load():
 		return unavailable(errBypassed)
-	case c.timedOut(attempt):
+	case attempt.TimedOut:
 		return unavailable(transport.ErrTimeout)
 	case c.all.rules.Unsent(c.Name, key):
 		return unavailable(errUnsent)
@@ -152,7 +152,7 @@ func (c *Cache) screen(attempt *wire.Budget, key string) wire.Reply {
 
 // ask sends commands, one for each of the replies that is still a Miss, and replaces those replies by what read
 // makes of the commands. whole says that the commands ask for whole values that are likely to be large.
-func (c *Cache) ask(ctx context.Context, attempt *wire.Budget, commands []transport.Command, whole bool,
+func (c *Cache) ask(ctx context.Context, attempt *wire.Attempt, commands []transport.Command, whole bool,
 	replies []wire.Reply, read func(i int, c transport.Command) wire.Reply) {
 	errs, n := c.t.Send(ctx, attempt, transport.Request{Commands: commands, Reads: true, ReplyBytes: c.sizes.expected(whole)}), 0
 	for i := range replies {
@@ -183,7 +183,7 @@ func (c *Cache) examine(text string) wire.Reply {
 	data := unsafe.Slice(unsafe.StringData(text), len(text)) // the reply is ours alone, as in redis.StringCmd.Bytes
 	c.sizes.observe(len(data))
 	entry, generation, err := record.Decode(data)
-	reply := wire.Reply{Seen: record.Stamp(data), Corrupt: errors.Is(err, record.ErrCorrupt)}
+	reply := wire.Reply{Seen: record.BodyStart(data), Corrupt: errors.Is(err, record.ErrCorrupt)}
 	if err == nil && generation >= c.Floor() {
 		reply.Outcome, reply.Entry = wire.Hit, &entry
 	}

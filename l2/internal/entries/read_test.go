@@ -17,7 +17,7 @@ func valueOf(payload []byte, keep time.Duration) *wire.Value {
 }
 
 func (c *Cache) commit(lease wire.Grant, value *wire.Value) wire.FillOutcome {
-	return c.Commit(new(wire.Budget), []wire.Fill{{Grant: lease, Value: value}})[0]
+	return c.Commit(new(wire.Attempt), []wire.Fill{{Grant: lease, Value: value}})[0]
 }
 
 func TestClaimWithoutALookupFindsTheEntry(t *testing.T) {
@@ -41,7 +41,7 @@ func TestFullRedisRefusesOnlyAFillWhoseLeaseHolds(t *testing.T) {
 	c.TombstoneMillis.Store(transport.Millis(time.Hour))
 	succeed(t, c.delete("newer", record.Written(2)))
 	held, voided, newer := c.claim("held").Grant, c.claim("voided").Grant, c.claim("newer").Grant
-	succeed(t, c.delete("voided", record.Mark{}))
+	succeed(t, c.delete("voided", record.Version{}))
 	succeed(t, server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
 	if got := c.commit(held, value); got != wire.Refused {
 		t.Errorf("under a lease: got outcome %d", got)
@@ -49,7 +49,7 @@ func TestFullRedisRefusesOnlyAFillWhoseLeaseHolds(t *testing.T) {
 	if got := c.commit(voided, value); got != wire.Lost {
 		t.Errorf("after a write: got outcome %d", got)
 	}
-	value.Mark = record.Written(1)
+	value.Version = record.Written(1)
 	if got := c.commit(newer, value); got != wire.Outdated {
 		t.Errorf("of an older version: got outcome %d", got)
 	}

@@ -21,8 +21,8 @@ var shedScript = transport.NewScript(transport.Lua(lua, "shed"))
 
 // FirstToShed notes in Redis, for the given time, that the keys' loads were shed, and reports whether any of
 // them had no note yet. Without Redis it reports true, since each instance then loads for itself.
-func (c *Cache) FirstToShed(attempt *wire.Budget, keys []string, life time.Duration) bool {
-	if !c.Readable() || c.timedOut(attempt) {
+func (c *Cache) FirstToShed(attempt *wire.Attempt, keys []string, life time.Duration) bool {
+	if !c.Readable() || attempt.TimedOut {
 		return true
 	}
 	commands := make([]transport.Command, len(keys))

@@ -19,11 +19,11 @@ func fillMany(t *testing.T, c *Cache, prefix string, count int, value *wire.Valu
 	for i := range claims {
 		claims[i].Key = prefix + strconv.Itoa(i)
 	}
-	for i, reply := range c.Claim(ctx, new(wire.Budget), claims, time.Minute) {
+	for i, reply := range c.Claim(ctx, new(wire.Attempt), claims, time.Minute) {
 		succeed(t, reply.Err)
 		fills[i] = wire.Fill{Grant: reply.Grant, Value: value}
 	}
-	for i, outcome := range c.Commit(new(wire.Budget), fills) {
+	for i, outcome := range c.Commit(new(wire.Attempt), fills) {
 		if outcome != wire.Stored {
 			t.Fatalf("key %d: got outcome %d", i, outcome)
 		}

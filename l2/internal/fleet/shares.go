@@ -32,7 +32,7 @@ func shareArgs(instance string, r wire.ShareReport) []any {
 	units := func(weight float64) int64 { return int64(math.Round(weight * weightUnits)) }
 	return []any{
 		instance, r.Serial, units(r.Held), units(min(r.Wanted, float64(r.Instances))), r.Instances,
-		r.Last.Serial, r.Last.At, wire.LoanLife.Milliseconds(), wire.PledgeLife.Milliseconds(),
+		r.Last.Serial, r.Last.At, wire.LoanLife.Milliseconds(), wire.CutLife.Milliseconds(),
 	}
 }
 

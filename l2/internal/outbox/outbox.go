@@ -65,7 +65,7 @@ type Writer struct {
 
 // unsentKey has a sequence number, which tells whether the key was written again while it was being sent.
 type unsentKey struct {
-	version  record.Mark
+	version  record.Version
 	respelt  bool // as in write
 	sequence uint64
 }
@@ -119,7 +119,7 @@ func (o *Outbox) UnsentTag(hashes []tags.Hash) bool {
 }
 
 // outranked reports whether a newer version of the key is waiting.
-func (w *Writer) outranked(key string, version record.Mark) bool {
+func (w *Writer) outranked(key string, version record.Version) bool {
 	return w.o.ask(w.cache.Name, func(w *Writer) bool { return version.Below(w.unsent[key].version) })
 }
 

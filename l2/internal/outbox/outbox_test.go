@@ -72,7 +72,7 @@ func TestUnconfirmedWriteIsSentAgainAsADelete(t *testing.T) {
 	r := refusing(t)
 	r.redis.Set(ctx, "shop:@users:1", "old", 0)
 	users := r.Writer("users")
-	if err := users.Set(ctx, "1", &wire.Value{Body: []byte("new"), Mark: record.Written(2)}); !transport.IsRefusal(err) {
+	if err := users.Set(ctx, "1", &wire.Value{Body: []byte("new"), Version: record.Written(2)}); !transport.IsRefusal(err) {
 		t.Fatalf("Set returned %v", err)
 	}
 	if err := users.Delete(ctx, record.Written(1), "1"); !errors.Is(err, wire.ErrOutdated) {
@@ -89,8 +89,8 @@ func TestUnconfirmedWriteIsSentAgainAsADelete(t *testing.T) {
 func TestFullOutboxClearsTheCacheWithTheMostKeys(t *testing.T) {
 	t.Parallel()
 	r := refusing(t)
-	_ = r.Writer("users").Delete(ctx, record.Mark{}, "1", "2", "3")
-	_ = r.Writer("orders").Delete(ctx, record.Mark{}, "1")
+	_ = r.Writer("users").Delete(ctx, record.Version{}, "1", "2", "3")
+	_ = r.Writer("orders").Delete(ctx, record.Version{}, "1")
 	if !r.Unsent("users", "any") {
 		t.Error("a cache with an unsent Clear may be read")
 	}

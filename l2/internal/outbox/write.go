@@ -18,12 +18,12 @@ import (
 // has a newer version, and wire.ErrVoided if the key was invalidated but another
 // write overtook the value. After any other error the key is in the outbox.
 func (w *Writer) Set(ctx context.Context, key string, value *wire.Value) error {
-	if w.outranked(key, value.Mark) {
+	if w.outranked(key, value.Version) {
 		return wire.ErrOutdated
 	}
 	// The fleet can be told before the value is stored: whoever asks meanwhile waits for the lease.
-	generation, deletion := cmp.Or(value.Generation, w.cache.Floor()), w.cache.DeletionWithLease(key, value.Mark)
-	_, err := w.send(ctx, []write{{key: key, version: value.Mark, deletion: deletion}}, false)
+	generation, deletion := cmp.Or(value.Generation, w.cache.Floor()), w.cache.DeletionWithLease(key, value.Version)
+	_, err := w.send(ctx, []write{{key: key, version: value.Version, deletion: deletion}}, false)
 	if err == nil {
 		if entries.Outdated(deletion) {
 			return wire.ErrOutdated
@@ -34,14 +34,14 @@ func (w *Writer) Set(ctx context.Context, key string, value *wire.Value) error {
 		}
 	}
 	if err != nil {
-		w.postpone(unsentKey{version: value.Mark}, key)
+		w.postpone(unsentKey{version: value.Version}, key)
 	}
 	return err
 }
 
 // Delete invalidates keys and tells the fleet. A version goes with a single key, and gives wire.ErrOutdated
 // if Redis has a newer one. After any other error the keys that Redis has not confirmed are in the outbox.
-func (w *Writer) Delete(ctx context.Context, version record.Mark, keys ...string) (first error) {
+func (w *Writer) Delete(ctx context.Context, version record.Version, keys ...string) (first error) {
 	if len(keys) == 1 && w.outranked(keys[0], version) {
 		return wire.ErrOutdated
 	}
@@ -83,7 +83,7 @@ func (o *Outbox) InvalidateTags(ctx context.Context, hashes []tags.Hash) error {
 	for i, tag := range hashes {
 		keys[i] = wire.TagKey(tag)
 	}
-	err := o.Writer(wire.TagSpace).Delete(ctx, record.Mark{}, keys...)
+	err := o.Writer(wire.TagSpace).Delete(ctx, record.Version{}, keys...)
 	for i := 0; err != nil && i < len(keys); i++ {
 		o.listener.Invalidated(wire.TagSpace, keys[i])
 	}
@@ -93,7 +93,7 @@ func (o *Outbox) InvalidateTags(ctx context.Context, hashes []tags.Hash) error {
 // write is a key's invalidation, and the command that carries it out.
 type write struct {
 	key      string
-	version  record.Mark
+	version  record.Version
 	respelt  bool // it only repeats another instance's write, under our spelling of the key
 	deletion transport.Command
 }

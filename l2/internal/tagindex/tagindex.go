@@ -46,7 +46,7 @@ func bucketOf(tag tags.Hash) int { return int(tag>>48) % bucketCount }
 
 // Check reports of each entry whether it is later than the last invalidation of all its tags, as far as those have been made
 // or heard here. An entry does not hold if unsent says that Redis has yet to get one of its tags, or after an error if in doubt.
-func (x *Index) Check(ctx context.Context, attempt *wire.Budget, entries []wire.Tagged, unsent func([]tags.Hash) bool) (hold []bool, err error) {
+func (x *Index) Check(ctx context.Context, attempt *wire.Attempt, entries []wire.Tagged, unsent func([]tags.Hash) bool) (hold []bool, err error) {
 	hold = make([]bool, len(entries))
 	following, buckets, doubtful := x.log.Following(), map[int]string{}, []int(nil)
 	for i, e := range entries {
@@ -77,7 +77,7 @@ func (x *Index) Check(ctx context.Context, attempt *wire.Budget, entries []wire.
 }
 
 // readBuckets fills in the given buckets, and returns the generation below which no tagged entry holds.
-func (x *Index) readBuckets(ctx context.Context, attempt *wire.Budget, buckets map[int]string) (floor uint64, err error) {
+func (x *Index) readBuckets(ctx context.Context, attempt *wire.Attempt, buckets map[int]string) (floor uint64, err error) {
 	chunks := slices.Collect(slices.Chunk(slices.Collect(maps.Keys(buckets)), transport.PipelineLength))
 	reads := make([]transport.Command, len(chunks))
 	for i, chunk := range chunks {
@@ -111,7 +111,7 @@ func (x *Index) readBuckets(ctx context.Context, attempt *wire.Budget, buckets m
 }
 
 // createIndex is for a Redis that has never had the index, or has evicted it.
-func (x *Index) createIndex(ctx context.Context, attempt *wire.Budget) (floor uint64, err error) {
+func (x *Index) createIndex(ctx context.Context, attempt *wire.Attempt) (floor uint64, err error) {
 	create := x.log.Command(floorScript, changelog.Audit{}, nil)
 	if err := x.t.Send(ctx, attempt, transport.Request{Commands: []transport.Command{create}}).First(); err != nil {
 		return 0, err

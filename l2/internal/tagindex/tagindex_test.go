@@ -38,13 +38,13 @@ func TestRedisIndexFailsOnlyWhatItCannotShowToHold(t *testing.T) {
 	tr.Start(func(*transport.Shard) error { return log.Heartbeat() }, func(bool) {})
 	redistest.Eventually(t, "Redis is in use", tr.Up)
 	holds := func(tag tags.Hash, generation uint64, unsent bool) bool {
-		hold, err := x.Check(ctx, new(wire.Budget), []wire.Tagged{{Tags: []tags.Hash{tag}, Generation: generation}}, func([]tags.Hash) bool { return unsent })
+		hold, err := x.Check(ctx, new(wire.Attempt), []wire.Tagged{{Tags: []tags.Hash{tag}, Generation: generation}}, func([]tags.Hash) bool { return unsent })
 		must(err)
 		return hold[0]
 	}
 
 	before := x.Generation("users")
-	must(log.Append(ctx, &changelog.Append{Writes: []changelog.Record{log.NewWrite(wire.TagSpace, wire.TagKey(tag), record.Mark{}, 0, false)}}))
+	must(log.Append(ctx, &changelog.Append{Writes: []changelog.Record{log.NewWrite(wire.TagSpace, wire.TagKey(tag), record.Version{}, 0, false)}}))
 	after := x.Generation("users")
 	if got := [...]bool{holds(tag, before, false), holds(tag, after, false), holds(other, before, false), holds(other, after, true)}; got != [...]bool{false, true, true, false} {
 		t.Errorf("whether an older, a newer, an unrelated and an unsent one hold: %v", got)

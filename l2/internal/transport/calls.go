@@ -75,7 +75,7 @@ func (c *call) bytes() int { return c.requestBytes + c.replyBytes }
 
 // Send queues a request and waits for the replies, for as long as the shards keep answering and ctx lasts.
 // A shard that is out of use gives ErrDown at once. A timeout is noted in attempt.
-func (t *Transport) Send(ctx context.Context, attempt *wire.Budget, r Request) (errs Errors) {
+func (t *Transport) Send(ctx context.Context, attempt *wire.Attempt, r Request) (errs Errors) {
 	var room [1]*call
 	for _, c := range t.enqueue(r, room[:0]) {
 		if left := ctx.Done(); left != nil {
@@ -89,7 +89,7 @@ func (t *Transport) Send(ctx context.Context, attempt *wire.Budget, r Request) (
 			continue
 		}
 		if errors.Is(c.err, ErrTimeout) {
-			attempt.Spent = t.Config.Timeout
+			attempt.TimedOut = true
 		}
 		if c.indexes == nil {
 			return slices.Repeat(Errors{c.err}, len(r.Commands))
@@ -106,7 +106,7 @@ func (t *Transport) Send(ctx context.Context, attempt *wire.Budget, r Request) (
 
 // Do is Send for commands that are no part of a read.
 func (t *Transport) Do(ctx context.Context, commands ...Command) Errors {
-	return t.Send(ctx, new(wire.Budget), Request{Commands: commands})
+	return t.Send(ctx, new(wire.Attempt), Request{Commands: commands})
 }
 
 // Ask is Do for one command. The result has either its reply, or why none came.

@@ -47,7 +47,7 @@ func connect(t *testing.T, url string) *rig {
 func (r *rig) replaceCheck(check func(*Shard) error) { r.checkWith.Store(&check) }
 
 func (r *rig) read(key string) error {
-	return r.Send(ctx, new(wire.Budget), Request{Commands: []Command{Plain("getrange", key, 0, 1)}, Reads: true}).First()
+	return r.Send(ctx, new(wire.Attempt), Request{Commands: []Command{Plain("getrange", key, 0, 1)}, Reads: true}).First()
 }
 
 func (r *rig) keyAt(sh *Shard) string {
