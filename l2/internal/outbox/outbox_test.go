@@ -57,9 +57,10 @@ func (r rig) allow(t *testing.T) (sent []string) {
 	redistest.Eventually(t, "the outbox is empty", func() bool { return r.Size.Load() == 0 && r.Bytes.Load() == 0 })
 	records, _ := r.log.Range("xrange", "-", "+", 100)
 	for _, record := range records {
-		if record.Kind == changelog.Write {
+		switch record.Kind {
+		case changelog.Write:
 			sent = append(sent, record.Cache()+" "+record.Key())
-		} else if record.Kind == changelog.Clear {
+		case changelog.Clear:
 			sent = append(sent, "clear "+record.Cache())
 		}
 	}

@@ -10,9 +10,9 @@ import (
 func TestDecide(t *testing.T) {
 	type change = func(*facts)
 	var (
-		restored change = func(f *facts) { f.server, f.cursor = "new", changelog.Lost }
-		emptied  change = func(f *facts) { f.server, f.cursor, f.epoch, f.cause = "new", changelog.Gone, 8, causeEmpty }
-		measured change = func(f *facts) { f.loss = &loss{remembered: true} }
+		restored = func(f *facts) { f.server, f.cursor = "new", changelog.Lost }
+		emptied  = func(f *facts) { f.server, f.cursor, f.epoch, f.cause = "new", changelog.Gone, 8, causeEmpty }
+		measured = func(f *facts) { f.loss = &loss{remembered: true} }
 	)
 	for _, c := range []struct {
 		name    string

@@ -34,7 +34,10 @@ const bucketCount, floorSize, slotSize = 1 << 15, 16, 30
 var lua embed.FS
 
 // This part's Lua for the log's two scripts.
-var AppendLua, HeartbeatLua = transport.Lua(lua, "note"), transport.Lua(lua, "heartbeat")
+var (
+	AppendLua    = transport.Lua(lua, "note")
+	HeartbeatLua = transport.Lua(lua, "heartbeat")
+)
 
 var (
 	floorScript = changelog.Script(transport.Lua(lua, "note", "floor"))

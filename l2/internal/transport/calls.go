@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// PipelineLength and PipelineBytes end a pipeline.
-	PipelineLength, PipelineBytes = 512, 1 << 20
+	// PipelineLength commands end a pipeline, as do PipelineBytes.
+	PipelineLength = 512
+	PipelineBytes  = 1 << 20
 	// LargeValue is the size above which a value travels apart from the others, so that it holds none of them up.
 	LargeValue = 64 << 10
 )

@@ -3,9 +3,9 @@
 // A shard is one master. A caller's commands are split by shard (calls.go, routes.go) and queued in
 // one of its lanes (lane.go), whose workers send all that has piled up in one pipeline (exchange.go).
 // A shard goes out of use when it fails or falls silent (shard.go, watchdog.go), and one goroutine
-// for each shard brings it back (probe.go).
+// for each shard watches it and brings it back (watch.go).
 //
-// Its one Redis key is "#watch", in a slot of each shard. Nothing is ever stored under it (watch.go).
+// Its one Redis key is "#watch", in a slot of each shard. Nothing is ever stored under it.
 //
 // Invariants:
 //   - A caller never does I/O, so it can leave on time whatever timeouts the client has.
