@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
@@ -40,7 +40,7 @@ func TestDisputeIsWrittenAsGolden(t *testing.T) {
 	f.must(f.redis.HSet(ctx, rosterKey, "ABCDEFGHIJKL", time.Now().Add(time.Hour).UnixMilli()).Err())
 	f.must(f.redis.HSet(ctx, goldenCatalogKey, "users", "0 string").Err())
 	f.store.Declare("users", wire.KeyShape{Text: "int64"})
-	f.must(f.Delete(ctx, record.Version{}, "1", "2"))
+	f.must(f.Delete(ctx, entryformat.Version{}, "1", "2"))
 
 	written := "map[1:k " + f.store.Log.Instance + " users "
 	tip := f.wantLog("map[1:c 4000000000000001 users why:shape]",

@@ -20,7 +20,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -50,7 +50,7 @@ const (
 
 var (
 	ctx         = context.Background()
-	goldenEntry = record.Entry{
+	goldenEntry = entryformat.Entry{
 		Generation: transport.Number(goldenEpoch),
 		Schema:     0x0102030405060708, Loaded: time.Unix(1_700_000_000, 0), Expires: time.Unix(1_700_000_060, 0), Value: []byte(`"Ada"`),
 	}
@@ -151,9 +151,9 @@ func TestRecordIsWrittenAsGolden(t *testing.T) {
 
 	f.Commit(new(wire.Attempt), []wire.Fill{{Grant: reply.Grant, Value: &wire.Value{Body: goldenEntry.Body()}}})
 	f.wantStored("tc1" + goldenEpoch + noVersion + noLease + goldenBody)
-	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: record.Written(7)}))
+	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: entryformat.Written(7)}))
 	f.wantStored(goldenRecord)
-	f.must(f.Delete(ctx, record.Deleted(7), "42"))
+	f.must(f.Delete(ctx, entryformat.Deleted(7), "42"))
 	f.wantStored("tc1" + goldenEpoch + deletedAt7 + noLease)
 }
 
@@ -161,7 +161,7 @@ func TestGoldenRecordIsRead(t *testing.T) {
 	f := newFixture(t)
 	store := func(stored string) { f.must(f.redis.Set(ctx, entryKey, stored, 0).Err()) }
 	set := func(version int64) error {
-		return f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: record.Written(version)})
+		return f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: entryformat.Written(version)})
 	}
 
 	store(goldenRecord)
@@ -201,14 +201,14 @@ func TestGoldenRecordIsRead(t *testing.T) {
 
 func TestLogAndStateAreWrittenAsGolden(t *testing.T) {
 	f := newFixture(t)
-	f.must(f.Delete(ctx, record.Version{}, "a b"))
+	f.must(f.Delete(ctx, entryformat.Version{}, "a b"))
 	f.must(f.Clear(ctx))
 	f.board.Merge("static:users", goldenSwitch)
 	f.must(f.store.ShareSwitches(ctx))
 	// A recovery that is past its deadline has the next heartbeat begin an epoch.
 	f.must(f.redis.HSet(ctx, stateKey, "recovery1", goldenEpoch+" 1-0 1 3999999999999999 -").Err())
 	f.must(f.store.ShareSwitches(ctx))
-	f.must(f.Delete(ctx, record.Deleted(7), "42"))
+	f.must(f.Delete(ctx, entryformat.Deleted(7), "42"))
 
 	entries := f.redis.XRange(ctx, logKey, "-", "+").Val()
 	var got []string

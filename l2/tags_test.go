@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -67,7 +67,7 @@ func TestAnOverflowOfTagsIsWrittenAsGolden(t *testing.T) {
 
 func TestATaggedEntryIsWrittenAsGolden(t *testing.T) {
 	f := newFixture(t)
-	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: record.Written(7), Generation: 4000000000000001}))
+	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: entryformat.Written(7), Generation: 4000000000000001}))
 	f.wantStored("tc1" + "4000000000000001" + writtenAt7 + noLease + goldenBody)
 }
 

@@ -53,7 +53,7 @@ type outcome[V any] struct {
 
 // claim is where a call stands with Redis.
 type claim struct {
-	seen     []byte       // identifies the last record that Redis had for the key, so that a claim does not return it again
+	seen     []byte       // identifies the last entry that Redis had for the key, so that a claim does not return it again
 	last     wire.Outcome // of the last step
 	lease    wire.Grant   // zero unless the call holds the key's lease
 	holder   string       // who held the lease when the call last asked for it

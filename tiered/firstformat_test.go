@@ -15,13 +15,13 @@ import (
 	"google.golang.org/protobuf/types/known/typepb"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
 
 // storeFirstFormat stores an entry as release c9359d9 did: the codec's bytes alone, under the hash of Schema and the codec's name.
-func storeFirstFormat(t *testing.T, server *redistest.Server, key int, schema string, entry record.Entry) {
+func storeFirstFormat(t *testing.T, server *redistest.Server, key int, schema string, entry entryformat.Entry) {
 	hash, client := fnv.New64a(), server.Client()
 	hash.Write([]byte(schema))
 	entry.Schema, entry.Loaded, entry.Expires = hash.Sum64(), time.Now(), time.Now().Add(time.Hour)
@@ -38,7 +38,7 @@ func checkFirstFormat[V any](t *testing.T, name, stored string, row V, tier tier
 		if named, ok := cfg.Codec.(codec.Codec[V]); ok {
 			schema += "\x00" + named.CodecName()
 		}
-		storeFirstFormat(t, server, 1, schema, record.Entry{Value: []byte(stored)})
+		storeFirstFormat(t, server, 1, schema, entryformat.Entry{Value: []byte(stored)})
 		r := lookup(t, c, 1)
 		equal(t, "answer", printed(r.Value), printed(row))
 		equal(t, "tier", r.Tier, tier)
@@ -104,7 +104,7 @@ func TestFirstFormatsTimesOpenOnceTheLoaderIsSeenToGiveUTC(t *testing.T) {
 		server, at := redistest.Start(t), time.Date(2027, 1, 1, 9, 0, 0, 0, zone(name))
 		c := instance(t, server.Addr(), giving(func() time.Time { return at }))
 		for key, want := range []tiered.Tier{tiered.TierSource, tier, tier} {
-			storeFirstFormat(t, server, key, "", record.Entry{Value: []byte(at.Format(`"` + time.RFC3339 + `"`))})
+			storeFirstFormat(t, server, key, "", entryformat.Entry{Value: []byte(at.Format(`"` + time.RFC3339 + `"`))})
 			r := lookup(t, c, key)
 			equal(t, name, timeText(r.Value), timeText(at))
 			equal(t, name+"'s tier", r.Tier, want)
@@ -115,7 +115,7 @@ func TestFirstFormatsTimesOpenOnceTheLoaderIsSeenToGiveUTC(t *testing.T) {
 func TestFirstFormatsNotFoundOpens(t *testing.T) {
 	server := redistest.Start(t)
 	c := instance(t, server.Addr(), giving(func() member { return member{} }))
-	storeFirstFormat(t, server, 1, "", record.Entry{NotFound: true})
+	storeFirstFormat(t, server, 1, "", entryformat.Entry{NotFound: true})
 	wantErr(t, lookup(t, c, 1).Err, tiered.ErrNotFound)
 }
 
@@ -124,7 +124,7 @@ func TestValueFormatGolden(t *testing.T) {
 	type meeting struct{ At time.Time }
 	server := redistest.Start(t)
 	lookup(t, instance(t, server.Addr(), giving(func() meeting { return meeting{time.Date(2027, 3, 1, 9, 0, 0, 0, zone("Europe/Berlin"))} })), 1)
-	entry, _, err := record.Decode([]byte(server.Client().Get(t.Context(), "tiercache:@rows:1").Val()))
+	entry, _, err := entryformat.Decode([]byte(server.Client().Get(t.Context(), "tiercache:@rows:1").Val()))
 	must(t, err)
 	equal(t, "value", string(entry.Value), "\x11\xa08\x01\rEurope/Berlin"+`{"At":"2027-03-01T09:00:00+01:00"}`)
 	equal(t, "schema", fmt.Sprintf("%x", entry.Schema), "44a72059d9630cb")

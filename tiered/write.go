@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 )
 
 // Set stores a copy of a value in both tiers and invalidates it on the other instances.
@@ -67,7 +67,7 @@ func (c *Cache[K, V]) DeleteVersion(ctx context.Context, key K, version int64) e
 	if lossy { // the version may be another row's
 		return c.delete(ctx, noVersion, k)
 	}
-	return c.delete(ctx, record.Deleted(version), k)
+	return c.delete(ctx, entryformat.Deleted(version), k)
 }
 
 // Clear invalidates the whole cache on every instance, and forgets its versions.

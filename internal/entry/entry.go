@@ -11,7 +11,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/l1"
 )
@@ -82,7 +82,7 @@ type Draft[V any] struct {
 }
 
 // Version orders the writes of one key. The zero Version is neither older nor newer than any other.
-type Version = record.Version
+type Version = entryformat.Version
 
 // Moment is one instant on both clocks: L1's, and the wall clock that instances share.
 type Moment struct {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -67,7 +67,7 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, at Moment) (w *wir
 		return nil, err
 	}
 	d.Size += m.unmeasured(size, encoded.Data)
-	return m.wireOf(record.Entry{Ends: ends, Value: encoded.join()}, &d.Entry, ttl, at), nil
+	return m.wireOf(entryformat.Entry{Ends: ends, Value: encoded.join()}, &d.Entry, ttl, at), nil
 }
 
 // Unstored fills d with a value that is returned to callers but stored in neither tier.
@@ -87,7 +87,7 @@ func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], newest Version, at Momen
 	if !m.Shared {
 		return nil
 	}
-	return m.wireOf(record.Entry{NotFound: true}, &d.Entry, ttl, at)
+	return m.wireOf(entryformat.Entry{NotFound: true}, &d.Entry, ttl, at)
 }
 
 // Erasure returns a tombstone for Redis, which replaces an entry's value and keeps only the version.
@@ -95,9 +95,9 @@ func (m *Maker[K, V]) Erasure(version Version) *wire.Value {
 	return &wire.Value{Keep: max(m.TombstoneTTL, time.Millisecond), Version: version}
 }
 
-// Decode fills d with the L1 entry for a record from Redis. The entry lasts no longer than this cache's settings allow,
+// Decode fills d with the L1 entry for an entry from Redis. The entry lasts no longer than this cache's settings allow,
 // even if the writer's clock ran ahead or its TTL was longer.
-func (m *Maker[K, V]) Decode(d *Draft[V], key Key[K], rec *record.Entry, now Moment) (err error) {
+func (m *Maker[K, V]) Decode(d *Draft[V], key Key[K], rec *entryformat.Entry, now Moment) (err error) {
 	defer crash.Catch(&err)
 	if rec.Schema != m.Schemas.Current && rec.Schema != m.Schemas.First {
 		return errOtherSchema
@@ -137,7 +137,7 @@ func (m *Maker[K, V]) setDeadlines(e *Entry[V], loaded, ttl time.Duration, ends 
 	}
 }
 
-func (m *Maker[K, V]) wireOf(rec record.Entry, e *Entry[V], ttl time.Duration, at Moment) *wire.Value {
+func (m *Maker[K, V]) wireOf(rec entryformat.Entry, e *Entry[V], ttl time.Duration, at Moment) *wire.Value {
 	now := at.localOf(time.Now())
 	if e.StaleUntil <= now {
 		return nil
@@ -165,5 +165,5 @@ func (m *Maker[K, V]) versionOf(value V) Version {
 	if m.Version == nil {
 		return Version{}
 	}
-	return record.Written(m.Version(value))
+	return entryformat.Written(m.Version(value))
 }

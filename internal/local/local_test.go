@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/local"
-	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/l1"
 )
 
@@ -47,7 +47,7 @@ func (f fixture) fromRedis(row string) *entry.Draft[string] {
 
 func (f fixture) versioned(row string, version int64) *entry.Draft[string] {
 	e := f.entry(row)
-	e.Value.SetVersion(record.Written(version))
+	e.Value.SetVersion(entryformat.Written(version))
 	return e
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/tags"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 )
 
 // NoRedis is the tier of a group without Redis. That is a fleet of one, and so misses no write.
@@ -81,7 +81,7 @@ func (*noRemote) Commit(_ *Attempt, fills []Fill) []FillOutcome {
 
 func (*noRemote) Set(context.Context, string, *Value) error { return nil }
 
-func (*noRemote) Delete(context.Context, record.Version, ...string) error { return nil }
+func (*noRemote) Delete(context.Context, entryformat.Version, ...string) error { return nil }
 
 func (n *noRemote) Clear(context.Context) error {
 	n.cleared()

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 )
 
 // Why a write did not store its value.
@@ -23,7 +23,7 @@ type Remote interface {
 	Commit(attempt *Attempt, fills []Fill) []FillOutcome
 
 	Set(ctx context.Context, key string, value *Value) error
-	Delete(ctx context.Context, version record.Version, keys ...string) error
+	Delete(ctx context.Context, version entryformat.Version, keys ...string) error
 	Clear(ctx context.Context) error
 	SweepCleared()
 	Lock(ctx context.Context, key string, lost func()) (unlock func(), err error)
@@ -52,13 +52,13 @@ const (
 // Reply is an outcome and what goes with it.
 type Reply struct {
 	Outcome Outcome
-	Entry   *record.Entry // with Hit
-	Grant   Grant         // with Lease
-	Holder  string        // with Busy, the id of the other's lease
-	Err     error         // with Unavailable, the cause
+	Entry   *entryformat.Entry // with Hit
+	Grant   Grant              // with Lease
+	Holder  string             // with Busy, the id of the other's lease
+	Err     error              // with Unavailable, the cause
 	// Seen is the start of the body that was found, usable or not. It tells that entry from any other of the key.
 	Seen []byte
-	// Corrupt is set if what was found is no record.
+	// Corrupt is set if what was found is no entry.
 	Corrupt bool
 }
 

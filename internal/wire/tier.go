@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/tags"
 
 	"github.com/redis/go-redis/v9"
@@ -77,7 +77,7 @@ type Redis interface {
 
 // DeclaredCache is what an invalidator can do with a cache.
 type DeclaredCache interface {
-	Delete(ctx context.Context, version record.Version, keys ...string) error
+	Delete(ctx context.Context, version entryformat.Version, keys ...string) error
 	Clear(context.Context) error
 	// Count returns for how many of the keys Redis holds a value.
 	Count(ctx context.Context, keys []string) (int, error)

@@ -7,7 +7,7 @@ package wire
 import (
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 )
 
 // Attempt goes with all the calls to Redis that one read makes, so that a silent Redis costs the read its Timeout only once.
@@ -33,7 +33,7 @@ type Listener interface {
 // Value is an entry ready to be stored.
 type Value struct {
 	Body    []byte
-	Version record.Version
+	Version entryformat.Version
 	// Keep is the entry's physical life; zero is for ever.
 	Keep time.Duration
 	// Generation, unless it is zero, is stored in place of the lease's: see [Tagged].

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -69,7 +69,7 @@ func succeed(t *testing.T, err error) {
 }
 
 func (r *reader) write(key string) error {
-	return r.Append(ctx, &Append{Server: r.Server(), Writes: []Record{r.NewWrite("users", key, record.Version{}, 0, false)}})
+	return r.Append(ctx, &Append{Server: r.Server(), Writes: []Record{r.NewWrite("users", key, entryformat.Version{}, 0, false)}})
 }
 
 func TestCursorPassesAWriteOnlyOnceItsHookHasReturned(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
@@ -96,7 +96,7 @@ func Parse(id, message string) Record {
 }
 
 // NewWrite returns the record of a write by this instance. A respelt one only repeats another instance's.
-func (l *Log) NewWrite(cache, key string, version record.Version, tombstoneMillis int64, respelt bool) Record {
+func (l *Log) NewWrite(cache, key string, version entryformat.Version, tombstoneMillis int64, respelt bool) Record {
 	r := Parse("", "k "+l.Instance+" "+cache+" "+key)
 	if respelt {
 		r.version = strconv.FormatInt(tombstoneMillis, 10) + ":" + respeltVersion
@@ -116,9 +116,9 @@ func (r Record) Cache() string { return r.message[r.cacheAt : r.keyAt-1] }
 func (r Record) Key() string { return r.message[r.keyAt:] }
 
 // Version returns a Write's version, and how long its cache keeps tombstones.
-func (r Record) Version() (version record.Version, tombstoneMillis int64) {
+func (r Record) Version() (version entryformat.Version, tombstoneMillis int64) {
 	life, digits, _ := strings.Cut(r.version, ":")
-	return record.ParseVersion(digits), int64(transport.Number(life))
+	return entryformat.ParseVersion(digits), int64(transport.Number(life))
 }
 
 // Respelt reports whether a Write only repeats another under a different spelling of its key.

@@ -5,7 +5,7 @@
 //
 // Its Redis keys, each after the prefix and a colon:
 //
-//	@<cache>:<key>                     an entry, a tombstone or a lease; package record has the layout
+//	@<cache>:<key>                     an entry, a tombstone or a lease; package entryformat has the layout
 //	#lock:<cache>:<key>                the lock of an Update (lock.go)
 //	#swept:<cache>, #sweeping:<cache>  how far cleared entries have been removed, and who is at it (sweep.go)
 //	#hot:<cache>                       the latest reports of hot keys (hot.go)
@@ -41,7 +41,7 @@ const (
 )
 
 func entryScript(name string) *transport.Script {
-	return transport.NewScript(transport.Lua(lua, "record", name))
+	return transport.NewScript(transport.Lua(lua, "head", name))
 }
 
 // verdict splits an entry script's reply into its first letter and the rest.

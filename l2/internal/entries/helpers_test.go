@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -57,7 +57,7 @@ func (c *Cache) claim(key string) wire.Reply {
 	return c.Claim(ctx, new(wire.Attempt), []wire.Claim{{Key: key}}, time.Minute)[0]
 }
 
-func (c *Cache) delete(key string, version record.Version) error {
+func (c *Cache) delete(key string, version entryformat.Version) error {
 	deletion := c.Deletion(key, version, false)
 	if err := c.t.Run(deletion); err != nil || !Outdated(deletion) {
 		return err

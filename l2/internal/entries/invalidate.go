@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
@@ -18,7 +18,7 @@ var (
 
 // Deletion returns the command that removes a key's entry and voids its lease.
 // Unless forced, it changes nothing if Redis has a newer version.
-func (c *Cache) Deletion(key string, version record.Version, forced bool) transport.Command {
+func (c *Cache) Deletion(key string, version entryformat.Version, forced bool) transport.Command {
 	if c.TombstoneMillis.Load() == 0 {
 		return transport.Plain("del", c.keyPrefix+key)
 	}
@@ -27,11 +27,11 @@ func (c *Cache) Deletion(key string, version record.Version, forced bool) transp
 
 // DeletionWithLease is Deletion for a write that has a value to store, which [Cache.Replace] does next.
 // A command that times out can still arrive later, so even a write stores its value only under a lease.
-func (c *Cache) DeletionWithLease(key string, version record.Version) transport.Command {
+func (c *Cache) DeletionWithLease(key string, version entryformat.Version) transport.Command {
 	return c.invalidation(key, version, false, newNonce())
 }
 
-func (c *Cache) invalidation(key string, version record.Version, forced bool, nonce string) transport.Command {
+func (c *Cache) invalidation(key string, version entryformat.Version, forced bool, nonce string) transport.Command {
 	// A lease need only last until the fleet has been told and the value has arrived.
 	leaseLife := transport.Millis(max(time.Second, 3*c.t.Config.Timeout))
 	return invalidateScript.On(c.keys(key), c.Floor(), version.String(), forced, c.TombstoneMillis.Load(), nonce, leaseLife)

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -58,7 +58,7 @@ func TestKeysThatAreNotAbsentAfterAllGetTheirOwnAnswers(t *testing.T) {
 	c.TombstoneMillis.Store(transport.Millis(time.Hour))
 	succeed(t, c.set("1", valueOf([]byte("written"), time.Hour)))
 	c.claim("2")
-	succeed(t, c.delete("3", record.Written(2)))
+	succeed(t, c.delete("3", entryformat.Written(2)))
 	succeed(t, server.Client().LPush(ctx, c.keyPrefix+"4", "foreign").Err())
 
 	replies := c.claimExpectingAbsent(6)
@@ -71,7 +71,7 @@ func TestKeysThatAreNotAbsentAfterAllGetTheirOwnAnswers(t *testing.T) {
 		t.Errorf("a second claim got %+v", got)
 	}
 	older := fillsOf(replies[3:4])
-	older[0].Value.Version = record.Written(1)
+	older[0].Value.Version = entryformat.Written(1)
 	if got := c.Commit(new(wire.Attempt), older)[0]; got != wire.Outdated {
 		t.Errorf("an older version got outcome %d", got)
 	}
@@ -87,11 +87,11 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 		c.TombstoneMillis.Store(transport.Millis(time.Hour))
 		fills := fillsOf(c.claimExpectingAbsent(6))
 		large := bytes.Repeat([]byte("x"), 2*transport.LargeValue)
-		succeed(t, c.delete("0", record.Version{}))
+		succeed(t, c.delete("0", entryformat.Version{}))
 		fills[1].Value = nil
 		fills[2].Value = valueOf(large, time.Hour)
 		fills[3].Value.Keep = 0
-		fills[4].Value.Version = record.Written(2)
+		fills[4].Value.Version = entryformat.Written(2)
 
 		outcomes := c.Commit(new(wire.Attempt), fills)
 		for i, want := range []struct {
@@ -105,7 +105,7 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 		if forEver, hour := c.t.Config.Client.PTTL(ctx, c.keyPrefix+"3").Val(), c.t.Config.Client.PTTL(ctx, c.keyPrefix+"5").Val(); forEver != -1 || hour < 30*time.Minute {
 			t.Errorf("%s: the entries last %v and %v", name, forEver, hour)
 		}
-		if err := c.delete("4", record.Written(1)); err == nil {
+		if err := c.delete("4", entryformat.Written(1)); err == nil {
 			t.Errorf("%s: the fill's version was not kept", name)
 		}
 	}

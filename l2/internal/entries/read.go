@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
@@ -120,7 +120,7 @@ func (c *Cache) fetchLarge(ctx context.Context, attempt *wire.Attempt, indexes [
 func (c *Cache) Count(ctx context.Context, keys []string) (n int, err error) {
 	peeks := make([]transport.Command, len(keys))
 	for i, key := range keys {
-		peeks[i] = transport.Plain("getrange", c.keyPrefix+key, 0, record.PeekSize-1)
+		peeks[i] = transport.Plain("getrange", c.keyPrefix+key, 0, entryformat.PeekSize-1)
 	}
 	if err := c.t.Do(ctx, peeks...).First(); err != nil {
 		return 0, err
@@ -128,7 +128,7 @@ func (c *Cache) Count(ctx context.Context, keys []string) (n int, err error) {
 	for _, peek := range peeks {
 		if start, err := peek.Text(); err != nil && !transport.IsWrongType(err) {
 			return 0, err
-		} else if record.HasValue(start) {
+		} else if entryformat.HasValue(start) {
 			n++
 		}
 	}
@@ -182,8 +182,8 @@ func (c *Cache) examineGet(get transport.Command) wire.Reply {
 func (c *Cache) examine(text string) wire.Reply {
 	data := unsafe.Slice(unsafe.StringData(text), len(text)) // the reply is ours alone, as in redis.StringCmd.Bytes
 	c.sizes.observe(len(data))
-	entry, generation, err := record.Decode(data)
-	reply := wire.Reply{Seen: record.BodyStart(data), Corrupt: errors.Is(err, record.ErrCorrupt)}
+	entry, generation, err := entryformat.Decode(data)
+	reply := wire.Reply{Seen: entryformat.BodyStart(data), Corrupt: errors.Is(err, entryformat.ErrCorrupt)}
 	if err == nil && generation >= c.Floor() {
 		reply.Outcome, reply.Entry = wire.Hit, &entry
 	}

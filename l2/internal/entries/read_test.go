@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -13,7 +13,7 @@ import (
 
 // valueOf returns a value with the given payload, which Redis keeps for a time, or for ever if that is 0.
 func valueOf(payload []byte, keep time.Duration) *wire.Value {
-	return &wire.Value{Keep: keep, Body: record.Entry{Value: payload}.Body()}
+	return &wire.Value{Keep: keep, Body: entryformat.Entry{Value: payload}.Body()}
 }
 
 func (c *Cache) commit(lease wire.Grant, value *wire.Value) wire.FillOutcome {
@@ -39,9 +39,9 @@ func TestFullRedisRefusesOnlyAFillWhoseLeaseHolds(t *testing.T) {
 	server := redistest.Start(t)
 	c, value := connect(t, server.URL()), valueOf([]byte("row"), time.Hour)
 	c.TombstoneMillis.Store(transport.Millis(time.Hour))
-	succeed(t, c.delete("newer", record.Written(2)))
+	succeed(t, c.delete("newer", entryformat.Written(2)))
 	held, voided, newer := c.claim("held").Grant, c.claim("voided").Grant, c.claim("newer").Grant
-	succeed(t, c.delete("voided", record.Version{}))
+	succeed(t, c.delete("voided", entryformat.Version{}))
 	succeed(t, server.Client().ConfigSet(ctx, "maxmemory", "1").Err())
 	if got := c.commit(held, value); got != wire.Refused {
 		t.Errorf("under a lease: got outcome %d", got)
@@ -49,7 +49,7 @@ func TestFullRedisRefusesOnlyAFillWhoseLeaseHolds(t *testing.T) {
 	if got := c.commit(voided, value); got != wire.Lost {
 		t.Errorf("after a write: got outcome %d", got)
 	}
-	value.Version = record.Written(1)
+	value.Version = entryformat.Written(1)
 	if got := c.commit(newer, value); got != wire.Outdated {
 		t.Errorf("of an older version: got outcome %d", got)
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/l2/internal/changelog"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
@@ -137,7 +137,7 @@ func (w *Writer) settle(taken map[string]unsentKey, failed []string) {
 	}
 	for key, sent := range taken {
 		// L1 took this write's value while Redis could not say whether it had a newer version, so L1 must ask again.
-		if sent.version != (record.Version{}) {
+		if sent.version != (entryformat.Version{}) {
 			w.o.listener.Invalidated(w.cache.Name, key)
 		}
 	}

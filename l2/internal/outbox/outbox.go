@@ -19,8 +19,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/logqueue"
-	"github.com/tiercache/tiercache/internal/record"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -65,7 +65,7 @@ type Writer struct {
 
 // unsentKey has a sequence number, which tells whether the key was written again while it was being sent.
 type unsentKey struct {
-	version  record.Version
+	version  entryformat.Version
 	respelt  bool // as in write
 	sequence uint64
 }
@@ -119,7 +119,7 @@ func (o *Outbox) UnsentTag(hashes []tags.Hash) bool {
 }
 
 // outranked reports whether a newer version of the key is waiting.
-func (w *Writer) outranked(key string, version record.Version) bool {
+func (w *Writer) outranked(key string, version entryformat.Version) bool {
 	return w.o.ask(w.cache.Name, func(w *Writer) bool { return version.Below(w.unsent[key].version) })
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/changelog"
@@ -73,10 +73,10 @@ func TestUnconfirmedWriteIsSentAgainAsADelete(t *testing.T) {
 	r := refusing(t)
 	r.redis.Set(ctx, "shop:@users:1", "old", 0)
 	users := r.Writer("users")
-	if err := users.Set(ctx, "1", &wire.Value{Body: []byte("new"), Version: record.Written(2)}); !transport.IsRefusal(err) {
+	if err := users.Set(ctx, "1", &wire.Value{Body: []byte("new"), Version: entryformat.Written(2)}); !transport.IsRefusal(err) {
 		t.Fatalf("Set returned %v", err)
 	}
-	if err := users.Delete(ctx, record.Written(1), "1"); !errors.Is(err, wire.ErrOutdated) {
+	if err := users.Delete(ctx, entryformat.Written(1), "1"); !errors.Is(err, wire.ErrOutdated) {
 		t.Errorf("an older version got %v", err)
 	}
 	if got := [...]bool{r.Unsent("users", "1"), r.Unsent("users", "2"), r.Unsent("orders", "1")}; got != [...]bool{true, false, false} {
@@ -90,8 +90,8 @@ func TestUnconfirmedWriteIsSentAgainAsADelete(t *testing.T) {
 func TestFullOutboxClearsTheCacheWithTheMostKeys(t *testing.T) {
 	t.Parallel()
 	r := refusing(t)
-	_ = r.Writer("users").Delete(ctx, record.Version{}, "1", "2", "3")
-	_ = r.Writer("orders").Delete(ctx, record.Version{}, "1")
+	_ = r.Writer("users").Delete(ctx, entryformat.Version{}, "1", "2", "3")
+	_ = r.Writer("orders").Delete(ctx, entryformat.Version{}, "1")
 	if !r.Unsent("users", "any") {
 		t.Error("a cache with an unsent Clear may be read")
 	}

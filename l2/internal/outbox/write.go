@@ -6,7 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/changelog"
@@ -41,7 +41,7 @@ func (w *Writer) Set(ctx context.Context, key string, value *wire.Value) error {
 
 // Delete invalidates keys and tells the fleet. A version goes with a single key, and gives wire.ErrOutdated
 // if Redis has a newer one. After any other error the keys that Redis has not confirmed are in the outbox.
-func (w *Writer) Delete(ctx context.Context, version record.Version, keys ...string) (first error) {
+func (w *Writer) Delete(ctx context.Context, version entryformat.Version, keys ...string) (first error) {
 	if len(keys) == 1 && w.outranked(keys[0], version) {
 		return wire.ErrOutdated
 	}
@@ -83,7 +83,7 @@ func (o *Outbox) InvalidateTags(ctx context.Context, hashes []tags.Hash) error {
 	for i, tag := range hashes {
 		keys[i] = wire.TagKey(tag)
 	}
-	err := o.Writer(wire.TagSpace).Delete(ctx, record.Version{}, keys...)
+	err := o.Writer(wire.TagSpace).Delete(ctx, entryformat.Version{}, keys...)
 	for i := 0; err != nil && i < len(keys); i++ {
 		o.listener.Invalidated(wire.TagSpace, keys[i])
 	}
@@ -93,7 +93,7 @@ func (o *Outbox) InvalidateTags(ctx context.Context, hashes []tags.Hash) error {
 // write is a key's invalidation, and the command that carries it out.
 type write struct {
 	key      string
-	version  record.Version
+	version  entryformat.Version
 	respelt  bool // it only repeats another instance's write, under our spelling of the key
 	deletion transport.Command
 }

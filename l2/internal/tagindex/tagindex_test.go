@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/record"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -44,7 +44,7 @@ func TestRedisIndexFailsOnlyWhatItCannotShowToHold(t *testing.T) {
 	}
 
 	before := x.Generation("users")
-	must(log.Append(ctx, &changelog.Append{Writes: []changelog.Record{log.NewWrite(wire.TagSpace, wire.TagKey(tag), record.Version{}, 0, false)}}))
+	must(log.Append(ctx, &changelog.Append{Writes: []changelog.Record{log.NewWrite(wire.TagSpace, wire.TagKey(tag), entryformat.Version{}, 0, false)}}))
 	after := x.Generation("users")
 	if got := [...]bool{holds(tag, before, false), holds(tag, after, false), holds(other, before, false), holds(other, after, true)}; got != [...]bool{false, true, true, false} {
 		t.Errorf("whether an older, a newer, an unrelated and an unsent one hold: %v", got)

@@ -19,7 +19,7 @@ if not r and kind == 'string' and redis.call('GETRANGE', key, 0, 0) == '' then
 end
 
 local leaseID = newLeaseID(nonce)
--- A record about to expire is replaced, or leases would keep its version alive for ever.
+-- An entry about to expire is replaced, or leases would keep its version alive for ever.
 if r and lastsFor(ms) then
   redis.call('SETRANGE', key, LEASE_OFFSET, lease(leaseID, ms))
 else

@@ -10,12 +10,12 @@ elseif below(version, r.version) then
   return 'o'
 end
 
-local record = head(generation, version, NO_LEASE) .. body
+local entry = head(generation, version, NO_LEASE) .. body
 local stored
 if ttl == '0' then
-  stored = redis.pcall('SET', key, record)
+  stored = redis.pcall('SET', key, entry)
 else
-  stored = redis.pcall('SET', key, record, 'PX', ttl)
+  stored = redis.pcall('SET', key, entry, 'PX', ttl)
 end
 if not (type(stored) == 'table' and stored.err) then return 's' end
 

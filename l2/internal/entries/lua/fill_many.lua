@@ -7,11 +7,11 @@ for i, k in ipairs(KEYS) do
   local leaseID, generation, version, ttl, body = unpack(ARGV, 5 * i - 4, 5 * i)
   local set
   if redis.pcall('GETRANGE', k, VERSION_OFFSET, LEASE_ID_END) == NO_VERSION .. leaseID then
-    local record = head(generation, version == '' and NO_VERSION or version, NO_LEASE) .. body
+    local entry = head(generation, version == '' and NO_VERSION or version, NO_LEASE) .. body
     if ttl == '0' then
-      set = redis.pcall('SET', k, record)
+      set = redis.pcall('SET', k, entry)
     else
-      set = redis.pcall('SET', k, record, 'PX', ttl)
+      set = redis.pcall('SET', k, entry, 'PX', ttl)
     end
   end
   verdicts[i] = set and set.ok and 's' or '-'

@@ -1,4 +1,4 @@
--- Shared by the scripts that work on one entry, KEYS[1]. Package record has the layout.
+-- Shared by the scripts that work on one entry, KEYS[1]. Package entryformat has the layout.
 local key = KEYS[1]
 local NO_VERSION = string.rep('0', 21)
 local NO_LEASE = string.rep('0', 31)
@@ -8,7 +8,7 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local kind = redis.call('TYPE', key).ok
 
--- Returns the record's head, unless it is foreign or older than the generation.
+-- Returns the entry's head, unless it is foreign or older than the generation.
 local function read(generation)
   if kind ~= 'string' then return nil end
   local s = redis.call('GETRANGE', key, 0, 107)

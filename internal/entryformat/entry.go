@@ -1,12 +1,12 @@
-// Package record is the format of a cache entry in Redis.
+// Package entryformat is the format of a cache entry in Redis.
 //
-// A record is a head of text, which only the scripts of package l2 write, and
+// An entry is a head of text, which only the Redis tier's scripts write, and
 // a binary body, which only this package reads. A tombstone or a bare lease is
 // a head without a body.
 //
 //	head  "tc1"  generation:16  version:21  lease id:18  lease deadline:13
 //	body  crc32c:4  schema:8  loaded:8  expires:8  ends:8  flags:1  value
-package record
+package entryformat
 
 import (
 	"encoding/binary"
@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// Magic starts every record and names the format's version.
+// Magic starts every entry and names the format's version.
 const Magic = "tc1"
 
 const (
@@ -28,8 +28,8 @@ const (
 
 // Why Decode found no entry.
 var (
-	ErrEmpty   = errors.New("record holds no entry")
-	ErrCorrupt = errors.New("not a " + Magic + " record")
+	ErrEmpty   = errors.New("the entry has no body")
+	ErrCorrupt = errors.New("not a " + Magic + " entry")
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -62,7 +62,7 @@ func (e Entry) Body() []byte {
 	return body
 }
 
-// Decode reads a whole record. The entry's Value shares data's memory.
+// Decode reads a whole entry. The entry's Value shares data's memory.
 func Decode(data []byte) (e Entry, generation uint64, err error) {
 	if len(data) < headSize || string(data[:len(Magic)]) != Magic {
 		return Entry{}, 0, ErrCorrupt
@@ -91,7 +91,7 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 	}, generation, nil
 }
 
-// BodyStart returns the start of a record's body, which tells it from any other body
+// BodyStart returns the start of an entry's body, which tells it from any other body
 // under the same key. A reader sends it back to say "I have seen this one".
 func BodyStart(data []byte) []byte {
 	if len(data) <= headSize {

@@ -1,4 +1,4 @@
-package record
+package entryformat
 
 import (
 	"fmt"

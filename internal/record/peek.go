@@ -1,9 +1,0 @@
-package record
-
-// PeekSize is how much of a record's start [HasValue] needs.
-const PeekSize = headSize + bodyStartSize
-
-// HasValue reports whether a record that starts so holds a value, and is no tombstone, bare lease or not-found.
-func HasValue(start string) bool {
-	return len(start) >= PeekSize && start[:len(Magic)] == Magic && start[PeekSize-1] != flagNotFound
-}
