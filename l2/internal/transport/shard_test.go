@@ -27,6 +27,7 @@ const logKey = "shop:#{shop}:log"
 type rig struct {
 	*Transport
 	checkWith atomic.Pointer[func(*Shard) error]
+	ups       atomic.Int32 // how often the log's shard has come into use
 }
 
 // connect returns once every shard is in use.
@@ -39,7 +40,11 @@ func connect(t *testing.T, url string) *rig {
 	t.Cleanup(transport.Close)
 	r := &rig{Transport: transport}
 	r.replaceCheck(func(*Shard) error { return nil })
-	r.Start(func(sh *Shard) error { return (*r.checkWith.Load())(sh) }, func(bool) {})
+	r.Start(func(sh *Shard) error { return (*r.checkWith.Load())(sh) }, func(up bool) {
+		if up {
+			r.ups.Add(1)
+		}
+	})
 	redistest.Eventually(t, "every shard is in use", r.AllUp)
 	return r
 }
@@ -178,8 +183,9 @@ func TestLogsShardIsCheckedBeforeItIsReadAgain(t *testing.T) {
 	})
 	r.LogShard().Fail(errors.New("the log's read has failed"))
 	redistest.Eventually(t, "a key is read", func() bool { return r.read("shop:1") == nil })
-	if got := checks.Load(); got != 2 {
-		t.Errorf("it was read after %d checks, of which only the second passes", got)
+	redistest.Eventually(t, "that is reported", func() bool { return r.ups.Load() >= 2 })
+	if checks, ups := checks.Load(), r.ups.Load()-1; checks != 2 || ups != 1 {
+		t.Errorf("it came into use %d times after %d checks, of which only the second passes", ups, checks)
 	}
 }
 
