@@ -60,13 +60,16 @@ var (
 // heard is a listener that passes on what it hears as text.
 type heard chan string
 
-func (h heard) Invalidated(cache, key string) { h <- fmt.Sprintf("invalidated %s %q", cache, key) }
-func (h heard) Cleared(cache string)          { h <- "cleared " + cache }
-func (h heard) Missed()                       { h <- "missed" }
-func (h heard) Lost(since time.Time)          { h <- fmt.Sprint("lost, rewound: ", !since.IsZero()) }
-func (h heard) Switched()                     { h <- "switched" }
-func (heard) Counted(int)                     {}
-func (heard) Reachable(bool)                  {}
+func (h heard) Invalidation(cache, key string) func() {
+	return func() { h <- fmt.Sprintf("invalidated %s %q", cache, key) }
+}
+
+func (h heard) Cleared(cache string) { h <- "cleared " + cache }
+func (h heard) Missed()              { h <- "missed" }
+func (h heard) Lost(since time.Time) { h <- fmt.Sprint("lost, rewound: ", !since.IsZero()) }
+func (h heard) Switched()            { h <- "switched" }
+func (heard) Counted(int)            {}
+func (heard) Reachable(bool)         {}
 
 type fixture struct {
 	remote

@@ -36,22 +36,23 @@ func (t *tier) heartbeat(c *changelog.Cursor) (settled bool, err error) {
 	return t.recovery.Proceed(c, state)
 }
 
-func (t *tier) written(r changelog.Record) {
-	if r.Cache() == wire.TagSpace {
-		t.Tags.Hear(r)
-	} else if r.Writer() != t.Log.Instance {
-		t.Listener.Invalidated(r.Cache(), r.Key())
-		t.Outbox.Respell(r)
+// prepare returns what the parts and L1 do about a record of the log, if anything.
+func (t *tier) prepare(r changelog.Record) func() {
+	switch {
+	case r.Kind == changelog.NewEpoch:
+		return func() { t.recovery.AdoptEpoch(r.Generation, r.Rewound, r.Cause) }
+	case r.Kind != changelog.Write:
+		return func() { t.Fleet.Applied(r) }
+	case r.Cache() == wire.TagSpace:
+		return func() { t.Tags.Hear(r) }
+	case r.Writer() == t.Log.Instance:
+		return nil
 	}
-}
-
-func (t *tier) applied(records []changelog.Record, toEnd bool) {
-	for _, r := range records {
-		if t.Fleet.Applied(r); r.Kind == changelog.NewEpoch {
-			t.recovery.AdoptEpoch(r.Generation, r.Rewound, r.Cause)
-		}
+	drop, repeat := t.Listener.Invalidation(r.Cache(), r.Key()), t.Outbox.Respelling(r)
+	if repeat == nil {
+		return drop
 	}
-	t.Tags.Applied(records, toEnd)
+	return func() { drop(); repeat() }
 }
 
 func (t *tier) missed() {

@@ -45,8 +45,8 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 	t.recovery = recovery.New(t.Parts)
 
 	t.Log.Start(changelog.Hooks{
-		Written: t.written, AppendedTags: t.Tags.Appended, Cleared: in.Listener.Cleared,
-		Applied: t.applied, Missed: t.missed, Interrupted: t.Fleet.Interrupted, Heartbeat: t.heartbeat,
+		Prepare: t.prepare, AppendedTags: t.Tags.Appended, Cleared: in.Listener.Cleared,
+		Applied: t.Tags.Applied, Missed: t.missed, Interrupted: t.Fleet.Interrupted, Heartbeat: t.heartbeat,
 	})
 	t.Transport.Start(t.checkShard, in.Listener.Reachable)
 	t.Log.Follow()

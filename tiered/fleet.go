@@ -8,7 +8,7 @@ import (
 
 // follower is the part of a cache that hears of the fleet's writes.
 type follower interface {
-	invalidated(key string)
+	invalidation(key string) func()
 	cleared()
 	suspect(since time.Time)
 }
@@ -16,12 +16,13 @@ type follower interface {
 // fleet passes what the Redis tier hears on to the group's caches.
 type fleet struct{ g *Group }
 
-func (f fleet) Invalidated(cache, key string) {
+func (f fleet) Invalidation(cache, key string) func() {
 	if cache == wire.TagSpace {
-		f.g.tags.hear(key)
+		return func() { f.g.tags.hear(key) }
 	} else if c := f.g.member(cache); c != nil {
-		c.follower().invalidated(key)
+		return c.follower().invalidation(key)
 	}
+	return func() {}
 }
 
 func (f fleet) Cleared(cache string) {

@@ -158,8 +158,13 @@ func writeContext(ctx context.Context) context.Context {
 	return ctx
 }
 
-func (w *writer[K, V]) invalidated(text string) {
-	if key, err := w.keys.OfText(text); err == nil {
+// invalidation parses the key of a write that was heard, and returns the function that drops it.
+func (w *writer[K, V]) invalidation(text string) func() {
+	key, err := w.keys.OfText(text)
+	if err != nil {
+		return func() {}
+	}
+	return func() {
 		w.filter.Add(key.Text)
 		w.failing.Written(key.Text)
 		w.local.Drop(key, noVersion)

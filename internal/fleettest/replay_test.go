@@ -2,6 +2,7 @@ package fleettest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -395,6 +396,26 @@ func TestCloseReplaysWhatOnlyItKnowsToBeLost(t *testing.T) {
 	late := start(t, db, l2.Config{URL: server.URL()})
 	late.await("Redis", func(s *tiered.RedisStats) bool { return s.Up })
 	late.wantCurrent(1)
+}
+
+func TestCloseDuringAReplayDoesNotRepeatIt(t *testing.T) {
+	t.Parallel()
+	const lost = 10_000
+	server := redistest.Start(t)
+	a := join(t, newDatabase(), l2.Config{URL: server.URL()})
+	rdb := server.Backup()
+	must(t, a.overwrite(span(0, lost)...))
+	must(t, a.Group().LiftLevel(ctx)) // waits for a heartbeat
+	server.Restore(rdb)
+	eventually(t, func() error {
+		if server.Client().XLen(ctx, logKey).Val() < 100 {
+			return errors.New("the replay has not begun")
+		}
+		return nil
+	})
+	if must(t, a.Group().Close()); a.redis().Replayed != lost {
+		t.Errorf("%d writes were lost, and %d sent again", lost, a.redis().Replayed)
+	}
 }
 
 func TestPlannedFailoverUnderWritesKeepsTheEntries(t *testing.T) {

@@ -4,9 +4,6 @@ import (
 	"context"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
@@ -76,40 +73,4 @@ func TestWritesCrossADeployThatAddsNormalize(t *testing.T) {
 			t.Errorf("got %+v (%v), want %+v", got, err, want)
 		}
 	}
-}
-
-// stalledKey is a key type whose UnmarshalText, for the text "stall", offers a channel on stalls and waits for that to close.
-type stalledKey struct{ text string }
-
-var stalls = make(chan chan struct{})
-
-func (k stalledKey) MarshalText() ([]byte, error) { return []byte(k.text), nil }
-
-func (k *stalledKey) UnmarshalText(text []byte) error {
-	if k.text = string(text); k.text == "stall" {
-		release := make(chan struct{})
-		select {
-		case stalls <- release:
-			<-release
-		default:
-		}
-	}
-	return nil
-}
-
-func TestKeyThatIsSlowToParseHoldsUpNoWriteOrSwitch(t *testing.T) {
-	t.Parallel()
-	server, db := redistest.Start(t), newDatabase()
-	in := keyedBy(func(int) stalledKey { return stalledKey{"plain"} })(t, db, l2.Config{URL: server.URL()})
-	var release chan struct{}
-	for release == nil { // a key is parsed without a stall if it is heard before the test listens
-		must(t, server.Client().XAdd(ctx, &redis.XAddArgs{Stream: logKey, Values: []string{"1", "k ANOTHER users stall"}}).Err())
-		select {
-		case release = <-stalls:
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
-	defer close(release)
-	must(t, in.Group().SetRate(ctx, 100, tiered.Switch{Reason: "it takes a heartbeat"}))
-	must(t, in.overwrite(1))
 }

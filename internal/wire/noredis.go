@@ -42,7 +42,7 @@ func (n NoRedis) WaitFor(_ context.Context, token string) error {
 
 func (n NoRedis) InvalidateTags(_ context.Context, hashes []tags.Hash) error {
 	for _, tag := range hashes {
-		n.Listener.Invalidated(TagSpace, TagKey(tag))
+		n.Listener.Invalidation(TagSpace, TagKey(tag))()
 	}
 	return nil
 }

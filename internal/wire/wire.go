@@ -14,10 +14,10 @@ import (
 type Attempt struct{ TimedOut bool }
 
 // Listener hears what the rest of the fleet does. Its methods must not call Redis.
-// Only Invalidated may run a user's code: for a key of a cache, it is called under no lock.
 type Listener interface {
-	// Invalidated tells of another instance's write, or of our own that may have been outdated.
-	Invalidated(cache, key string)
+	// Invalidation returns the function that drops a key from L1. It parses the key, which may run
+	// a user's code, so it is called under no lock except for tags. The function runs none.
+	Invalidation(cache, key string) (drop func())
 	Cleared(cache string)
 	// Missed means that invalidations may have been missed.
 	Missed()
@@ -51,10 +51,10 @@ type NoListener struct{}
 
 //revive:disable:exported // The methods are those of Listener.
 
-func (NoListener) Invalidated(string, string) {}
-func (NoListener) Cleared(string)             {}
-func (NoListener) Missed()                    {}
-func (NoListener) Lost(time.Time)             {}
-func (NoListener) Switched()                  {}
-func (NoListener) Counted(int)                {}
-func (NoListener) Reachable(bool)             {}
+func (NoListener) Invalidation(string, string) func() { return func() {} }
+func (NoListener) Cleared(string)                     {}
+func (NoListener) Missed()                            {}
+func (NoListener) Lost(time.Time)                     {}
+func (NoListener) Switched()                          {}
+func (NoListener) Counted(int)                        {}
+func (NoListener) Reachable(bool)                     {}

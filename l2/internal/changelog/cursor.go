@@ -82,7 +82,7 @@ func (c *Cursor) HeartbeatSoon() { c.heartbeatAt = time.Time{} }
 
 // advance moves the cursor over the records that were read after from. Unless they are sure to follow on it, or if there
 // are none, a heartbeat comes first: that finds out whether Redis has lost writes, or the log has only been trimmed.
-func (c *Cursor) advance(from Position, records []Record, follows bool) (caughtUp bool, err error) {
+func (c *Cursor) advance(from Position, records []Record, effects []func(), follows bool) (caughtUp bool, err error) {
 	if !follows && c.position.Digest == from.Digest {
 		err = c.heartbeat()
 	}
@@ -96,8 +96,10 @@ func (c *Cursor) advance(from Position, records []Record, follows bool) (caughtU
 		c.Miss(records[0].ID)
 		c.Restart(false)
 	}
-	for _, r := range records {
-		c.apply(r)
+	for i, r := range records {
+		if c.apply(r); effects[i] != nil {
+			effects[i]()
+		}
 		c.add(r)
 	}
 	c.log.hooks.Applied(records, len(records) < ReadBatch)
@@ -110,7 +112,7 @@ func (c *Cursor) advance(from Position, records []Record, follows bool) (caughtU
 func (c *Cursor) apply(r Record) {
 	switch r.Kind {
 	case Write:
-		if r.Writer() != c.log.Instance {
+		if c.log.raiseTop(r.Generation); r.Writer() != c.log.Instance {
 			c.log.received.Add(1)
 		}
 	case Clear:
@@ -177,7 +179,7 @@ type State struct {
 
 // HeartbeatScript returns the script for [Cursor.Exchange], with the Lua of other parts in its middle.
 func HeartbeatScript(others string) *transport.Script {
-	return Script(strings.Replace(transport.Lua(lua, "heartbeat"), "-- OTHER PARTS\n", others, 1))
+	return Script(strings.Replace(transport.Lua(lua, "heartbeat"), "-- OTHER PARTS", others, 1))
 }
 
 // Positions returns those that Redis must still have: the cursor, our last append, and a further one.

@@ -66,8 +66,7 @@ func (l *Log) sitOutOutage(wasUp bool, cause error) {
 	l.t.Await(l.t.Life, l.t.Up)
 }
 
-// readNext waits for the records after the cursor, passes on their keys, and then has the owner move the cursor.
-// To pass on a key is always safe, even if the owner finds that the record is from another history.
+// readNext waits for the records after the cursor, prepares their effects, and has the owner apply them.
 func (l *Log) readNext() error {
 	from := l.Position()
 	if from.ID == (ID{}) {
@@ -81,14 +80,12 @@ func (l *Log) readNext() error {
 	} else if err != nil {
 		return err
 	}
-	for _, r := range records {
-		if r.Kind == Write {
-			l.raiseTop(r.Generation)
-			l.hooks.Written(r)
-		}
+	effects := make([]func(), len(records))
+	for i, r := range records {
+		effects[i] = l.hooks.Prepare(r)
 	}
 	return l.Do(func(c *Cursor) error {
-		caughtUp, err := c.advance(from, records, follows)
+		caughtUp, err := c.advance(from, records, effects, follows)
 		if caughtUp {
 			l.caughtUpAt.Store(new(time.Now()))
 			l.broken.Store(false)

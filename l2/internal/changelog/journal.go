@@ -1,6 +1,7 @@
 package changelog
 
 import (
+	"slices"
 	"sort"
 	"sync"
 )
@@ -23,6 +24,7 @@ type Journal struct {
 
 	missedUpTo ID // the end of the last gap
 	bytes      int
+	dropped    int // the bytes of text that the array still has before the start of Records
 }
 
 // Restart replaces all records by the given ones.
@@ -36,7 +38,11 @@ func (j *Journal) Restart(whole bool, records ...Record) {
 func (j *Journal) add(r Record) {
 	j.Records, j.bytes = append(j.Records, r), j.bytes+r.size()
 	for j.bytes > journalBytes && len(j.Records) > 1 {
-		j.Records, j.bytes, j.Whole = j.Records[1:], j.bytes-j.Records[0].size(), false
+		j.bytes, j.dropped = j.bytes-j.Records[0].size(), j.dropped+len(j.Records[0].message)
+		j.Records, j.Whole = j.Records[1:], false
+	}
+	if j.dropped > journalBytes/8 {
+		j.Records, j.dropped = slices.Clone(j.Records), 0
 	}
 }
 

@@ -1,7 +1,7 @@
 // Package changelog appends to the log of writes and follows it, so that every instance hears of every write.
 //
 // Three goroutines do the work. The appender sends all queued appends in one script (append.go). The reader waits for
-// new records and passes on their keys (follow.go). The owner alone touches the [Cursor], which is how far this instance
+// new records and parses them (follow.go). The owner alone touches the [Cursor], which is how far this instance
 // has read (cursor.go) and what it remembers of the log (journal.go); others send it steps or read a snapshot. Four times
 // a second the owner makes a heartbeat, which asks whether Redis still has the positions that we know.
 //
@@ -10,7 +10,7 @@
 //
 // Invariants:
 //   - While Redis has the record at a [Position], it has every write before it.
-//   - The cursor passes a write only after Hooks.Written has returned, and passes a gap only after Hooks.Missed has.
+//   - The cursor passes a record only after its effect has run, and passes a gap only after Hooks.Missed has.
 //   - Generations only grow, so news of them may arrive in any order.
 package changelog
 
@@ -39,14 +39,15 @@ func Script(source string) *transport.Script {
 
 // Hooks are how the log reports to the parts above it. All must be set.
 type Hooks struct {
-	// Written gets each write that is read, on the reader and under no lock, so it may run a user's code. It may get one twice.
-	Written func(Record)
+	// Prepare gets each record that is read, on the reader and under no lock, so it may run a user's code. It returns
+	// the record's effect, or nil. The owner runs the effects in the log's order, unless it finds that the records are not to be applied.
+	Prepare func(Record) (effect func())
 	// AppendedTags gets our own invalidations of tags, on the appender. previous is the generation that Redis gave out before theirs.
 	AppendedTags func(tags []Record, previous uint64)
 	// Cleared is called once for each Clear, on the appender or the owner.
 	Cleared func(cache string)
 
-	// The rest run on the owner. Applied gets the records that the cursor is about to pass; toEnd says that the log has no more.
+	// The rest run on the owner. Applied gets the records whose effects have just run; toEnd says that the log has no more.
 	Applied func(records []Record, toEnd bool)
 	// Missed means that there is a gap in what has been read, and Interrupted that the log cannot be read for now.
 	Missed, Interrupted func()

@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
+	"weak"
 
 	"github.com/redis/go-redis/v9"
 
@@ -34,13 +38,14 @@ func follow(t *testing.T, url, name string) *reader {
 	r := &reader{Log: New(tr, name, "local function clearDisputed() end\n"), keys: make(chan string)}
 	script := HeartbeatScript("redis.call('HSET', roster, instance, digits(now + 60000))\n")
 	r.Start(Hooks{
-		Written: func(w Record) {
-			if w.Writer() != name {
+		Prepare: func(w Record) func() {
+			if w.Kind == Write && w.Writer() != name {
 				select {
 				case r.keys <- w.Key():
 				case <-tr.Life.Done():
 				}
 			}
+			return nil
 		},
 		Applied: func([]Record, bool) {}, Missed: func() { r.misses.Add(1) }, Interrupted: func() {},
 		Heartbeat: func(c *Cursor) (bool, error) {
@@ -140,5 +145,22 @@ func TestSnapshotOfAJournalStaysAsItWas(t *testing.T) {
 	j.add(Parse("3-0", "c 1 users"))
 	if !snapshot.Has(last) || j.Has(last) {
 		t.Errorf("the snapshot has %v, and the journal %v", snapshot.Records, j.Records)
+	}
+}
+
+func TestJournalLetsGoOfLongKeysThatFollowManyShortOnes(t *testing.T) {
+	var j Journal
+	for len(j.Records) < 80_000 || cap(j.Records)-len(j.Records) < 5000 {
+		j.add(Parse("1-0", "k a users 1"))
+	}
+	var first weak.Pointer[byte]
+	for i := range 4000 { // 64 MiB
+		message := "k a users " + strings.Repeat("x", 16<<10)
+		if j.add(Parse("1-0", message)); i == 0 {
+			first = weak.Make(unsafe.StringData(message))
+		}
+	}
+	if runtime.GC(); first.Value() != nil {
+		t.Errorf("a key from 64 MiB ago is still held, with %d MiB counted", j.bytes>>20)
 	}
 }

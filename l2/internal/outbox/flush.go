@@ -138,7 +138,7 @@ func (w *Writer) settle(taken map[string]unsentKey, failed []string) {
 	for key, sent := range taken {
 		// L1 took this write's value while Redis could not say whether it had a newer version, so L1 must ask again.
 		if sent.version != (entryformat.Version{}) {
-			w.o.listener.Invalidated(w.cache.Name, key)
+			w.o.listener.Invalidation(w.cache.Name, key)()
 		}
 	}
 	w.o.mu.Lock()

@@ -54,19 +54,22 @@ type speller = func(text string) (string, error)
 // UseSpeller is for a cache in which one key can have several texts.
 func (o *Outbox) UseSpeller(cache string, spell speller) { o.spellers.Store(cache, spell) }
 
-// Respell repeats another instance's write if we spell its key another way, since Redis has our entry under our spelling.
-func (o *Outbox) Respell(r changelog.Record) {
+// Respelling returns the function that repeats another instance's write under our spelling of its key, under which
+// Redis has our entry. It is nil if we spell the key alike. Respelling may run a user's code, and the function runs none.
+func (o *Outbox) Respelling(r changelog.Record) (repeat func()) {
 	spell, ok := o.spellers.Load(r.Cache())
 	if !ok || r.Respelt() { // or two instances with different spellings would answer each other for ever
-		return
+		return nil
 	}
-	switch ours, err := spell.(speller)(r.Key()); {
-	case err != nil:
+	ours, err := spell.(speller)(r.Key())
+	if err != nil {
 		o.warnings.Warn(o.t.Logger, "A writer sent a text that is no key here, and so invalidated nothing", r.Cache(), "error", err)
-	case ours != r.Key():
-		o.Writer(r.Cache()).postpone(unsentKey{respelt: true}, ours)
-		o.listener.Invalidated(r.Cache(), ours)
-		o.warnings.Warn(o.t.Logger, "A writer spells keys another way, so each instance repeats its writes; spell them as FormatKey does",
-			r.Cache(), "sent", r.Key()[:min(len(r.Key()), 100)], "key", ours[:min(len(ours), 100)])
 	}
+	if err != nil || ours == r.Key() {
+		return nil
+	}
+	o.warnings.Warn(o.t.Logger, "A writer spells keys another way, so each instance repeats its writes; spell them as FormatKey does",
+		r.Cache(), "sent", r.Key()[:min(len(r.Key()), 100)], "key", ours[:min(len(ours), 100)])
+	w, drop := o.Writer(r.Cache()), o.listener.Invalidation(r.Cache(), ours)
+	return func() { w.postpone(unsentKey{respelt: true}, ours); drop() }
 }

@@ -85,7 +85,7 @@ func (o *Outbox) InvalidateTags(ctx context.Context, hashes []tags.Hash) error {
 	}
 	err := o.Writer(wire.TagSpace).Delete(ctx, entryformat.Version{}, keys...)
 	for i := 0; err != nil && i < len(keys); i++ {
-		o.listener.Invalidated(wire.TagSpace, keys[i])
+		o.listener.Invalidation(wire.TagSpace, keys[i])()
 	}
 	return err
 }

@@ -20,6 +20,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -63,7 +64,7 @@ type Recovery struct {
 	Shards *Shards
 
 	Parts
-	owed atomic.Pointer[[]changelog.Record] // lost writes that we have yet to replay
+	owed atomic.Pointer[owed] // nil unless we have yet to do our part
 	// verified is the last heartbeat that found Redis with all that we knew of.
 	verified changelog.State
 	current  participation
@@ -76,6 +77,12 @@ type participation struct {
 	id      string             // of the recovery that we have joined
 	joining changelog.Position // the record of that, which Redis must still have
 	endsAt  changelog.ID       // once the recovery has ended in Redis, a record that follows all its replays
+}
+
+// owed is the lost records that are ours to replay.
+type owed struct {
+	records, unsent []changelog.Record
+	sending         sync.Mutex // guards unsent, so that Close does not repeat a replay that is under way
 }
 
 // openRecovery is the shared state's field recovery1. Its id is empty if none is open.
@@ -167,11 +174,12 @@ func (r *Recovery) join(c *changelog.Cursor, s *changelog.State, f facts) error 
 	r.current.joining = changelog.Parse(reply[1], changelog.RecoveryMessage).At(s.Epoch, s.Server)
 	c.ForgetAppends(s)
 
-	owed := l.share(r.Log.Instance, claims, strings.Fields(reply[2]))
-	r.owed.Store(&owed)
+	share := l.share(r.Log.Instance, claims, strings.Fields(reply[2]))
+	ours := &owed{records: share, unsent: share}
+	r.owed.Store(ours)
 	r.Transport.Go(func() {
 		r.dropFromL1(l.records) // what was read before the loss was noticed may be the replaced values
-		for t := r.Transport; t.Await(t.Life, t.Up) && r.owed.Load() == &owed && !r.ReplayOwed() && wait.Sleep(t.Life, replayRetry); {
+		for t := r.Transport; t.Await(t.Life, t.Up) && r.owed.Load() == ours && !r.ReplayOwed() && wait.Sleep(t.Life, replayRetry); {
 		}
 	})
 
@@ -197,7 +205,7 @@ func (r *Recovery) join(c *changelog.Cursor, s *changelog.State, f facts) error 
 func (r *Recovery) dropFromL1(records []changelog.Record) {
 	for _, record := range records {
 		if record.Kind == changelog.Write {
-			r.Listener.Invalidated(record.Cache(), record.Key())
+			r.Listener.Invalidation(record.Cache(), record.Key())()
 		}
 	}
 }
@@ -208,11 +216,16 @@ func (r *Recovery) ReplayOwed() bool {
 	if owed == nil {
 		return true
 	}
-	sent, err := r.Outbox.Replay(*owed)
+	owed.sending.Lock()
+	sent, err := r.Outbox.Replay(owed.unsent)
+	if err == nil {
+		owed.unsent = nil
+	}
+	owed.sending.Unlock()
 	if r.Replayed.Add(uint64(sent)); err != nil {
 		return false
 	}
-	r.dropFromL1(*owed)
+	r.dropFromL1(owed.records)
 	r.owed.CompareAndSwap(owed, nil)
 	_ = r.Log.Heartbeat() // says that we are done; if it fails, the next one does
 	return true

@@ -65,7 +65,7 @@ func (x *Index) Hear(r changelog.Record) {
 		x.newest = make([]uint64, bucketCount)
 	}
 	x.newest[bucketOf(tag)], x.last = max(x.newest[bucketOf(tag)], r.Generation), max(x.last, r.Generation)
-	x.listener.Invalidated(wire.TagSpace, r.Key())
+	x.listener.Invalidation(wire.TagSpace, r.Key())()
 }
 
 // Appended hears the tags of one of our own appends, which share a generation. previous is the one that Redis gave
