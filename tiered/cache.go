@@ -97,7 +97,7 @@ func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.
 }
 
 // assemble makes the cache's L1, reader, loader and writer. It runs under Group.mu.
-func (c *Cache[K, V]) assemble() (_ member, err error) {
+func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 	g, cfg := c.group, &c.cfg
 	c.local, err = local.New[K, V, callState[V]](l1.Config{MaxBytes: cfg.MaxBytes, MaxEntries: cfg.MaxEntries}, c.maker.TombstoneTTL)
 	if err != nil {

@@ -19,7 +19,7 @@ type fleet struct{ g *Group }
 func (f fleet) Invalidation(cache, key string) func() {
 	if cache == wire.TagSpace {
 		return func() { f.g.tags.hear(key) }
-	} else if c := f.g.member(cache); c != nil {
+	} else if c := f.g.cacheNamed(cache); c != nil {
 		return c.follower().invalidation(key)
 	}
 	return func() {}
@@ -28,7 +28,7 @@ func (f fleet) Invalidation(cache, key string) func() {
 func (f fleet) Cleared(cache string) {
 	if cache == wire.TagSpace {
 		f.g.tags.hearAll()
-	} else if c := f.g.member(cache); c != nil {
+	} else if c := f.g.cacheNamed(cache); c != nil {
 		c.follower().cleared()
 	}
 }
@@ -36,7 +36,7 @@ func (f fleet) Cleared(cache string) {
 func (f fleet) Missed() { f.Lost(time.Time{}) }
 
 func (f fleet) Lost(since time.Time) {
-	for _, c := range f.g.members() {
+	for _, c := range f.g.allCaches() {
 		c.follower().suspect(since)
 	}
 }

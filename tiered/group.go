@@ -59,7 +59,7 @@ type Group struct {
 	life     *lifetime
 	tags     groupTags
 	once     sync.Once
-	caches   atomic.Pointer[map[string]member] // replaced whole, under mu
+	caches   atomic.Pointer[map[string]untypedCache] // replaced whole, under mu
 
 	lastList listCache
 	reporter reporter
@@ -87,7 +87,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
 	g.queuedLogger = g.logQueue.Logger(logger)
 	defer g.logQueue.Flush(logWait)
-	g.caches.Store(&map[string]member{})
+	g.caches.Store(&map[string]untypedCache{})
 	g.switches, g.redis = switches.New(g.queuedLogger, g.applySwitches), wire.NoRedis{Listener: fleet{g}, OwnToken: rand.Text()}
 
 	var err error
@@ -128,7 +128,7 @@ func (g *Group) Close() (err error) {
 			g.queuedLogger.Error("Closed with writes that Redis never confirmed", "writes", unsent)
 		}
 		g.guard.Close()
-		for _, c := range g.members() {
+		for _, c := range g.allCaches() {
 			c.close()
 		}
 		g.logQueue.Close()
@@ -136,14 +136,14 @@ func (g *Group) Close() (err error) {
 	return err
 }
 
-func (g *Group) member(name string) member { return (*g.caches.Load())[name] }
+func (g *Group) cacheNamed(name string) untypedCache { return (*g.caches.Load())[name] }
 
-func (g *Group) members() []member {
-	return slices.SortedFunc(maps.Values(*g.caches.Load()), func(a, b member) int { return cmp.Compare(a.Name(), b.Name()) })
+func (g *Group) allCaches() []untypedCache {
+	return slices.SortedFunc(maps.Values(*g.caches.Load()), func(a, b untypedCache) int { return cmp.Compare(a.Name(), b.Name()) })
 }
 
 // add builds and registers a cache, if the name is free.
-func (g *Group) add(name string, build func() (member, error)) error {
+func (g *Group) add(name string, build func() (untypedCache, error)) error {
 	if !g.life.enter() {
 		return ErrClosed
 	}
@@ -151,7 +151,7 @@ func (g *Group) add(name string, build func() (member, error)) error {
 	defer g.switches.Apply()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.member(name) != nil {
+	if g.cacheNamed(name) != nil {
 		return fmt.Errorf("tiered.Config: field Name is %q, which another cache of the group has", name)
 	}
 	c, err := build()

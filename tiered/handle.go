@@ -13,8 +13,8 @@ type (
 	codecLink[V any] = plumbing.CodecLink[V]
 )
 
-// member is a cache of any key and value type.
-type member interface {
+// untypedCache is a cache of any key and value type.
+type untypedCache interface {
 	Name() string
 	Group() *Group
 	Handle() Handle
@@ -34,7 +34,7 @@ type member interface {
 // Handle operates a cache without knowing its types, as packages admin and
 // warmup do. It takes keys as text: see [Cache.FormatKey].
 type Handle struct {
-	cache member
+	cache untypedCache
 	cacheLink
 }
 
@@ -43,7 +43,7 @@ func (c *Cache[K, V]) Handle() Handle { return Handle{c, c.cacheLink} }
 
 // Cache returns the handle of the named cache, if the group has it.
 func (g *Group) Cache(name string) (h Handle, ok bool) {
-	if c := g.member(name); c != nil {
+	if c := g.cacheNamed(name); c != nil {
 		return c.Handle(), true
 	}
 	return Handle{}, false

@@ -133,7 +133,7 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 	}
 
 	now := readCount{at: time.Now()}
-	for _, c := range g.members() {
+	for _, c := range g.allCaches() {
 		a := c.Stats().Answers
 		now.all += a.L1 + a.L2 + a.Source + a.Fallback + a.Errors + a.Misses
 		now.hits += a.L1 + a.L2

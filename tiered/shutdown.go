@@ -44,7 +44,7 @@ func (g *Group) Shutdown(ctx context.Context) error {
 
 func (g *Group) unfinished() (loads, updates, writes int) {
 	updates = int(g.life.updates.Load()) // first, since one may end by putting its key in the outbox
-	for _, c := range g.members() {
+	for _, c := range g.allCaches() {
 		loads += c.loadsUnderWay()
 	}
 	if stats := g.redisStats(false); stats != nil {

@@ -204,7 +204,7 @@ type Histogram struct {
 func (g *Group) Stats() GroupStats {
 	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redisStats(g.switches.Bypass.Load()), Switches: []SwitchStatus{}, Caches: []CacheStats{}}
 	stats.Instance, stats.Warnings, stats.Tags = g.instance, []Warning{}, g.tagStats()
-	for _, c := range g.members() {
+	for _, c := range g.allCaches() {
 		cache := c.Stats()
 		stats.Caches, stats.Warnings = append(stats.Caches, cache), append(stats.Warnings, cache.Warnings...)
 	}

@@ -78,7 +78,7 @@ func (g *Group) LiftBypassRedis(ctx context.Context) error { return g.flip(ctx, 
 // SetStatic is for when the data itself is wrong: only Fallback answers, or
 // else [ErrUnavailable]. It applies to the named cache, or with "" to all. Writes go on.
 func (g *Group) SetStatic(ctx context.Context, cache string, sw Switch) error {
-	if cache != "" && g.member(cache) == nil {
+	if cache != "" && g.cacheNamed(cache) == nil {
 		return fmt.Errorf("tiered: the group has no cache %.120q", cache)
 	}
 	return g.set(ctx, switches.StaticFor(cache), switches.Value{}, sw)
@@ -87,7 +87,7 @@ func (g *Group) SetStatic(ctx context.Context, cache string, sw Switch) error {
 // LiftStatic undoes [Group.SetStatic] for the same name.
 func (g *Group) LiftStatic(ctx context.Context, cache string) error {
 	// A switch that another instance set can be lifted even where its cache is unknown.
-	if _, known := g.switches.All()[switches.StaticFor(cache)]; !known && cache != "" && g.member(cache) == nil {
+	if _, known := g.switches.All()[switches.StaticFor(cache)]; !known && cache != "" && g.cacheNamed(cache) == nil {
 		return fmt.Errorf("tiered: the group has no cache %.120q", cache)
 	}
 	return g.flip(ctx, switches.StaticFor(cache), "")
@@ -130,7 +130,7 @@ func (g *Group) applySwitches(on map[string]switches.Status) {
 	g.guard.SetManual(on[switches.Level].Level, on[switches.Level].Reason)
 	g.guard.SetRate(on[switches.Rate].Rate)
 	_, allStatic := on[switches.Static]
-	for _, c := range g.members() {
+	for _, c := range g.allCaches() {
 		_, static := on[switches.StaticFor(c.Name())]
 		c.disable(static || allStatic || g.life.ended())
 	}

@@ -143,6 +143,17 @@ func TestDeniedCommandShowsAndItsReturnHeals(t *testing.T) {
 	}
 }
 
+func TestDeniedTidyingShowsAndCostsNoWrite(t *testing.T) {
+	t.Parallel()
+	common, _ := documentedACL(t)
+	server := redistest.Start(t, userArgs(common, []string{"-hdel"})...)
+	must(t, server.Client().HSet(ctx, rosterKey, "lapsed", 0).Err())
+	must(t, server.Client().HSet(ctx, "tiercache:#{tiercache}:reports1", "lapsed", "1 {}").Err())
+	in := join(t, newDatabase(), l2.Config{URL: asUser(server.URL())})
+	in.wantLogged("ACL LOG names the command")
+	must(t, in.overwrite(1))
+}
+
 func TestRefusedClearDoesNotKeepClearingTheFleet(t *testing.T) {
 	t.Parallel()
 	common, _ := documentedACL(t)

@@ -45,7 +45,7 @@ type Guard struct {
 	throttled atomic.Bool   // a load had to wait for a turn, or got none, during this tick
 	budget    budget
 	catchUp   catchUp
-	trickle   *rate.Limiter
+	trickle   *rate.Limiter // lets a few loads through at the severe level, to show whether the database is back
 	timeline  timeline
 
 	level  atomic.Int32

@@ -1,7 +1,7 @@
 // Package wire holds what passes between package tiered and the Redis tier, so that neither has to export it.
 //
 // tier.go and remote.go have the calls that go down, and [Listener] those that come back up. noredis.go
-// is the tier of a group without Redis. The other files hold the types of their arguments.
+// is the tier of a group without Redis, and board.go has the switches that both sides change. The other files hold the types of their arguments.
 package wire
 
 import (

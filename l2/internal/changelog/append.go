@@ -98,7 +98,7 @@ func (l *Log) send(batch []*Append) error {
 			}
 		}
 		wasRecovering, epoch := l.Recovering.Load(), l.Epoch()
-		reply, err := l.t.RunOne(l.commandIn(epoch, l.appendScript, Audit{Positions: []Position{l.unread.last().end}}, keys, args)).StringSlice()
+		reply, err := l.t.RunOne(l.commandIn(epoch, l.appendScript, Expected{Positions: []Position{l.unread.last().end}}, keys, args)).StringSlice()
 		if err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ const maxExchanges = 8
 
 var errClosing = errors.New("the group is closing")
 
-// Cursor is how far this instance has read. Only the owner has it, which lends it to hooks and to the steps of [Log.Do].
+// Cursor is how far this instance has read. One goroutine, the owner, has it, and lends it to hooks and to the steps of [Log.Do].
 type Cursor struct {
 	Journal
 
@@ -49,7 +49,7 @@ func (l *Log) own() {
 	}
 }
 
-// Do runs step on the owner, and waits for it.
+// Do runs step on the one goroutine that may use the cursor, and waits for it. A step that called Do would deadlock.
 func (l *Log) Do(step func(*Cursor) error) error {
 	done := make(chan error, 1)
 	select {
@@ -153,7 +153,7 @@ func (c *Cursor) moveTo(p Position) {
 // Verdict is what a heartbeat finds of a position.
 type Verdict byte
 
-// The verdicts of lua/audit.lua.
+// The verdicts of lua/prelude.lua.
 const (
 	Kept Verdict = 'k'
 	Gone Verdict = 'g' // without harm: the log was trimmed, or a later epoch has made all that came before it void
@@ -187,7 +187,8 @@ func (c *Cursor) Positions(further Position) []Position {
 	return []Position{c.position, c.log.unread.last().end, further}
 }
 
-// Exchange runs the heartbeat's script. The other parts' arguments start at ARGV[FIRST_ARG + 1].
+// Exchange runs a [HeartbeatScript], which checks our positions and the further one, and returns what it found.
+// keys and args are for the other parts' Lua, which gets them from KEYS[6] and ARGV[FIRST_ARG + 1] on.
 func (c *Cursor) Exchange(script *transport.Script, further Position, keys []string, args []any) (*State, error) {
 	const headFields = 8
 	l, askedAt := c.log, time.Now()
@@ -199,12 +200,12 @@ func (c *Cursor) Exchange(script *transport.Script, further Position, keys []str
 		return nil, err
 	}
 	last := l.unread.last()
-	audit := Audit{server, []Position{c.position, last.end, further}}
-	reply, err := l.t.RunOne(l.Command(script, audit, keys, append([]any{*l.tokens.secret.Load()}, args...)...)).StringSlice()
+	expected := Expected{server, []Position{c.position, last.end, further}}
+	reply, err := l.t.RunOne(l.Command(script, expected, keys, append([]any{*l.tokens.secret.Load()}, args...)...)).StringSlice()
 	switch {
 	case err != nil:
 		return nil, err
-	case len(reply) < headFields || len(reply[3]) != len(audit.Positions):
+	case len(reply) < headFields || len(reply[3]) != len(expected.Positions):
 		return nil, fmt.Errorf("the heartbeat's script returned %q", reply)
 	case reply[2] == "" && !c.identity.Needed:
 		c.identity.Needed = true
@@ -255,5 +256,5 @@ func (c *Cursor) UnreadAppends(s *State, evenLater bool) (records []Record, comp
 	return c.log.unread.beyond(&c.Journal, func(number uint64) bool { return evenLater || number <= s.appends })
 }
 
-// ForgetAppends is for those up to the time of s, once a recovery has dealt with them.
+// ForgetAppends stops checking for the appends that we had made when s was found. Call it once a replay or an epoch covers their loss.
 func (c *Cursor) ForgetAppends(s *State) { c.log.unread.drop(s.appends, func(ID) bool { return true }) }

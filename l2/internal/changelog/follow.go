@@ -36,7 +36,7 @@ func (l *Log) lag() time.Duration {
 	return 0
 }
 
-// Follow starts the reader. Call it once the transport has started.
+// Follow starts the reader, which sits out each outage until the transport has the shard in use again. Call it once the transport has started.
 func (l *Log) Follow() {
 	l.serving.Store(true)
 	l.t.Go(func() {
@@ -48,22 +48,18 @@ func (l *Log) Follow() {
 			if l.t.Life.Err() != nil || l.stopped.Load() {
 				return
 			}
-			if err != nil {
-				l.sitOutOutage(up, err)
+			if err == nil {
+				continue
 			}
+			if up {
+				l.t.LogShard().Fail(err)
+			}
+			l.broken.Store(true)
+			l.progress.Notify()
+			_ = l.Do(func(*Cursor) error { l.hooks.Interrupted(); return nil })
+			l.t.Await(l.t.Life, l.t.Up)
 		}
 	})
-}
-
-// sitOutOutage returns when the transport has brought the log's shard back into use.
-func (l *Log) sitOutOutage(wasUp bool, cause error) {
-	if wasUp {
-		l.t.LogShard().Fail(cause)
-	}
-	l.broken.Store(true)
-	l.progress.Notify()
-	_ = l.Do(func(*Cursor) error { l.hooks.Interrupted(); return nil })
-	l.t.Await(l.t.Life, l.t.Up)
 }
 
 // readNext waits for the records after the cursor, prepares their effects, and has the owner apply them.

@@ -4,9 +4,11 @@
 // new records and parses them (follow.go). The owner alone touches the [Cursor], which is how far this instance
 // has read (cursor.go) and what it remembers of the log (journal.go); others send it steps or read a snapshot. Four times
 // a second the owner makes a heartbeat, which asks whether Redis still has the positions that we know.
+// token.go lets another instance wait until it has read up to one of our positions.
 //
 // Its Redis keys, each after "<prefix>:#{<prefix>}:", are "log", a capped stream whose records are in record.go, and
-// "state", a hash with the generations and with fields of other parts. lua/audit.lua begins every script that uses them.
+// "state", a hash with the generations and with fields of other parts. lua/prelude.lua begins every script that uses them.
+// Other parts add their Lua to the append and the heartbeat, so every script is also given "members", "roster1" and "tags1".
 //
 // Invariants:
 //   - While Redis has the record at a [Position], it has every write before it.
@@ -32,9 +34,9 @@ import (
 //go:embed lua
 var lua embed.FS
 
-// Script returns a script that can use all that lua/audit.lua defines. Run it with [Log.Command].
+// Script returns a script that can use all that lua/prelude.lua defines. Run it with [Log.Command].
 func Script(source string) *transport.Script {
-	return transport.NewScript(transport.Lua(lua, "audit") + source)
+	return transport.NewScript(transport.Lua(lua, "prelude") + source)
 }
 
 // Hooks are how the log reports to the parts above it. All must be set.
@@ -140,7 +142,7 @@ func (l *Log) lastClear(cache string) *atomic.Uint64 {
 	return l.cleared[cache]
 }
 
-// RaiseEpoch is for the owner only.
+// RaiseEpoch makes misses of the entries below epoch. Only the goroutine that owns the cursor may call it.
 func (l *Log) RaiseEpoch(epoch uint64) {
 	l.raiseTop(epoch)
 	l.epoch.Store(epoch)
@@ -163,23 +165,23 @@ func (l *Log) adoptClear(cache string, generation uint64) {
 	}
 }
 
-// Audit is what a script compares with Redis's history before it does its own work.
-type Audit struct {
+// Expected is the history that the caller knows, which a script can compare with Redis's.
+type Expected struct {
 	// Server is the replication id, for a Redis that does not tell it to scripts.
 	Server    string
 	Positions []Position
 }
 
 // Command runs a [Script]. Its own keys start at KEYS[6], and its own arguments at ARGV[FIRST_ARG].
-func (l *Log) Command(script *transport.Script, audit Audit, keys []string, args ...any) transport.Command {
-	return l.commandIn(l.Epoch(), script, audit, keys, args)
+func (l *Log) Command(script *transport.Script, expected Expected, keys []string, args ...any) transport.Command {
+	return l.commandIn(l.Epoch(), script, expected, keys, args)
 }
 
-func (l *Log) commandIn(epoch uint64, script *transport.Script, audit Audit, keys []string, args []any) transport.Command {
+func (l *Log) commandIn(epoch uint64, script *transport.Script, expected Expected, keys []string, args []any) transport.Command {
 	var positions strings.Builder
-	for _, p := range audit.Positions {
+	for _, p := range expected.Positions {
 		fmt.Fprintf(&positions, "%s,%s,%d,%s ", p.ID, p.Digest, p.Epoch, p.Server)
 	}
-	first := []any{l.t.Config.LogLength, l.top.Load(), epoch, l.Instance, audit.Server, positions.String()}
+	first := []any{l.t.Config.LogLength, l.top.Load(), epoch, l.Instance, expected.Server, positions.String()}
 	return script.On(slices.Concat(l.keys, keys), append(first, args...)...)
 }

@@ -2,6 +2,7 @@
 //
 // read.go looks entries up and takes their leases, fill.go renews and ends leases, and many.go does both
 // for batches of absent keys. invalidate.go makes the commands of a write, which package outbox sends.
+// sizes.go guesses how large a reply will be, so that large values travel apart.
 //
 // Its Redis keys, each after the prefix and a colon:
 //

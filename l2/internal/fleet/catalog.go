@@ -38,7 +38,7 @@ func (f *Fleet) Declare(cache, keyShape string, tombstoneMillis int64) {
 // The caller may go by the shape for wire.DeclarationLife.
 func (f *Fleet) Declared(ctx context.Context, cache string) (keyShape string, tombstoneMillis int64, err error) {
 	for start := time.Now(); ; {
-		reply, err := f.t.Ask(ctx, f.log.Command(declaredScript, changelog.Audit{}, f.scriptKeys(), cache)).StringSlice()
+		reply, err := f.t.Ask(ctx, f.log.Command(declaredScript, changelog.Expected{}, f.scriptKeys(), cache)).StringSlice()
 		if err != nil || len(reply) != 2 {
 			return "", 0, cmp.Or(err, fmt.Errorf("the catalog's script returned %q", reply))
 		}

@@ -1,7 +1,7 @@
 // Package fleet knows which instances share the prefix, and what they tell one another beside writes.
 //
 // Each heartbeat renews this instance's place on the roster, merges its switches (fleet.go), and declares its caches
-// (catalog.go). Its report and its share of the database's budget have scripts of their own (reports.go, shares.go).
+// (catalog.go). It reports its status, and its demand on the database's budget, by scripts of their own (reports.go).
 // An invalidator is an instance without caches. It is on the roster, so that a recovery waits for its writes, but it
 // is no member, so it takes no part of the budget.
 //
@@ -11,7 +11,7 @@
 //
 // Invariants:
 //   - Only an instance on the roster can append, and the log has a record of its joining before any of its writes.
-//   - An instance that has left is never listed again.
+//   - An instance that has left is not listed again, unless Redis goes back to before it left.
 //   - While instances spell a cache's keys differently, each write of it clears it.
 package fleet
 
@@ -101,8 +101,8 @@ func (f *Fleet) scriptKeys() []string {
 	return []string{f.t.ControlKey("caches1"), f.t.ControlKey("left1:" + f.log.Instance)}
 }
 
-// HeartbeatArgs returns the keys and arguments of HeartbeatLua. An invalidator declares a cache only while hasUnsent
-// says that it has keys to send that were spelt by the shape it read. For new keys it reads the shape again.
+// HeartbeatArgs returns what this instance tells Redis in a heartbeat: its caches, its switches, and whether it needs the roster.
+// An invalidator names a cache only while hasUnsent says that it has keys of it to send, since it reads the shape again for new ones.
 func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string, args []any) {
 	knownCount := f.Roster.count
 	if f.Roster.Outdated || f.Roster.Names == nil || slices.ContainsFunc(f.Roster.Names, isInvalidator) {
@@ -170,5 +170,5 @@ func (f *Fleet) Interrupted() {
 
 // Leave takes this instance off the roster, so that no recovery waits for it. If that fails, it lapses after MemberLife.
 func (f *Fleet) Leave(ctx context.Context) {
-	f.t.Do(ctx, f.log.Command(leaveScript, changelog.Audit{}, f.scriptKeys(), transport.Millis(keepSilent)))
+	f.t.Do(ctx, f.log.Command(leaveScript, changelog.Expected{}, f.scriptKeys(), transport.Millis(keepSilent)))
 }

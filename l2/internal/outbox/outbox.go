@@ -1,12 +1,13 @@
 // Package outbox sends writes to Redis and the log, and keeps those that Redis has not confirmed until it has.
 //
 // write.go is the way of a caller's write. What fails is queued here, and one goroutine sends it again (flush.go).
-// repeat.go sends writes that others made: those that Redis has lost, and those whose key we spell another way.
+// repeat.go sends logged writes again: those that Redis has lost, and those whose key we spell another way.
 //
 // It has no Redis keys of its own. Package entries makes its commands, and package changelog appends its records.
 //
 // Invariants:
 //   - An entry is changed before the log tells of it, since whoever hears of a write reads Redis next.
+//     The exception is an entry on a Cluster shard that is away. Its write is logged at once, and again when it is sent.
 //   - A write is sent again only as a delete, which is right however late it arrives.
 //   - A write is never dropped. When the outbox is full, a Clear takes the place of one cache's keys.
 package outbox
@@ -80,7 +81,7 @@ func New(t *transport.Transport, log *changelog.Log, caches *entries.Caches, lis
 	return o
 }
 
-// Writer returns that of the named cache.
+// Writer returns the Writer of the named cache, and makes it at the first call.
 func (o *Outbox) Writer(cache string) *Writer {
 	o.mu.Lock()
 	defer o.mu.Unlock()

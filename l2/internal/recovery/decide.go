@@ -42,17 +42,17 @@ var explanations = map[cause]string{
 
 func (c cause) String() string { return cmp.Or(explanations[c], string(c)) }
 
-// step is what a decision orders.
-type step uint8
+// action is what a decision orders.
+type action uint8
 
 const (
-	carryOn         step = iota // nothing is lost
-	measure                     // find what is lost, and decide again
-	replay                      // send the lost writes again
-	newEpoch                    // make misses of all entries, since a replay could not be shown to be complete
-	awaitReplay                 // another instance is replaying for the shard
-	refuseMaster                // the shard's master has been replaced
-	beginCheckpoint             // the shard can have lost nothing, but has no checkpoint of its own master's
+	carryOn         action = iota // nothing is lost
+	measure                       // find what is lost, and decide again
+	replay                        // send the lost writes again
+	newEpoch                      // make misses of all entries, since a replay could not be shown to be complete
+	awaitReplay                   // another instance is replaying for the shard
+	refuseMaster                  // the shard's master has been replaced
+	beginCheckpoint               // the shard can have lost nothing, but has no checkpoint of its own master's
 )
 
 // facts is all that decide goes by.
@@ -76,38 +76,39 @@ type facts struct {
 	loss *loss // nil until measured
 }
 
-// emptied reports whether Redis has restarted empty since we last saw it.
+// emptied reports whether Redis has restarted empty since we last saw it: it has a later epoch that began for that
+// cause, whether or not the others have replayed since. A known epoch of 0 means that we never saw it.
 func (f facts) emptied() bool {
 	return f.knownEpoch != 0 && f.epoch > f.knownEpoch && (f.cause == causeEmpty || f.cause == causeReplayed)
 }
 
 // decide says what to do about the state of the log's shard.
-func decide(f facts) (step, cause) {
+func decide(f facts) (action, cause) {
 	emptied, wentBack := f.emptied(), f.cursor == changelog.Lost || f.lastAppend == changelog.Lost
 	// A loss that we saw, could not answer, and no longer see was on a master that has since been replaced in its turn.
 	unanswered := f.recovering && !f.joined && f.epoch == f.knownEpoch
 	switch {
 	case !emptied && !wentBack && !unanswered && f.joining != changelog.Lost:
 		return carryOn, ""
-	case f.joined, f.open.done, emptied && f.rewound, !emptied && !wentBack:
+	case f.joined, f.open.done, emptied && f.rewound, !emptied && !wentBack: // the first loss's replays may be lost too
 		return newEpoch, causeAgain
-	case emptied && (f.server == "" || f.knownServer == ""):
+	case emptied && (f.server == "" || f.knownServer == ""): // a restart cannot be told from a flush
 		return newEpoch, causeNoInfo
-	case emptied && f.server == f.knownServer:
+	case emptied && f.server == f.knownServer: // whoever flushed Redis may want L1 emptied too
 		return newEpoch, causeFlushed
-	case emptied && (f.cause == causeReplayed || f.open.id != "" && f.open.emptiedEpoch != f.knownEpoch):
+	case emptied && (f.cause == causeReplayed || f.open.id != "" && f.open.emptiedEpoch != f.knownEpoch): // no recovery waits for us
 		return newEpoch, causeLate
-	case emptied && f.sinceVerified > fleet.MemberLife:
+	case emptied && f.sinceVerified > fleet.MemberLife: // instances may have joined and written that we never heard of
 		return newEpoch, causeAway
-	case !emptied && f.epoch != f.knownEpoch:
+	case !emptied && f.epoch != f.knownEpoch: // we wrote to a replaced master after that epoch began
 		return newEpoch, causeLate
-	case !emptied && f.open.emptiedEpoch != 0:
+	case !emptied && f.open.emptiedEpoch != 0: // the open recovery is from another loss
 		return newEpoch, causeAgain
 	case !f.rosterHolds:
 		return newEpoch, causeMembers
 	case f.loss == nil:
 		return measure, ""
-	case f.loss.fork < 0 && f.server == "":
+	case f.loss.fork < 0 && f.server == "": // the log may only have been trimmed
 		return newEpoch, causeNoInfo
 	case !f.loss.remembered:
 		return newEpoch, causeForgotten
@@ -126,7 +127,7 @@ type shardFacts struct {
 }
 
 // decideShard says what to do before a Cluster shard without the log is read.
-func decideShard(f shardFacts) step {
+func decideShard(f shardFacts) action {
 	switch cp := f.checkpoint; {
 	case f.replaced:
 		return refuseMaster

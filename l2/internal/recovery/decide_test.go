@@ -17,7 +17,7 @@ func TestDecide(t *testing.T) {
 	for _, c := range []struct {
 		name    string
 		changes []change
-		step    step
+		action  action
 		cause   cause
 	}{
 		{"all is well", nil, carryOn, ""},
@@ -59,8 +59,8 @@ func TestDecide(t *testing.T) {
 		for _, change := range c.changes {
 			change(&f)
 		}
-		if step, cause := decide(f); step != c.step || cause != c.cause {
-			t.Errorf("%s: got step %d (%s), want %d (%s)", c.name, step, cause, c.step, c.cause)
+		if action, cause := decide(f); action != c.action || cause != c.cause {
+			t.Errorf("%s: got action %d (%s), want %d (%s)", c.name, action, cause, c.action, c.cause)
 		}
 	}
 }
@@ -72,7 +72,7 @@ func TestDecideShard(t *testing.T) {
 	for _, c := range []struct {
 		name  string
 		facts shardFacts
-		want  step
+		want  action
 	}{
 		{"the master is the same", shardFacts{shardState: on("a", checkpoint{server: "a"}), knownServer: "a"}, carryOn},
 		{"a new fleet", shardFacts{shardState: on("a", checkpoint{})}, beginCheckpoint},
@@ -89,7 +89,7 @@ func TestDecideShard(t *testing.T) {
 		{"the master has a successor", shardFacts{shardState: on("a", checkpoint{server: "a"}), knownServer: "a", replaced: true}, refuseMaster},
 	} {
 		if got := decideShard(c.facts); got != c.want {
-			t.Errorf("%s: got step %d, want %d", c.name, got, c.want)
+			t.Errorf("%s: got action %d, want %d", c.name, got, c.want)
 		}
 	}
 }

@@ -107,8 +107,8 @@ func (l *loss) claims(instance string, roster []string) map[string]string {
 	return claims
 }
 
-// share returns the lost records that are this instance's to replay: its own, and those whose claims it has won.
-func (l *loss) share(instance string, claims map[string]string, won []string) []changelog.Record {
+// toReplay returns the lost records that are this instance's to replay: its own, and those whose claims it has won.
+func (l *loss) toReplay(instance string, claims map[string]string, won []string) []changelog.Record {
 	slices.Sort(won)
 	return slices.DeleteFunc(slices.Clone(l.records), func(r changelog.Record) bool {
 		_, claimed := slices.BinarySearch(won, claims[origin(r)])

@@ -6,7 +6,7 @@
 // decide.go chooses among these, and does no I/O.
 //
 // Its Redis key is "<prefix>:#checkpoint1", in a slot of each Cluster shard. In the shared state it has the fields
-// "recovery1", for the open recovery, and "deposed1", for masters that have been replaced.
+// "recovery1", for the open recovery, "cause1", for why the epoch began, and "deposed1", for masters that have been replaced.
 //
 // Invariants:
 //   - An instance that knows of a loss reads nothing from Redis until it has read all replays, or a new epoch has begun.
@@ -56,7 +56,8 @@ type Parts struct {
 	Listener  wire.Listener
 }
 
-// Recovery is one instance's part in making good a loss. Unless a method says otherwise, it is for the owner of the log's cursor.
+// Recovery is one instance's part in making good a loss. Only ReplayOwed is for any goroutine;
+// the other methods run in a heartbeat, or otherwise on the goroutine that owns the log's cursor.
 type Recovery struct {
 	// Losses counts epochs and empty restarts, Replays the losses made good, and Replayed the keys and Clears that we sent for that.
 	Losses, Replays, Replayed atomic.Uint64
@@ -103,7 +104,7 @@ func New(parts Parts) *Recovery {
 	return r
 }
 
-// Joining returns the position that a heartbeat must check for this part.
+// Joining returns the position at which we joined the open recovery, for a heartbeat to check that Redis still has it.
 func (r *Recovery) Joining() changelog.Position { return r.current.joining }
 
 func (r *Recovery) openIn(s *changelog.State) openRecovery {
@@ -154,16 +155,17 @@ func (r *Recovery) Check(c *changelog.Cursor, s *changelog.State) (lost bool, er
 	return true, err
 }
 
-// runStep runs lua/step.lua. The reply is empty if Redis is no longer as the last heartbeat found it.
-func (r *Recovery) runStep(audit changelog.Audit, args ...any) ([]string, error) {
-	return r.Transport.RunOne(r.Log.Command(stepScript, audit, nil, args...)).StringSlice()
+// runStep changes the recovery in Redis. The first argument is "join", "done" or "epoch", and lua/step.lua
+// has the others. The reply is empty if Redis is no longer as the last heartbeat found it.
+func (r *Recovery) runStep(expected changelog.Expected, args ...any) ([]string, error) {
+	return r.Transport.RunOne(r.Log.Command(stepScript, expected, nil, args...)).StringSlice()
 }
 
 // join takes part in the recovery, and opens it if this instance is the first.
 func (r *Recovery) join(c *changelog.Cursor, s *changelog.State, f facts) error {
 	l, names := f.loss, r.Fleet.Roster.Names
 	claims := l.claims(r.Log.Instance, names)
-	reply, err := r.runStep(changelog.Audit{Server: s.Server, Positions: []changelog.Position{l.kept}},
+	reply, err := r.runStep(changelog.Expected{Server: s.Server, Positions: []changelog.Position{l.kept}},
 		"join", s.Epoch, f.open.id, transport.Millis(replayWait), l.emptiedEpoch, l.from, l.readFromFork,
 		strings.Join(names, " "), strings.Join(slices.Compact(slices.Sorted(maps.Values(claims))), " "))
 	if err != nil || len(reply) < 5 {
@@ -174,8 +176,8 @@ func (r *Recovery) join(c *changelog.Cursor, s *changelog.State, f facts) error 
 	r.current.joining = changelog.Parse(reply[1], changelog.RecoveryMessage).At(s.Epoch, s.Server)
 	c.ForgetAppends(s)
 
-	share := l.share(r.Log.Instance, claims, strings.Fields(reply[2]))
-	ours := &owed{records: share, unsent: share}
+	records := l.toReplay(r.Log.Instance, claims, strings.Fields(reply[2]))
+	ours := &owed{records: records, unsent: records}
 	r.owed.Store(ours)
 	r.Transport.Go(func() {
 		r.dropFromL1(l.records) // what was read before the loss was noticed may be the replaced values
@@ -201,7 +203,7 @@ func (r *Recovery) join(c *changelog.Cursor, s *changelog.State, f facts) error 
 	return nil
 }
 
-// dropFromL1 parses keys, which may run a user's code, so it is not for the owner of the cursor or under a lock.
+// dropFromL1 drops the keys of the writes among records. Parsing them may run a user's code, so do not call it in a heartbeat or under a lock.
 func (r *Recovery) dropFromL1(records []changelog.Record) {
 	for _, record := range records {
 		if record.Kind == changelog.Write {
@@ -210,7 +212,7 @@ func (r *Recovery) dropFromL1(records []changelog.Record) {
 	}
 }
 
-// ReplayOwed sends this instance's part of a recovery, and reports whether none is left. It is not for the owner of the cursor.
+// ReplayOwed sends this instance's part of a recovery, and reports whether none is left. It waits for a heartbeat, so do not call it in one.
 func (r *Recovery) ReplayOwed() bool {
 	owed := r.owed.Load()
 	if owed == nil {
@@ -243,7 +245,7 @@ func (r *Recovery) Proceed(c *changelog.Cursor, s *changelog.State) (settled boo
 			ours.id, ours.joining = open.id, changelog.Parse(open.id, changelog.RecoveryMessage).At(s.Epoch, s.Server)
 		}
 		if !open.done && !owing {
-			_, err = r.runStep(changelog.Audit{Server: s.Server, Positions: c.Positions(ours.joining)}, "done", s.Epoch, open.id)
+			_, err = r.runStep(changelog.Expected{Server: s.Server, Positions: c.Positions(ours.joining)}, "done", s.Epoch, open.id)
 			return false, err
 		}
 	case ours.id != "" && !owing:
@@ -273,7 +275,7 @@ func (r *Recovery) end() {
 
 // beginEpoch makes sure of an epoch later than the given one. rewound says that Redis may have served replaced values.
 func (r *Recovery) beginEpoch(after uint64, why cause, rewound bool) (begun bool, err error) {
-	reply, err := r.runStep(changelog.Audit{}, "epoch", after, string(why), rewound)
+	reply, err := r.runStep(changelog.Expected{}, "epoch", after, string(why), rewound)
 	if err != nil || len(reply) < 3 {
 		return false, err
 	}

@@ -28,11 +28,11 @@ func TestRecoveryIsWrittenAsGolden(t *testing.T) {
 	defer tr.Close()
 	r := New(Parts{Transport: tr, Log: changelog.New(tr, "A", "")})
 
-	joined, err := r.runStep(changelog.Audit{}, "join", epoch, "", 5000, 0, "-", true, "A B", "C:1-0")
+	joined, err := r.runStep(changelog.Expected{}, "join", epoch, "", 5000, 0, "-", true, "A B", "C:1-0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := r.runStep(changelog.Audit{}, "done", epoch, joined[0]); err != nil {
+	if _, err := r.runStep(changelog.Expected{}, "done", epoch, joined[0]); err != nil {
 		t.Fatal(err)
 	}
 	state := client.HGetAll(ctx, stateKey).Val()
@@ -61,7 +61,7 @@ func TestEachLostRecordIsOneInstancesToReplay(t *testing.T) {
 		{[]string{"LEFT:4-0"}, []changelog.Record{own, first, last}},
 		{[]string{"9:users"}, []changelog.Record{own, cleared}},
 	} {
-		if got := l.share("A", claims, c.won); !slices.Equal(got, c.want) {
+		if got := l.toReplay("A", claims, c.won); !slices.Equal(got, c.want) {
 			t.Errorf("having won %q of %q, it replays %v", c.won, claims, got)
 		}
 	}

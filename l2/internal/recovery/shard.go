@@ -136,7 +136,7 @@ func (s *Shards) replay(sh *transport.Shard, found shardState, knownServer strin
 	if former == found.server {
 		former = unknownServer
 	}
-	reply, err := r.Transport.RunOne(r.Log.Command(replacedScript, changelog.Audit{}, nil, former, transport.Millis(replacedFor))).StringSlice()
+	reply, err := r.Transport.RunOne(r.Log.Command(replacedScript, changelog.Expected{}, nil, former, transport.Millis(replacedFor))).StringSlice()
 	if err == nil {
 		err = r.Log.Heartbeat() // for the epoch as of then
 	}

@@ -81,42 +81,32 @@ func (x *Index) Check(ctx context.Context, attempt *wire.Attempt, entries []wire
 
 // readBuckets fills in the given buckets, and returns the generation below which no tagged entry holds.
 func (x *Index) readBuckets(ctx context.Context, attempt *wire.Attempt, buckets map[int]string) (floor uint64, err error) {
-	chunks := slices.Collect(slices.Chunk(slices.Collect(maps.Keys(buckets)), transport.PipelineLength))
-	reads := make([]transport.Command, len(chunks))
-	for i, chunk := range chunks {
-		args := []any{"hmget", x.t.ControlKey("tags1"), "floor"}
-		for _, bucket := range chunk {
-			args = append(args, bucket)
-		}
-		reads[i] = transport.Plain(args...)
+	ask := func(c transport.Command) error {
+		return x.t.Send(ctx, attempt, transport.Request{Commands: []transport.Command{c}}).First()
 	}
-	if err := x.t.Send(ctx, attempt, transport.Request{Commands: reads}).First(); err != nil {
+	numbers, args := slices.Collect(maps.Keys(buckets)), []any{"hmget", x.t.ControlKey("tags1"), "floor"}
+	for _, number := range numbers {
+		args = append(args, number)
+	}
+	read := transport.Plain(args...)
+	if err := ask(read); err != nil {
 		return 0, err
 	}
-	for i, read := range reads {
-		fields, err := read.Slice()
-		if err != nil && !transport.IsWrongType(err) {
-			return 0, err
-		}
-		var text string
-		if len(fields) == 1+len(chunks[i]) {
-			text, _ = fields[0].(string)
-		}
-		if transport.Number(text) == 0 {
-			return x.createIndex(ctx, attempt)
-		}
-		floor = max(floor, transport.Number(text))
-		for j, bucket := range chunks[i] {
-			buckets[bucket], _ = fields[1+j].(string)
+	fields, err := read.Slice()
+	if err != nil && !transport.IsWrongType(err) {
+		return 0, err
+	}
+	if len(fields) == 1+len(numbers) {
+		if text, _ := fields[0].(string); transport.Number(text) != 0 {
+			for i, number := range numbers {
+				buckets[number], _ = fields[1+i].(string)
+			}
+			return transport.Number(text), nil
 		}
 	}
-	return floor, nil
-}
-
-// createIndex is for a Redis that has never had the index, or has evicted it.
-func (x *Index) createIndex(ctx context.Context, attempt *wire.Attempt) (floor uint64, err error) {
-	create := x.log.Command(floorScript, changelog.Audit{}, nil)
-	if err := x.t.Send(ctx, attempt, transport.Request{Commands: []transport.Command{create}}).First(); err != nil {
+	// Redis has never had the index, or has evicted it.
+	create := x.log.Command(floorScript, changelog.Expected{}, nil)
+	if err := ask(create); err != nil {
 		return 0, err
 	}
 	text, err := create.Text()

@@ -142,39 +142,35 @@ func send(ctx context.Context, client redisconn.Sender, test redis.Cmder, comman
 	return worstError(commands)
 }
 
-// resend sends the commands for which again has a substitute, and gives them its result.
-func resend(commands []Command, again func(Command) (Command, bool), send func([]Command)) {
+// resend sends the commands for which again has other arguments, and gives them the result.
+func resend(commands []Command, again func(Command) (args []any), send func([]Command)) {
 	var originals, substitutes []Command
 	for _, c := range commands {
-		if c.Err() == nil {
-			continue
-		}
-		if substitute, ok := again(c); ok {
-			originals, substitutes = append(originals, c), append(substitutes, substitute)
+		if args := again(c); args != nil {
+			originals, substitutes = append(originals, c), append(substitutes, Command{Plain(args...).Cmd, c.script})
 		}
 	}
-	if len(substitutes) == 0 {
-		return
+	if len(substitutes) > 0 {
+		send(substitutes)
 	}
-	send(substitutes)
 	for i, c := range originals {
 		c.SetVal(substitutes[i].Val())
 		c.SetErr(substitutes[i].Err())
 	}
 }
 
-func inFullIfUnknown(c Command) (Command, bool) {
-	if c.script == nil || !redis.HasErrorPrefix(c.Err(), "NOSCRIPT") {
-		return Command{}, false
+func inFullIfUnknown(c Command) []any {
+	if c.script == nil || c.Err() == nil || !redis.HasErrorPrefix(c.Err(), "NOSCRIPT") {
+		return nil
 	}
-	return Command{Plain(append([]any{"eval", c.script.Source}, c.Args()[2:]...)...).Cmd, c.script}, true
+	return append([]any{"eval", c.script.Source}, c.Args()[2:]...)
 }
 
-func (t *Transport) againIfRedirected(c Command) (Command, bool) {
+func (t *Transport) againIfRedirected(c Command) []any {
 	if !t.mayFollow(c.Err()) {
-		return Command{}, false
+		return nil
 	}
-	return Command{Plain(c.Args()...).Cmd, c.script}, true
+	return c.Args()
 }
 
 // worstError returns the first error that is no refusal, or else the first refusal.

@@ -79,5 +79,7 @@ func (t *Transport) reportChange(ofLogShard bool) {
 func (t *Transport) noteRefusal(err error) {
 	t.health.refusals.Add(1)
 	t.health.lastError.Store(&timedError{err, time.Now()})
-	t.health.refusalLog.Do(func() { t.Logger.Error("Redis refuses a command", "error", err) })
+	t.health.refusalLog.Do(func() {
+		t.Logger.Error("Redis refuses a command; unless it is out of memory, ACL LOG names the command to allow", "error", err)
+	})
 }

@@ -31,7 +31,7 @@ type Shard struct {
 	born               time.Time
 	retire             context.CancelFunc
 
-	// Writes do not queue behind reads, so that a lease is filled before it runs out.
+	// Writes do not queue behind reads, so that a lease is filled before it runs out. bulk is for large values.
 	reads, writes, bulk lane
 	watchdog            watchdog
 	watch               watch

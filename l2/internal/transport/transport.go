@@ -3,12 +3,13 @@
 // A shard is one master. A caller's commands are split by shard (calls.go, routes.go) and queued in
 // one of its lanes (lane.go), whose workers send all that has piled up in one pipeline (exchange.go).
 // A shard goes out of use when it fails or falls silent (shard.go, watchdog.go), and one goroutine
-// for each shard watches it and brings it back (watch.go).
+// for each shard watches it and brings it back (watch.go). health.go adds up the shards' states.
+// command.go makes commands and sorts their errors, and identity.go tells one server from its successor.
 //
 // Its one Redis key is "#watch", in a slot of each shard. Nothing is ever stored under it.
 //
 // Invariants:
-//   - A caller never does I/O, so it can leave on time whatever timeouts the client has.
+//   - A caller of Send, Do or Ask does no I/O, so it can leave on time whatever timeouts the client has.
 //   - A shard is read only after it has passed the check that was given to [Transport.Start], and
 //     only for as long as the connection that it had before that check has not broken.
 //   - A command may run twice, or after its caller has given up. Every script must allow for that.

@@ -8,13 +8,13 @@ end
 
 -- Returns the caches that were written since the log was last checked, or nil if that cannot be told quickly.
 local function writtenCaches()
-  local MOST_ENTRIES = 2000
+  local MOST_RECORDS = 2000
   local checked = string.match(storedDisputes, '^%d+%-%d+')
-  local entries = checked and redis.call('XRANGE', log, checked, '+', 'COUNT', MOST_ENTRIES) or {}
-  if first(entries) ~= checked or #entries == MOST_ENTRIES then return nil end
+  local records = checked and redis.call('XRANGE', log, checked, '+', 'COUNT', MOST_RECORDS) or {}
+  if first(records) ~= checked or #records == MOST_RECORDS then return nil end
   local written = {}
-  for i = 2, #entries do
-    local _, message = first({entries[i]})
+  for i = 2, #records do
+    local _, message = first({records[i]})
     written[string.match(message, '^k %S+ (%S+)') or ''] = true
   end
   return written

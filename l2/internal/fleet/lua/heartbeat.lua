@@ -5,7 +5,8 @@ local FIRST_CACHE = FIRST_ARG + 5
 local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 4])
 
 -- A heartbeat that timed out can arrive after its instance has left.
-if redis.pcall('GET', KEYS[7]) == '1' then noteTip() return {} end
+local left = KEYS[7]
+if redis.pcall('GET', left) == '1' then noteTip() return {} end
 
 expect(members, 'zset')
 redis.call('ZREMRANGEBYSCORE', members, '-inf', digits(now))
@@ -16,9 +17,10 @@ local count = redis.call('ZCARD', members)
 
 local names = {}
 if joined or count ~= knownCount then
+  -- HDEL only tidies, so its failure must not fail the heartbeat.
   local all = redis.call('HGETALL', roster)
   for i = 1, #all, 2 do
-    if (tonumber(all[i + 1]) or 0) > now then names[#names + 1] = all[i] else redis.call('HDEL', roster, all[i]) end
+    if (tonumber(all[i + 1]) or 0) > now then names[#names + 1] = all[i] else redis.pcall('HDEL', roster, all[i]) end
   end
 end
 extra = digits(count) .. ' ' .. table.concat(names, ' ')

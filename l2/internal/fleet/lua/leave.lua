@@ -1,4 +1,4 @@
--- Counts an instance out for good. Whoever reads the entry that this adds to the log has heard all its writes.
+-- Counts an instance out for good. Whoever reads the record that this adds to the log has heard all its writes.
 local left, keepMs = KEYS[7], ARGV[FIRST_ARG]
 
 redis.call('SET', left, '1', 'PX', keepMs)

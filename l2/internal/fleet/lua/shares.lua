@@ -38,7 +38,7 @@ local size = math.max(1, redis.call('ZCARD', members))
 local function silent(record, at) return at - record.at > loanMs end
 
 -- The most that a record's instance may use while a loan made in the round that began at this time lasts.
-local function claim(record, at)
+local function mostUsed(record, at)
   -- One that has not heard of a newcomer still divides the rate by fewer.
   local scale = math.max(1, size / math.max(1, record.count))
   if silent(record, at) then return math.ceil(EQUAL * scale) end
@@ -65,7 +65,7 @@ local function newRound(closedUntil)
   for i = 1, #fields, 2 do
     local record = decode(fields[i + 1], RECORD)
     if record and redis.call('ZSCORE', members, fields[i]) then
-      local excess = claim(record, now) - EQUAL
+      local excess = mostUsed(record, now) - EQUAL
       free = free - excess
       if silent(record, now) then overdrawn = overdrawn + excess else wants[#wants + 1] = record.wanted end
     elseif record and record.held > EQUAL and not silent(record, now) then
@@ -106,7 +106,7 @@ wanted = math.max(FLOOR, math.min(wanted, EQUAL * size))
 local record = {serial = serial, at = now, grantedAt = lastAt <= now and lastAt or 0, held = held, wanted = wanted, count = count}
 -- Rounds are rarer in a large fleet, so that they read about a thousand records a second.
 if old and round and round.members == size and now >= round.at and now - round.at < math.min(size, MAX_ROUND_MS) then
-  round.free = round.free + claim(old, round.at) - claim(record, round.at)
+  round.free = round.free + mostUsed(old, round.at) - mostUsed(record, round.at)
   round.closedUntil = closedUntil
 else
   redis.call('HSET', ledger, instance, encode(record, RECORD))
@@ -115,7 +115,7 @@ end
 
 local target = math.min(wanted, round.level)
 if wanted < round.fallback then target = math.ceil(round.fallback - (round.fallback - wanted) * round.lending / 1000) end
-local counted = claim(record, round.at)
+local counted = mostUsed(record, round.at)
 -- What is overdrawn is taken from loans and from newcomers. Others keep what they have.
 local least = lastSerial == 0 and FLOOR or math.min(held, round.fallback)
 local most = math.floor((counted + round.free) / math.max(1, size / count))
@@ -124,7 +124,7 @@ local weight = math.min(target, math.max(least, most))
 
 -- More counts at once. Less counts only when the instance reports that it keeps to it.
 record.held = math.max(held, weight)
-round.free = round.free + counted - claim(record, round.at)
+round.free = round.free + counted - mostUsed(record, round.at)
 redis.call('HSET', ledger, instance, encode(record, RECORD), 'round', encode(round, ROUND), 'server', server)
 redis.call('PEXPIRE', ledger, KEEP_MS)
 

@@ -1,5 +1,6 @@
--- The start of every script that works on the log. It reads the shared state, and defines functions that append
+-- The start of every script that works on the log. It reads the shared state (the hash meta), and defines functions that append
 -- records, begin generations, and compare the positions that the caller knows with the log that Redis has.
+-- The Lua of other parts is joined on below, so each local here is theirs to use too.
 local log, meta, members, roster, tags = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local logLength, knownTop, knownEpoch, instance = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local toldServer, positions = ARGV[5], ARGV[6]
@@ -20,7 +21,7 @@ local function before(a, b)
   return tonumber(seqA) < tonumber(seqB)
 end
 
--- Returns the id and the message of the first entry of a range.
+-- Returns the id and the message of the first record of a range.
 local function first(range)
   if not range[1] then return '', '' end
   local fields = range[1][2]
@@ -70,7 +71,7 @@ local function noteTip()
   if server ~= '' and tip ~= server .. ' ' .. tipId then redis.call('HSET', meta, 'tip1', server .. ' ' .. tipId) end
 end
 
--- The first entry of a script names the one before it, so that readers need not ask whether they missed any.
+-- The first record that a script adds names the one before it, so that readers need not ask whether they missed any.
 local announced = false
 local function announce(message, field, value)
   local fields = {'1', message}
