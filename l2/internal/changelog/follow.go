@@ -101,19 +101,15 @@ func (l *Log) readAfter(from Position) (records []Record, follows bool, err erro
 	} else if err != nil && !errors.Is(err, redis.Nil) {
 		return nil, false, err
 	}
-	var link string
-	switch streams := read.Val().(type) {
-	case map[any]any: // RESP3
-		records, link = parseEntries(streams[l.keys[0]])
-	case []any: // RESP2, in which the one stream is its name and its entries
-		for _, stream := range streams {
-			if pair, _ := stream.([]any); len(pair) == 2 {
-				records, link = parseEntries(pair[1])
-			}
+	for _, stream := range read.Val() {
+		records = make([]Record, len(stream.Messages))
+		for i, entry := range stream.Messages {
+			// The first record that a script adds has the digest of the one before it.
+			records[i], follows = recordOf(entry), follows || i == 0 && entry.Values["p"] == from.Digest
 		}
 	}
-	if len(records) == 0 || link == from.Digest {
-		return records, len(records) > 0, nil
+	if len(records) == 0 || follows {
+		return records, follows, nil
 	}
 	again, err := l.Range("xrange", from.ID.String(), "+", 1+ReadBatch)
 	if len(again) > 0 && again[0].Digest() == from.Digest {
@@ -124,7 +120,7 @@ func (l *Log) readAfter(from Position) (records []Record, follows bool, err erro
 
 // xread builds the command by hand, since go-redis's XRead would add ten seconds to the client's
 // read timeout. It blocks only if Redis can end the wait well within that timeout.
-func (l *Log) xread(ctx context.Context, after ID) (read *redis.Cmd, blocks bool) {
+func (l *Log) xread(ctx context.Context, after ID) (read *redis.XStreamSliceCmd, blocks bool) {
 	args := []any{"xread", "count", ReadBatch}
 	if blocks = l.t.ReadTimeout() >= 2*serverTick; blocks {
 		block := min(heartbeatEvery, (l.t.ReadTimeout()-serverTick)/2)
@@ -133,7 +129,7 @@ func (l *Log) xread(ctx context.Context, after ID) (read *redis.Cmd, blocks bool
 		}
 		args = append(args, "block", block.Milliseconds())
 	}
-	read = redis.NewCmd(ctx, append(args, "streams", l.keys[0], after.String())...)
+	read = redis.NewXStreamSliceCmd(ctx, append(args, "streams", l.keys[0], after.String())...)
 	read.SetFirstKeyPos(int8(len(args) + 1))
 	return read, blocks
 }

@@ -19,8 +19,8 @@ package changelog
 import (
 	"crypto/rand"
 	"embed"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -180,7 +180,7 @@ func (l *Log) Command(script *transport.Script, expected Expected, keys []string
 func (l *Log) commandIn(epoch uint64, script *transport.Script, expected Expected, keys []string, args []any) transport.Command {
 	var positions strings.Builder
 	for _, p := range expected.Positions {
-		fmt.Fprintf(&positions, "%s,%s,%d,%s ", p.ID, p.Digest, p.Epoch, p.Server)
+		positions.WriteString(p.ID.String() + "," + p.Digest + "," + strconv.FormatUint(p.Epoch, 10) + "," + p.Server + " ")
 	}
 	first := []any{l.t.Config.LogLength, l.top.Load(), epoch, l.Instance, expected.Server, positions.String()}
 	return script.On(slices.Concat(l.keys, keys), append(first, args...)...)

@@ -3,8 +3,11 @@ package changelog
 import (
 	"crypto/sha1"
 	"encoding/hex"
+	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -23,7 +26,7 @@ func (id ID) String() string {
 	if id == (ID{}) {
 		return ""
 	}
-	return strconv.FormatUint(id.Millis, 10) + "-" + strconv.FormatUint(id.Sequence, 10)
+	return string(strconv.AppendUint(append(strconv.AppendUint(make([]byte, 0, 32), id.Millis, 10), '-'), id.Sequence, 10))
 }
 
 // Before reports whether id comes earlier in the log than other.
@@ -135,47 +138,32 @@ func (r Record) At(epoch uint64, server string) Position {
 	return Position{r.ID, r.Digest(), epoch, server}
 }
 
-// parseEntries reads a stream's entries as Redis gives them. link is the first one's field "p", which the first
-// entry that a script adds has: the digest of the entry before it.
-func parseEntries(reply any) (records []Record, link string) {
-	entries, _ := reply.([]any)
-	records = make([]Record, len(entries))
-	for i, entry := range entries {
-		var id, message, version, generation, cause string
-		var fields []any
-		if pair, _ := entry.([]any); len(pair) == 2 {
-			id, _ = pair[0].(string)
-			fields, _ = pair[1].([]any)
-		}
-		for ; len(fields) >= 2; fields = fields[2:] {
-			switch text, _ := fields[1].(string); {
-			case fields[0] == "1": // the format's version
-				message = text
-			case fields[0] == "v":
-				version = text
-			case fields[0] == "g":
-				generation = text
-			case fields[0] == "why":
-				cause = text
-			case fields[0] == "p" && i == 0:
-				link = text
-			}
-		}
-		r := Parse(id, message)
-		if r.version, r.Cause = version, cause; generation != "" {
-			r.Generation = transport.Number(generation)
-		} else if r.Kind == Joining && cause == "switch" {
-			r.Kind = Switching
-		}
-		records[i] = r
+// recordOf reads a stream's entry. Its first field is named after the format's version.
+func recordOf(entry redis.XMessage) Record {
+	field := func(name string) string { text, _ := entry.Values[name].(string); return text }
+	r := Parse(entry.ID, field("1"))
+	if r.version, r.Cause = field("v"), field("why"); r.Kind == Write && field("g") != "" {
+		r.Generation = transport.Number(field("g"))
+	} else if r.Kind == Joining && r.Cause == "switch" {
+		r.Kind = Switching
 	}
-	return records, link
+	return r
 }
 
-// Range runs "xrange" or "xrevrange" on the log, whether or not its shard is in use. A key of another type has no records.
-func (l *Log) Range(command, from, to string, count int) ([]Record, error) {
+// Range runs "xrange" or "xrevrange" on the log, whether or not its shard is in use.
+func (l *Log) Range(command, from, to string, count int) (records []Record, err error) {
 	read := transport.Plain(command, l.keys[0], from, to, "count", count)
-	err := l.t.Run(read)
-	records, _ := parseEntries(read.Val())
+	err = l.t.Run(read)
+	items, _ := read.Slice() // a key of another type has none
+	for _, item := range items {
+		entry := redis.XMessage{Values: map[string]any{}}
+		if pair, _ := item.([]any); len(pair) == 2 {
+			entry.ID, _ = pair[0].(string)
+			for fields, _ := pair[1].([]any); len(fields) >= 2; fields = fields[2:] {
+				entry.Values[fmt.Sprint(fields[0])] = fields[1]
+			}
+		}
+		records = append(records, recordOf(entry))
+	}
 	return records, err
 }
