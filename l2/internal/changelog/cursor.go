@@ -16,7 +16,7 @@ const maxExchanges = 8
 
 var errClosing = errors.New("the group is closing")
 
-// Cursor is how far this instance has read. One goroutine, the owner, has it, and lends it to hooks and to the steps of [Log.Do].
+// Cursor is how far this instance has read. Only a step of [Log.Do] has it, and the hooks that such a step calls.
 type Cursor struct {
 	Journal
 
@@ -28,7 +28,7 @@ type Cursor struct {
 	gapLog      rate.Sometimes
 }
 
-// snapshot is the cursor as other goroutines see it.
+// snapshot is the cursor as it is seen outside a step.
 type snapshot struct {
 	Journal
 	position Position
@@ -37,27 +37,12 @@ type snapshot struct {
 // Position returns the position of the last record that has been applied.
 func (l *Log) Position() Position { return l.snapshot.Load().position }
 
-func (l *Log) own() {
-	c := &Cursor{log: l, gapLog: rate.Sometimes{Interval: 10 * time.Second}}
-	for {
-		select {
-		case step := <-l.steps:
-			step(c)
-		case <-l.t.Life.Done():
-			return
-		}
-	}
-}
-
-// Do runs step on the one goroutine that may use the cursor, and waits for it. A step that called Do would deadlock.
+// Do runs step with the cursor, which nobody else has meanwhile. A step that called Do would deadlock. Steps run on
+// their callers' goroutines, because a hand-over to a goroutine of the cursor's own would delay each write that is heard.
 func (l *Log) Do(step func(*Cursor) error) error {
-	done := make(chan error, 1)
-	select {
-	case l.steps <- func(c *Cursor) { done <- step(c) }:
-		return <-done
-	case <-l.t.Life.Done():
-		return errClosing
-	}
+	l.stepping.Lock()
+	defer l.stepping.Unlock()
+	return step(&l.cursor)
 }
 
 // Heartbeat makes one now, whether or not the log's shard is in use.
@@ -138,7 +123,7 @@ func (c *Cursor) Miss(upTo ID) {
 	})
 }
 
-// Publish makes the journal's last record the cursor, on the given server, and shows it to other goroutines.
+// Publish makes the journal's last record the cursor, on the given server, and takes a snapshot.
 func (c *Cursor) Publish(server string) { c.moveTo(c.Last().At(c.log.Epoch(), server)) }
 
 // Reset forgets the position, so that the next heartbeat begins again at the log's end.

@@ -62,7 +62,7 @@ func (l *Log) Follow() {
 	})
 }
 
-// readNext waits for the records after the cursor, prepares their effects, and has the owner apply them.
+// readNext waits for the records after the cursor, prepares their effects, and then applies them in one step.
 func (l *Log) readNext() error {
 	from := l.Position()
 	if from.ID == (ID{}) {

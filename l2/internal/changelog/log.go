@@ -1,9 +1,9 @@
 // Package changelog appends to the log of writes and follows it, so that every instance hears of every write.
 //
-// Three goroutines do the work. The appender sends all queued appends in one script (append.go). The reader waits for
-// new records and parses them (follow.go). The owner alone touches the [Cursor], which is how far this instance
-// has read (cursor.go) and what it remembers of the log (journal.go); others send it steps or read a snapshot. Four times
-// a second the owner makes a heartbeat, which asks whether Redis still has the positions that we know.
+// Two goroutines do the work. The appender sends all queued appends in one script (append.go). The reader waits for new
+// records and parses them (follow.go), and then applies them to the [Cursor], which is how far this instance has read
+// (cursor.go) and what it remembers of the log (journal.go). The cursor changes only in the steps of [Log.Do], one at a time;
+// all else reads a snapshot. Four times a second a heartbeat asks whether Redis still has the positions that we know.
 // token.go lets another instance wait until it has read up to one of our positions.
 //
 // Its Redis keys, each after "<prefix>:#{<prefix>}:", are "log", a capped stream whose records are in record.go, and
@@ -42,14 +42,14 @@ func Script(source string) *transport.Script {
 // Hooks are how the log reports to the parts above it. All must be set.
 type Hooks struct {
 	// Prepare gets each record that is read, on the reader and under no lock, so it may run a user's code. It returns
-	// the record's effect, or nil. The owner runs the effects in the log's order, unless it finds that the records are not to be applied.
+	// the record's effect, or nil. The effects run in the log's order, in a step, unless that finds that the records are not to be applied.
 	Prepare func(Record) (effect func())
 	// AppendedTags gets our own invalidations of tags, on the appender. previous is the generation that Redis gave out before theirs.
 	AppendedTags func(tags []Record, previous uint64)
-	// Cleared is called once for each Clear, on the appender or the owner.
+	// Cleared is called once for each Clear, on the appender or in a step.
 	Cleared func(cache string)
 
-	// The rest run on the owner. Applied gets the records whose effects have just run; toEnd says that the log has no more.
+	// The rest run in a step of [Log.Do]. Applied gets the records whose effects have just run; toEnd says that the log has no more.
 	Applied func(records []Record, toEnd bool)
 	// Missed means that there is a gap in what has been read, and Interrupted that the log cannot be read for now.
 	Missed, Interrupted func()
@@ -69,10 +69,11 @@ type Log struct {
 	hooks        Hooks
 	appendScript *transport.Script
 	appends      chan *Append
-	steps        chan func(*Cursor)
 	unread       unreadAppends
 	tokens       tokens
 
+	stepping       sync.Mutex // guards cursor
+	cursor         Cursor
 	snapshot       atomic.Pointer[snapshot]
 	progress       wait.Broadcast // of the snapshot, or of the flags below
 	server         atomic.Pointer[string]
@@ -94,11 +95,12 @@ type Log struct {
 func New(t *transport.Transport, instance, appendLua string) *Log {
 	l := &Log{
 		Instance: instance, t: t, appendScript: Script(appendLua + transport.Lua(lua, "append")),
-		appends: make(chan *Append, 4096), steps: make(chan func(*Cursor)), cleared: map[string]*atomic.Uint64{},
+		appends: make(chan *Append, 4096), cleared: map[string]*atomic.Uint64{},
 	}
 	for _, name := range []string{"log", "state", "members", "roster1", "tags1"} {
 		l.keys = append(l.keys, t.ControlKey(name))
 	}
+	l.cursor.log, l.cursor.gapLog.Interval = l, 10*time.Second
 	l.tokens.issuer = rand.Text()[:issuerLength]
 	l.tokens.secret.Store(new(rand.Text()))
 	l.snapshot.Store(new(snapshot))
@@ -109,7 +111,6 @@ func New(t *transport.Transport, instance, appendLua string) *Log {
 // Start makes appends and heartbeats possible. Call it before the transport starts, whose check needs them.
 func (l *Log) Start(hooks Hooks) {
 	l.hooks = hooks
-	l.t.Go(l.own)
 	l.t.Go(l.keepAppending)
 }
 
@@ -142,7 +143,7 @@ func (l *Log) lastClear(cache string) *atomic.Uint64 {
 	return l.cleared[cache]
 }
 
-// RaiseEpoch makes misses of the entries below epoch. Only the goroutine that owns the cursor may call it.
+// RaiseEpoch makes misses of the entries below epoch. Call it only in a step of [Log.Do].
 func (l *Log) RaiseEpoch(epoch uint64) {
 	l.raiseTop(epoch)
 	l.epoch.Store(epoch)

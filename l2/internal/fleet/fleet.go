@@ -55,7 +55,7 @@ func isInvalidator(instance string) bool { return strings.HasPrefix(instance, In
 
 // Fleet is what one instance knows of the others.
 type Fleet struct {
-	// Roster, and the methods for heartbeats and records, are for the goroutine that owns the log's cursor.
+	// Roster, and the methods for heartbeats and records, may be used only in a step of [changelog.Log.Do].
 	Roster Roster
 	size   int       // as the listener was told it, which errs on the high side
 	sizeAt time.Time // when a heartbeat last found that many; zero after an outage

@@ -56,8 +56,8 @@ type Parts struct {
 	Listener  wire.Listener
 }
 
-// Recovery is one instance's part in making good a loss. Only ReplayOwed is for any goroutine;
-// the other methods run in a heartbeat, or otherwise on the goroutine that owns the log's cursor.
+// Recovery is one instance's part in making good a loss. All its methods but
+// ReplayOwed run in a step of [changelog.Log.Do], such as a heartbeat, which guards its state.
 type Recovery struct {
 	// Losses counts epochs and empty restarts, Replays the losses made good, and Replayed the keys and Clears that we sent for that.
 	Losses, Replays, Replayed atomic.Uint64

@@ -31,7 +31,7 @@ var (
 type Shards struct {
 	r        *Recovery
 	replaced atomic.Pointer[[]string] // the ids of replaced masters, as of the last heartbeat
-	lastTip  changelog.ID             // the log's end at that heartbeat; for the owner of the cursor
+	lastTip  changelog.ID             // the log's end at that heartbeat; only heartbeats use it
 
 	mu      sync.Mutex // guards the map
 	masters map[*transport.Shard]*master
