@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// PipelineLength commands end a pipeline, as do PipelineBytes.
+	// PipelineLength is the most commands in a pipeline.
 	PipelineLength = 512
-	PipelineBytes  = 1 << 20
+	// PipelineBytes is the size at which a pipeline takes no more.
+	PipelineBytes = 1 << 20
 	// LargeValue is the size above which a value travels apart from the others, so that it holds none of them up.
 	LargeValue = 64 << 10
 )
