@@ -90,8 +90,11 @@ func TestUnconfirmedWriteIsSentAgainAsADelete(t *testing.T) {
 func TestFullOutboxClearsTheCacheWithTheMostKeys(t *testing.T) {
 	t.Parallel()
 	r := refusing(t)
+	r.log.Recovering.Store(true) // or a flush could have the keys in hand when the Clear replaces them, and send them too
 	_ = r.Writer("users").Delete(ctx, entryformat.Version{}, "1", "2", "3")
 	_ = r.Writer("orders").Delete(ctx, entryformat.Version{}, "1")
+	r.log.Recovering.Store(false)
+	r.Wake.Ring()
 	if !r.Unsent("users", "any") {
 		t.Error("a cache with an unsent Clear may be read")
 	}

@@ -155,7 +155,7 @@ func (r *Recovery) Check(c *changelog.Cursor, s *changelog.State) (lost bool, er
 	return true, err
 }
 
-// runStep changes the recovery in Redis. The first argument is "join", "done" or "epoch", and lua/step.lua
+// runStep changes the recovery in Redis. The first of args is "join", "done" or "epoch", and lua/step.lua
 // has the others. The reply is empty if Redis is no longer as the last heartbeat found it.
 func (r *Recovery) runStep(expected changelog.Expected, args ...any) ([]string, error) {
 	return r.Transport.RunOne(r.Log.Command(stepScript, expected, nil, args...)).StringSlice()
