@@ -101,9 +101,8 @@ type write struct {
 // send changes the entries and then logs their keys, and returns the keys that are not confirmed. With one
 // server, one script does both. Work in the background is sent even to a shard that is out of use.
 func (w *Writer) send(ctx context.Context, writes []write, background bool) (failed []string, err error) {
-	a := &changelog.Append{Background: background}
 	if w.cache.Name == wire.TagSpace { // tags have no entries to change
-		return w.logWrites(ctx, a, writes, writes)
+		return w.logWrites(ctx, &changelog.Append{Background: background}, writes, writes)
 	}
 	deletions := make([]transport.Command, len(writes))
 	for i, write := range writes {
@@ -116,10 +115,11 @@ func (w *Writer) send(ctx context.Context, writes []write, background bool) (fai
 		}
 	}
 
-	a.Server, a.Masters = w.o.log.Server(), map[string]*transport.Shard{}
+	a := &changelog.Append{Background: background, Server: w.o.log.Server(), Masters: map[string]*transport.Shard{}}
 	for _, write := range writes {
-		if sh := w.cache.ShardOf(write.key); !sh.HasLog() && sh.ServerID.Load() != nil {
-			a.Masters[*sh.ServerID.Load()] = sh
+		sh := w.cache.ShardOf(write.key)
+		if id := sh.ServerID.Load(); id != nil && !sh.HasLog() {
+			a.Masters[*id] = sh
 		}
 	}
 	var errs transport.Errors
