@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/tally"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // Config sets the capacity. Exactly one of its fields must be positive.
@@ -63,7 +64,7 @@ type Cache[K comparable, V any] struct {
 	clock     clock
 	table     table[K, V]
 
-	cleared   signal
+	cleared   wait.Bell
 	closing   chan struct{}
 	closeOnce sync.Once
 	upkeep    sync.WaitGroup
@@ -76,10 +77,10 @@ func New[K comparable, V any](cfg Config) (*Cache[K, V], error) {
 	if cfg.MaxBytes < 0 || cfg.MaxEntries < 0 || (cfg.MaxBytes > 0) == (cfg.MaxEntries > 0) {
 		return nil, errors.New("l1: exactly one of MaxBytes and MaxEntries must be positive")
 	}
-	c := &Cache[K, V]{hits: new(tally.Striped), cleared: newSignal(), closing: make(chan struct{})}
+	c := &Cache[K, V]{hits: new(tally.Striped), cleared: wait.NewBell(), closing: make(chan struct{})}
 	c.clock.init()
 	c.table.init()
-	c.policy.limits, c.policy.table, c.policy.wake = newLimits[K, V](cfg), &c.table, newSignal()
+	c.policy.limits, c.policy.table, c.policy.wake = newLimits[K, V](cfg), &c.table, wait.NewBell()
 	c.policy.window.share = firstShare
 	c.upkeep.Go(c.keepUp)
 	return c, nil
@@ -180,7 +181,7 @@ func (c *Cache[K, V]) Clear() {
 	for lastClear := c.lastClear.Load(); lastClear < resets && !c.lastClear.CompareAndSwap(lastClear, resets); {
 		lastClear = c.lastClear.Load()
 	}
-	c.cleared.send()
+	c.cleared.Ring()
 }
 
 // Stats is a snapshot of a cache's counters.

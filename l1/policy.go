@@ -3,6 +3,8 @@ package l1
 import (
 	"runtime"
 	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 const (
@@ -31,7 +33,7 @@ type policy[K comparable, V any] struct {
 	overflowed  atomic.Bool
 	limits
 	table *table[K, V]
-	wake  signal // asks the cache's goroutine to call makeRoom
+	wake  wait.Bell // asks the cache's goroutine to call makeRoom
 
 	_            [64]byte // keeps writers off the cache line that hits read
 	entries      atomic.Int64
@@ -117,7 +119,7 @@ func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (queued bool) {
 		p.reportQuota.Add(1)
 	}
 	if p.mostlyDeadLocked() {
-		p.wake.send()
+		p.wake.Ring()
 	}
 	return true
 }
@@ -183,7 +185,7 @@ func (p *policy[K, V]) settle() {
 	if excess <= 0 {
 		return
 	}
-	p.wake.send()
+	p.wake.Ring()
 	if excess > p.slack/2 {
 		runtime.Gosched() // a caller that never blocks would keep the goroutine that it woke from running
 	}

@@ -35,7 +35,7 @@ func stall(c *Cache[int, int]) {
 func checkBooks(t *testing.T, c *Cache[int, int]) {
 	t.Helper()
 	p := &c.policy
-	p.wake.send()
+	p.wake.Ring()
 	synctest.Wait()
 	var entries, used, admitted int64
 	for shard := range shardCount {

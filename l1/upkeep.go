@@ -1,27 +1,19 @@
 package l1
 
-import "time"
+import (
+	"time"
+
+	"github.com/tiercache/tiercache/internal/wait"
+)
 
 // sweepEvery is also the half-life of a key's frequency.
 const sweepEvery = 30 * time.Second
-
-// signal wakes a goroutine. Sending never blocks, and signals that wait count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
 
 // keepUp is the cache's one goroutine. It sweeps a shard at a time, so that a large cache goes on evicting meanwhile.
 func (c *Cache[K, V]) keepUp() {
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
-	sweeping := newSignal()
+	sweeping := wait.NewBell()
 	var shard, shardsLeft int
 	for {
 		select {
@@ -37,10 +29,10 @@ func (c *Cache[K, V]) keepUp() {
 		case <-c.policy.wake:
 		}
 		if c.policy.makeRoom() {
-			c.policy.wake.send()
+			c.policy.wake.Ring()
 		}
 		if shardsLeft > 0 {
-			sweeping.send()
+			sweeping.Ring()
 		}
 	}
 }

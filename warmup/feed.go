@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/plumbing"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // feed reads a source on a goroutine of its own, a chunk ahead of the run. Nobody
@@ -15,12 +16,12 @@ import (
 type feed struct {
 	keys    chan key
 	total   atomic.Int64
-	counted chan struct{} // signals a new total
-	err     error         // set before keys is closed
+	counted wait.Bell // signals a new total
+	err     error     // set before keys is closed
 }
 
 func (r *Runner) startFeed(ctx context.Context, source Source) *feed {
-	f := &feed{keys: make(chan key, chunkKeys), counted: make(chan struct{}, 1)}
+	f := &feed{keys: make(chan key, chunkKeys), counted: wait.NewBell()}
 	begun := false
 	to := sink{total: f.setTotal, key: func(k key) bool {
 		if begun = true; k.err == nil {
@@ -53,8 +54,5 @@ func (r *Runner) startFeed(ctx context.Context, source Source) *feed {
 
 func (f *feed) setTotal(n int) {
 	f.total.Store(int64(n))
-	select {
-	case f.counted <- struct{}{}:
-	default:
-	}
+	f.counted.Ring()
 }

@@ -21,7 +21,7 @@ func (f *Filter) Rebuild() <-chan error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.requests = append(f.requests, request)
-	f.signal()
+	f.wake.Ring()
 	return request
 }
 

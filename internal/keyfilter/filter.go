@@ -11,6 +11,7 @@ import (
 	"github.com/bits-and-blooms/bloom/v3"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // MaxCapacity is the most keys that a filter makes room for.
@@ -38,7 +39,7 @@ type Filter struct {
 	// doubts counts the events after which a write may have been missed.
 	doubts             atomic.Uint64
 	rejections, builds atomic.Uint64
-	wake               chan struct{}
+	wake               wait.Bell
 
 	mu        sync.Mutex // guards the rest
 	capacity  int
@@ -59,7 +60,7 @@ type snapshot struct {
 
 // New returns a filter that lets all keys through until [Filter.KeepBuilt] has built it.
 func New(cfg Config) *Filter {
-	return &Filter{cfg: cfg, capacity: cfg.Capacity, wake: make(chan struct{}, 1)}
+	return &Filter{cfg: cfg, capacity: cfg.Capacity, wake: wait.NewBell()}
 }
 
 // Add adds a key, and must be called after its row is committed. A build that begins later then finds the row in the
@@ -73,7 +74,7 @@ func (f *Filter) Add(text string) {
 		next.add(text)
 	}
 	if current := f.current.Load(); current != nil && current.add(text) {
-		f.signal()
+		f.wake.Ring()
 	}
 }
 
@@ -98,14 +99,7 @@ func (s *snapshot) size() int {
 func (f *Filter) Distrust() {
 	if f != nil {
 		f.doubts.Add(1)
-		f.signal()
-	}
-}
-
-func (f *Filter) signal() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
+		f.wake.Ring()
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/redisconn"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // partition is one ordered stream of writes. Its keys share a Cluster slot.
@@ -20,7 +21,7 @@ type partition struct {
 	state    string
 	keys     []string // as the scripts' prelude names them
 	producer *producer
-	wake     chan struct{} // tells this instance's consumer of this instance's writes
+	wake     wait.Bell // tells this instance's consumer of this instance's writes
 }
 
 func newPartition(conn *redisconn.Conn, prefix, name string, index int, timeout time.Duration) *partition {
@@ -28,7 +29,7 @@ func newPartition(conn *redisconn.Conn, prefix, name string, index int, timeout 
 	keys := []string{stem + "waiting", stem + "aside", stem + "state", stem + "producers"}
 	return &partition{
 		conn: conn, timeout: timeout, index: index,
-		waiting: keys[0], aside: keys[1], state: keys[2], keys: keys, wake: make(chan struct{}, 1),
+		waiting: keys[0], aside: keys[1], state: keys[2], keys: keys, wake: wait.NewBell(),
 	}
 }
 

@@ -119,10 +119,7 @@ func (p *producer) send(ctx context.Context, m message) error {
 	case verdictLate:
 		return errLate
 	}
-	select {
-	case p.partition.wake <- struct{}{}:
-	default:
-	}
+	p.partition.wake.Ring()
 	return nil
 }
 
