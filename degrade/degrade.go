@@ -38,6 +38,27 @@ type Stats struct {
 	// Instances is what Rate is divided by for an equal share.
 	Instances     int `json:"instances"`
 	MaxConcurrent int `json:"max_concurrent"`
-	Running       int `json:"running"`
-	Waiting       int `json:"waiting"`
+	// Limit is how many loads may run at once at present. It is below MaxConcurrent while the database is overloaded.
+	Limit   int `json:"limit"`
+	Running int `json:"running"`
+	Waiting int `json:"waiting"`
+
+	// Tenants are those that have had the most loads refused or failed lately: at most five, the worst first.
+	Tenants []TenantStats `json:"tenants"`
+	// TenantBreakers is how many tenants' own breakers are open.
+	TenantBreakers int `json:"tenant_breakers"`
+}
+
+// TenantStats counts one tenant's loads over the last 5 to 10 seconds.
+// The loads that have no tenant count as one tenant for each cache.
+type TenantStats struct {
+	// Name is what the cache's Tenant function returned, cut to 100 bytes. Cache is set in its place for loads without a tenant.
+	Name  string `json:"name,omitempty"`
+	Cache string `json:"cache,omitempty"`
+	// Wanted counts all of its loads, Refused those that a limit or its breaker stopped, and Failed those that ran and failed.
+	Wanted  int `json:"wanted"`
+	Refused int `json:"refused"`
+	Failed  int `json:"failed"`
+	// BreakerOpen is set while a breaker of its own stops its loads.
+	BreakerOpen bool `json:"breaker_open"`
 }

@@ -149,6 +149,8 @@ type RefusalStats struct {
 	Breaker     uint64 `json:"breaker"`
 	Level       uint64 `json:"level"`
 	Static      uint64 `json:"static"`
+	// Abandoned counts loads that were dropped from the queue because all their callers had left.
+	Abandoned uint64 `json:"abandoned"`
 	// LeaseWait counts waits for another instance's load that ran out of time.
 	LeaseWait uint64 `json:"lease_wait"`
 	// Backlog counts reads that found too many of this instance's calls waiting for a Redis that answers.

@@ -167,6 +167,7 @@ func (g *Guard) Stats() degrade.Stats {
 		Share:          share.held,
 		Instances:      share.instances,
 		MaxConcurrent:  g.cfg.MaxConcurrent,
+		Limit:          g.cfg.MaxConcurrent,
 		Running:        len(g.slots),
 		Waiting:        int(g.waiting.Load()),
 	}
