@@ -34,9 +34,13 @@ func (c *clock) init() {
 
 func (c *clock) now() time.Duration { return time.Since(c.start) }
 
-func (c *clock) surelyBefore(deadline time.Duration) bool { return c.horizon.Load() < int64(deadline) }
+// recentBefore returns the saved reading, if there is one and it shows that the deadline has not passed.
+func (c *clock) recentBefore(deadline time.Duration) (reading time.Duration, ok bool) {
+	horizon := time.Duration(c.horizon.Load())
+	return horizon - clockMargin, horizon < deadline
+}
 
-// refresh returns the time. If no recent reading is saved, it saves one for surelyBefore.
+// refresh returns the time. If no recent reading is saved, it saves one for recentBefore.
 func (c *clock) refresh() time.Duration {
 	if c.horizon.Load() == noReading && c.refreshing.TryLock() {
 		// The timer starts before the clock is read. If this goroutine is held up

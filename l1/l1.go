@@ -9,7 +9,7 @@
 //
 // Callers never wait for Ristretto. They only keep count of the room in use
 // (policy.go), and one goroutine for each cache evicts (evict.go) and frees
-// expired entries (upkeep.go).
+// expired entries (upkeep.go). A hit late in an entry's life marks it for renewal (renewal.go).
 package l1
 
 import (
@@ -29,7 +29,7 @@ type Config struct {
 }
 
 // Entry is a value and its deadlines, which are readings of [Cache.Now].
-// It must not change once it has been put.
+// Its fields must not change once it has been put.
 type Entry[V any] struct {
 	// Resets is what [Cache.Resets] returned before the value was read from its source.
 	// If that count has grown since, the entry is suspect: it may have missed a write.
@@ -39,7 +39,10 @@ type Entry[V any] struct {
 	// Exact makes every hit read the real clock. Otherwise a hit may use a recent
 	// reading, which is too old if the process was paused.
 	Exact bool
-	Value V
+	// renewal is how many milliseconds before Expires the entry comes due, or else notRenewed or due.
+	// It fits in the padding after Exact, and is accessed atomically.
+	renewal uint32
+	Value   V
 }
 
 // node is all that the cache allocates for a key. A write replaces it whole.
@@ -92,7 +95,8 @@ func (c *Cache[K, V]) Now() time.Duration { return c.clock.now() }
 // At converts a reading of [time.Now] to the cache's clock.
 func (c *Cache[K, V]) At(t time.Time) time.Duration { return t.Sub(c.clock.start) }
 
-// Get returns the key's entry if it is fresh and not suspect, else nil. It counts as a use.
+// Get returns the key's entry if it is fresh and not suspect, else nil. It counts
+// as a use, and makes the entry [Entry.Due] if the time given to [Entry.RenewAt] has come.
 func (c *Cache[K, V]) Get(key K) *Entry[V] {
 	n := c.table.find(key)
 	if n == nil {
@@ -105,9 +109,13 @@ func (c *Cache[K, V]) Get(key K) *Entry[V] {
 	if e.Resets != c.resets.Load() {
 		return nil
 	}
-	if (e.Exact || !c.clock.surelyBefore(e.Expires)) && c.clock.refresh() >= e.Expires {
-		return nil
+	now, recent := c.clock.recentBefore(e.Expires)
+	if e.Exact || !recent {
+		if now = c.clock.refresh(); now >= e.Expires {
+			return nil
+		}
 	}
+	e.markIfDue(now)
 	if c.hits.Inc() {
 		n.countSample()
 	}

@@ -22,6 +22,8 @@ type Maker[K comparable, V any] struct {
 	// TombstoneTTL is how long a version is remembered beyond its entry.
 	TombstoneTTL time.Duration
 	Jitter       float64
+	// RenewAhead is 0 if no entry is renewed early.
+	RenewAhead float64
 	// Shared is set if entries go to Redis too.
 	Shared bool
 
@@ -135,6 +137,9 @@ func (m *Maker[K, V]) setDeadlines(e *Entry[V], loaded, ttl time.Duration, ends 
 		local := now.localOf(ends)
 		e.Expires, e.StaleUntil, e.Exact = min(e.Expires, local), min(e.StaleUntil, local), true
 	}
+	// The share is of the TTL alone. If it were of the time until a hard end, which a
+	// reload need not move, each renewal would be followed by another, ever sooner.
+	e.RenewAt(Plus(loaded, ttl-time.Duration(float64(ttl)*m.RenewAhead)))
 }
 
 func (m *Maker[K, V]) wireOf(rec entryformat.Entry, e *Entry[V], ttl time.Duration, at Moment) *wire.Value {
