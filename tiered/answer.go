@@ -32,6 +32,7 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 		select {
 		case <-w.call.Done:
 		case <-ctx.Done():
+			s.audience.leave()
 			r.standIn(ctx, w, nil, ctx.Err())
 			return false
 		case <-queued:

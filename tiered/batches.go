@@ -28,6 +28,7 @@ func (l *loader[K, V]) startCalls(ctx context.Context, waiters []waiter[K, V], r
 
 // joinCalls gives each waiter a call, and returns the batch of those that are new, if any.
 func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], req request[K, V]) (b *loadBatch[K, V]) {
+	until := patienceOf(ctx, l.life)
 	for i := range waiters {
 		w := &waiters[i]
 		previous := w.call
@@ -43,6 +44,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 		if w.call == nil {
 			continue
 		}
+		w.call.State.audience.join(until)
 		if req.loan != nil {
 			w.call.State.lender.Store(req.loan)
 			w.call.State.lend()
@@ -78,7 +80,7 @@ func (l *loader[K, V]) loadAlone(ctx context.Context, waiters []waiter[K, V], re
 }
 
 func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
-	if err := l.database.guard.Admit(b.kind.history(guard.KeyHistory{}), b.loan != nil); err != nil {
+	if err := l.database.admit(b, guard.KeyHistory{}); err != nil {
 		l.refuse(b, b.calls, b.kind.priority(), err)
 		return
 	}
@@ -143,19 +145,6 @@ func (l *loader[K, V]) queries(whole *loadBatch[K, V]) iter.Seq[*loadBatch[K, V]
 
 func (b *loadBatch[K, V]) part(calls []*call[K, V]) *loadBatch[K, V] {
 	return &loadBatch[K, V]{request: b.request, ctx: b.ctx, calls: calls, attempt: b.attempt, fetched: b.fetched, waitingSince: b.waitingSince}
-}
-
-// collectOffers returns the channel on which the batch is offered slots. They come
-// from other loaders that wait for its calls, and do not need their slots meanwhile.
-func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *guard.Permit {
-	if b.inbox == nil {
-		b.inbox = make(chan *guard.Permit, 1)
-	}
-	for _, c := range calls {
-		c.State.inbox.Store(&b.inbox)
-		c.State.lend()
-	}
-	return b.inbox
 }
 
 // begin reports whether a batch may have a goroutine, which must defer end. If not, its calls are refused.

@@ -127,7 +127,8 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		local: c.local, remote: c.remote, redis: g.redis, maker: c.maker, life: g.life, counters: &c.counters, warnings: &c.warnings,
 		tracer: &c.tracer, revalidating: revalidating, hasSoftTimeout: cfg.SoftTimeout > 0,
 		database: &database[K, V]{
-			name: cfg.Name, normalize: cfg.Normalize, load: cfg.Load, loadMany: cfg.LoadMany, isFailure: cfg.IsFailure, batchSize: cfg.BatchSize, timeout: cfg.LoadTimeout,
+			name: cfg.Name, normalize: cfg.Normalize, tenant: cfg.Tenant, load: cfg.Load, loadMany: cfg.LoadMany, isFailure: cfg.IsFailure,
+			batchSize: cfg.BatchSize, timeout: cfg.LoadTimeout,
 			guard: guard, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		},
 		failing: new(backoff.Table[string]), failingAlone: new(backoff.Table[string]),

@@ -22,6 +22,7 @@ type callState[V any] struct {
 	queued chan struct{}
 	// staleFetched is closed if Redis gives L1 a stale value. It is nil without SoftTimeout.
 	staleFetched chan struct{}
+	audience     audience
 	// A reader that is itself a loader lends its slot while it waits. lender is
 	// that offer, and inbox is where the call's batch takes offers.
 	lender atomic.Pointer[guard.Permit]
@@ -44,7 +45,8 @@ type outcome[V any] struct {
 	stale   error // why the answer is only a stand-in, if it is
 	err     error
 	fetched *entry.Entry[V] // a stale value from Redis
-	// retryable is set if the load was refused for lack of room, and one of a higher priority would have queued.
+	// retryable is set if the load was refused for lack of room, and another might not be: one of a
+	// higher priority would have queued, or all its callers had left, and whoever sees this came just too late.
 	retryable bool
 	priority  guard.Priority
 	// unconfirmed is set if the row was absent from a batch that had rows under other keys than those asked for.

@@ -91,6 +91,10 @@ type Config[K comparable, V any] struct {
 
 	// Optional marks a cache that is not core business: the first to lose the database.
 	Optional bool
+	// Tenant says whose load a key's is. When the database cannot take all loads, the tenants of a group take turns,
+	// and a tenant whose loads fail has a breaker of its own. The name appears in the status. By default,
+	// for the empty name, and for a batch with keys of several tenants, the cache counts as one tenant.
+	Tenant func(K) string
 	// Fallback answers when nothing else can. Its value is never stored, and it is not called for not-found.
 	Fallback func(ctx context.Context, key K, cause error) (V, error)
 	// Normalize gives the spellings of one key, such as a UUID's in either case, one entry. Every call that takes a key

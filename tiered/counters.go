@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/tally"
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -23,7 +24,7 @@ type counters struct {
 	loadLatency                                 tally.Latency
 
 	refusedRate, refusedConcurrency, refusedBreaker atomic.Uint64
-	refusedBackoff, refusedBacklog                  atomic.Uint64
+	refusedBackoff, refusedBacklog, abandoned       atomic.Uint64
 	refusedLevel, refusedStatic, refusedLeaseWait   atomic.Uint64
 
 	sets, deletes, clears, pending    atomic.Uint64
@@ -49,6 +50,8 @@ func (n *counters) countLoad(found bool, err error, took time.Duration) {
 
 func (n *counters) countRefusal(reason error) {
 	switch {
+	case errors.Is(reason, guard.ErrAbandoned):
+		n.abandoned.Add(1)
 	case errors.Is(reason, degrade.ErrRateLimited):
 		n.refusedRate.Add(1)
 	case errors.Is(reason, degrade.ErrOverloaded):
@@ -98,7 +101,7 @@ func (c *Cache[K, V]) Stats() CacheStats {
 		Refusals: RefusalStats{
 			Rate: n.refusedRate.Load(), Concurrency: n.refusedConcurrency.Load(), Breaker: n.refusedBreaker.Load(),
 			Level: n.refusedLevel.Load(), Static: n.refusedStatic.Load(), LeaseWait: n.refusedLeaseWait.Load(),
-			Backoff: n.refusedBackoff.Load(), Backlog: n.refusedBacklog.Load(),
+			Backoff: n.refusedBackoff.Load(), Backlog: n.refusedBacklog.Load(), Abandoned: n.abandoned.Load(),
 		},
 		Writes:       WriteStats{Sets: n.sets.Load(), Deletes: n.deletes.Load(), Clears: n.clears.Load(), Pending: n.pending.Load()},
 		L1:           L1Stats{Entries: first.Entries, Fill: float64(first.Used) / float64(first.Capacity), Evictions: first.Evictions},

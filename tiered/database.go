@@ -20,6 +20,7 @@ type database[K comparable, V any] struct {
 	load      func(context.Context, K) (V, error)
 	loadMany  func(context.Context, []K) (map[K]V, error)
 	normalize func(K) K
+	tenant    func(K) string
 	isFailure func(error) bool
 	batchSize int
 	timeout   time.Duration
@@ -38,6 +39,39 @@ func (d *database[K, V]) keysPerQuery(batch bool) int {
 		return d.batchSize
 	}
 	return 1
+}
+
+// request describes a query for the calls to the guard.
+func (d *database[K, V]) request(b *loadBatch[K, V], calls []*call[K, V], past guard.KeyHistory) (req guard.Request, err error) {
+	req = guard.Request{History: b.kind.history(past), Priority: b.kind.priority(), Nested: b.loan != nil}
+	if d.tenant != nil {
+		if req.Tenant, err = d.tenantOf(calls); err != nil {
+			err = fmt.Errorf("the Tenant function of %s: %w", d.name, err)
+			d.warnings.loadFailed(err)
+		}
+	}
+	return req, err
+}
+
+// tenantOf returns no tenant for the keys of several. Splitting their batch would cost the database more queries.
+func (d *database[K, V]) tenantOf(calls []*call[K, V]) (tenant string, err error) {
+	defer crash.Catch(&err)
+	tenant = d.tenant(calls[0].Key.Key)
+	for _, c := range calls[1:] {
+		if d.tenant(c.Key.Key) != tenant {
+			return "", nil
+		}
+	}
+	return tenant, nil
+}
+
+// admit asks whether the level and the breakers let a batch load.
+func (d *database[K, V]) admit(b *loadBatch[K, V], past guard.KeyHistory) error {
+	req, err := d.request(b, b.calls, past)
+	if err != nil {
+		return err
+	}
+	return d.guard.Admit(req)
 }
 
 // rows is what a loader has found.

@@ -4,12 +4,14 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // lifetime is a group's time from NewGroup to Close, and the work that Close waits for.
 type lifetime struct {
 	context.Context // ends when the group begins to close
 	stop            context.CancelFunc
+	began           time.Time
 	draining        atomic.Bool  // Shutdown has begun, so only a load under way may start another
 	updates         atomic.Int64 // calls of Update under way, which Shutdown waits for
 
@@ -18,7 +20,7 @@ type lifetime struct {
 }
 
 func newLifetime() *lifetime {
-	l := new(lifetime)
+	l := &lifetime{began: time.Now()}
 	l.Context, l.stop = context.WithCancel(context.Background())
 	return l
 }

@@ -46,6 +46,7 @@ type loadBatch[K comparable, V any] struct {
 	one     [1]*call[K, V]
 	attempt wire.Attempt
 	inbox   chan *guard.Permit
+	callers callers[K, V] // of the query that it is making
 
 	fetched      bool
 	waitingSince time.Time // for another instance's lease
@@ -95,7 +96,7 @@ func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 	if len(b.calls) == 0 {
 		return false
 	}
-	err := l.database.guard.Admit(past, b.loan != nil)
+	err := l.database.admit(b, past)
 	if err != nil {
 		l.refuse(b, b.calls, b.kind.priority(), err)
 	}
@@ -179,20 +180,14 @@ func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past gua
 	if b.kind.alone() {
 		ctx = b.ctx
 	}
-	if slices.ContainsFunc(b.calls, func(c *call[K, V]) bool { return c.State.lender.Load() != nil }) {
-		b.collectOffers(unfinished(b.calls))
+	req, err := l.database.request(b, calls, past)
+	if err != nil {
+		return nil, err
 	}
-	var waiting span
-	defer func() { endCalls(waiting, calls, err) }()
-	return l.database.guard.Acquire(ctx, b.kind.history(past), priority, b.inbox, func() <-chan *guard.Permit {
-		if waiting.Span == nil {
-			_, waiting = l.tracer.startInner(b.ctx, "wait.budget")
-		}
-		for _, c := range calls {
-			signal(c.State.queued)
-		}
-		return b.collectOffers(unfinished(b.calls))
-	})
+	b.callers = callers[K, V]{loader: l, batch: b, calls: calls}
+	defer func() { endCalls(b.callers.waiting, calls, err) }()
+	req.Priority, req.Callers = priority, &b.callers
+	return l.database.guard.Acquire(ctx, req)
 }
 
 // refuse completes calls that may not load.
@@ -210,9 +205,8 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 			defer l.countShed(b, l.shed.add(textsOf(calls))) // once the readers have their answers
 		}
 	}
-	noRoom := errors.Is(reason, degrade.ErrOverloaded) || errors.Is(reason, degrade.ErrRateLimited)
 	for _, c := range calls {
-		c.State.retryable, c.State.priority = noRoom && priority < guard.Patient, priority
+		c.State.retryable, c.State.priority = guard.LacksRoom(reason) && priority < guard.Patient || errors.Is(reason, guard.ErrAbandoned), priority
 	}
 	l.fail(b, calls, unavailable(reason))
 }

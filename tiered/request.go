@@ -52,7 +52,7 @@ func (k requestKind) priority() guard.Priority {
 	case kindRead, kindHurriedRead, kindUnsharedRead, kindNoStoreRead:
 		return guard.Patient
 	case kindRenewal:
-		return guard.Immediate
+		return guard.Renewal
 	}
 	return guard.Spare
 }

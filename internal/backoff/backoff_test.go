@@ -42,7 +42,7 @@ func (l *loader) load(key rowID, query func() error) {
 		return
 	}
 	Load(&l.Table, keys, itself, Limits{Within: time.Second}, func(_ []rowID, past guard.KeyHistory) Result {
-		permit, err := l.source.Acquire(context.Background(), past, guard.Patient, nil, func() <-chan *guard.Permit { return nil })
+		permit, err := l.source.Acquire(context.Background(), guard.Request{History: past, Priority: guard.Patient})
 		if err != nil {
 			return Result{Err: err, Outcome: guard.Inconclusive}
 		}

@@ -48,7 +48,7 @@ func TestProbeThatNeverRunsIsNotLost(t *testing.T) {
 		_, err := r.core.acquire(guard.Immediate)
 		r.wantErr(err, degrade.ErrRateLimited)
 		ctx, cancel := context.WithCancel(r.Context())
-		_, err = r.core.Acquire(ctx, guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit { cancel(); return nil })
+		_, err = r.core.Acquire(ctx, patient(callers{queued: cancel}))
 		r.wantErr(err, context.Canceled)
 
 		time.Sleep(2 * time.Second)

@@ -30,7 +30,7 @@ func TestNoStretchOfTimeExceedsTheBudget(t *testing.T) {
 				}
 			}
 			for range 600 {
-				f, priority := []*feed{r.core, r.optional}[random.IntN(2)], guard.Priority(random.IntN(3))
+				f, priority := []*feed{r.core, r.optional}[random.IntN(2)], guard.Priority(random.IntN(4))
 				takes := time.Duration(random.IntN(20)) * time.Millisecond
 				switch random.IntN(100) {
 				case 0:
@@ -99,7 +99,7 @@ func TestSlotIsLentToOneInnerLoadAtATime(t *testing.T) {
 			r.Helper()
 			// The outer permit arrives late, as when its loader joins a load that is already waiting.
 			outer := make(chan *guard.Permit, 1)
-			permit, err := r.core.Acquire(r.Context(), guard.KeyHistory{}, guard.Patient, outer, func() <-chan *guard.Permit { outer <- from; return outer })
+			permit, err := r.core.Acquire(r.Context(), patient(callers{offers: outer, queued: func() { outer <- from }}))
 			r.wantErr(err, want)
 			return permit
 		}

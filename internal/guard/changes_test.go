@@ -101,7 +101,7 @@ func TestLoggerThatBlocksHoldsUpNoOtherCaller(t *testing.T) {
 			answered := make(chan struct{})
 			r.traffic.Go(func() {
 				defer close(answered)
-				_, _ = r.Stats(), r.core.Admit(guard.KeyHistory{}, false)
+				_, _ = r.Stats(), r.core.Admit(guard.Request{})
 			})
 			select {
 			case <-answered:

@@ -18,10 +18,10 @@ func healthyLoad(tb testing.TB, rate float64) func() {
 	tb.Cleanup(g.Close)
 	source := g.Source("rows", false)
 	return func() {
-		if err := source.Admit(guard.KeyHistory{}, false); err != nil {
+		if err := source.Admit(guard.Request{}); err != nil {
 			tb.Error(err)
 		}
-		permit, err := source.Acquire(context.Background(), guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit { return nil })
+		permit, err := source.Acquire(context.Background(), guard.Request{Priority: guard.Patient})
 		if err != nil {
 			tb.Error(err)
 			return

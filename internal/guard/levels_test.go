@@ -241,7 +241,7 @@ func TestSevereLetsOnlyATrickleThrough(t *testing.T) {
 		if probes := r.core.calls.Load() - core; probes < 30 || probes > 41 || r.optional.calls.Load() != optional {
 			r.Errorf("in 10 s: %d core and %d optional loads, want about 40 and 0", probes, r.optional.calls.Load()-optional)
 		}
-		r.wantErr(r.core.Admit(guard.KeyHistory{}, true), nil) // a probe's loader may read another cache
+		r.wantErr(r.core.Admit(guard.Request{Nested: true}), nil) // a probe's loader may read another cache
 	})
 }
 
@@ -315,11 +315,10 @@ func TestManualLevelOverridesTheAutomaticOne(t *testing.T) {
 func TestManualSevereStopsLoadsThatAreQueued(t *testing.T) {
 	simulate(t, degrade.Config{MaxConcurrent: 1}, func(r *rig) {
 		running := r.core.mustAcquire()
-		_, err := r.core.Acquire(r.Context(), guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit {
+		_, err := r.core.Acquire(r.Context(), patient(callers{queued: func() {
 			r.SetManual(new(severe), "")
 			running.Release()
-			return nil
-		})
+		}}))
 		r.wantErr(err, degrade.ErrShed)
 	})
 }

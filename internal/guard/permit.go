@@ -9,18 +9,6 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 )
 
-// Priority says how a load competes for the budget.
-type Priority int
-
-const (
-	// Spare loads take only what live traffic leaves over, and are not demand.
-	Spare Priority = iota
-	// Immediate loads run now or not at all.
-	Immediate
-	// Patient loads wait for up to MaxWait.
-	Patient
-)
-
 // Outcome is what a load says about the database.
 type Outcome int
 
@@ -61,9 +49,19 @@ func (g *Guard) hasRoom(share float64) bool {
 }
 
 // Acquire gets a slot, a turn and the breaker's consent for a key with this history.
-// If a load under way needs this one, what its [Permit.Lend] returned arrives on outer, and its slot can be borrowed.
-// queued is called before any waiting, and returns the channel to use as outer from then on.
-func (s *Source) Acquire(ctx context.Context, past KeyHistory, priority Priority, outer <-chan *Permit, queued func() <-chan *Permit) (*Permit, error) {
+func (s *Source) Acquire(ctx context.Context, req Request) (*Permit, error) {
+	past, priority := req.History, req.Priority
+	var outer <-chan *Permit
+	if req.Callers != nil {
+		outer = req.Callers.Offers(false)
+	}
+	told := req.Callers == nil
+	queued := func() <-chan *Permit {
+		if !told {
+			told, outer = true, req.Callers.Offers(true)
+		}
+		return outer
+	}
 	g := s.guard
 	deadline := time.Now()
 	if priority == Patient {

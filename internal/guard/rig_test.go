@@ -64,11 +64,31 @@ type pattern struct {
 	seed uint64
 }
 
+// callers wait for a load until their deadline, or for ever if they have none.
+type callers struct {
+	deadline time.Time
+	offers   chan *guard.Permit
+	queued   func()
+}
+
+func (c callers) Deadline() (time.Time, bool) {
+	return c.deadline, c.deadline.IsZero() || time.Now().Before(c.deadline)
+}
+
+func (c callers) Offers(queued bool) <-chan *guard.Permit {
+	if queued && c.queued != nil {
+		c.queued()
+	}
+	return c.offers
+}
+
+func patient(c callers) guard.Request { return guard.Request{Priority: guard.Patient, Callers: c} }
+
 func (f *feed) acquire(priority guard.Priority) (*guard.Permit, error) {
-	if err := f.Admit(guard.KeyHistory{}, false); err != nil {
+	if err := f.Admit(guard.Request{}); err != nil {
 		return nil, err
 	}
-	return f.Acquire(f.rig.Context(), guard.KeyHistory{}, priority, nil, func() <-chan *guard.Permit { return nil })
+	return f.Acquire(f.rig.Context(), guard.Request{Priority: priority})
 }
 
 func (f *feed) load(takes time.Duration, outcome guard.Outcome) error {

@@ -18,7 +18,7 @@ func (f *feed) acquireWith(loan *guard.Permit) (*guard.Permit, error) {
 	if loan != nil {
 		inbox <- loan
 	}
-	return f.Acquire(f.rig.Context(), guard.KeyHistory{}, guard.Patient, inbox, func() <-chan *guard.Permit { return inbox })
+	return f.Acquire(f.rig.Context(), patient(callers{offers: inbox}))
 }
 
 func (r *rig) wantRunning(n int) {
@@ -74,7 +74,7 @@ func TestOfferThatHasEndedLendsNothing(t *testing.T) {
 		inbox := make(chan *guard.Permit, 1)
 		inbox <- ended
 		time.AfterFunc(time.Millisecond, func() { inbox <- outer.Lend() })
-		borrower, err := r.core.Acquire(r.Context(), guard.KeyHistory{}, guard.Patient, inbox, func() <-chan *guard.Permit { return inbox })
+		borrower, err := r.core.Acquire(r.Context(), patient(callers{offers: inbox}))
 		r.wantErr(err, nil)
 		borrower.Release()
 	})

@@ -59,8 +59,8 @@ func (s *Source) Breaker() string { return s.breaker.loads.State().String() }
 // Admit says, without waiting, whether the level and the breaker allow a load of a key with this
 // history. A nested load is one that another loader needs. At the severe level it passes,
 // since the outer load is a probe and could not succeed without it.
-func (s *Source) Admit(past KeyHistory, nested bool) error {
-	g := s.guard
+func (s *Source) Admit(req Request) error {
+	g, past, nested := s.guard, req.History, req.Nested
 	level := g.Level()
 	if level < degrade.Error && s.breaker.closed() {
 		return nil

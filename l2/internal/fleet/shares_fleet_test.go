@@ -123,7 +123,7 @@ func (f *simFleet) exchangeFor(in *simInstance) func(context.Context, wire.Share
 
 func (f *simFleet) load(life context.Context, in *simInstance, source *guard.Source) {
 	in.asked.Add(1)
-	permit, err := source.Acquire(life, guard.KeyHistory{}, guard.Patient, nil, func() <-chan *guard.Permit { return nil })
+	permit, err := source.Acquire(life, guard.Request{Priority: guard.Patient})
 	if err != nil {
 		in.refused.Add(1)
 		return
