@@ -11,13 +11,8 @@ import (
 	"github.com/tiercache/tiercache/internal/guard"
 )
 
-const (
-	// maxBatches bounds a cache's goroutines, which outlive callers that leave.
-	maxBatches = 16_384
-	// maxRenewals bounds a cache's background renewals. A read that finds them
-	// all taken starts none, and a later read tries again.
-	maxRenewals = 256
-)
+// maxBatches bounds a cache's goroutines, which outlive callers that leave.
+const maxBatches = 16_384
 
 // startCalls gives each waiter a call, and starts those that are new.
 func (l *loader[K, V]) startCalls(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
@@ -39,7 +34,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			w.call, w.fresh = l.local.Look(w.key)
 			w.leads = w.call != nil
 		default:
-			w.call, w.leads, w.fresh = l.local.Join(w.key, req.kind.preload(), l.initCall)
+			w.call, w.leads, w.fresh = l.local.Join(w.key, req.kind.replacesFresh(), l.initCall)
 		}
 		if w.call == nil {
 			continue
@@ -89,42 +84,6 @@ func (l *loader[K, V]) runAlone(b *loadBatch[K, V]) {
 		defer b.outer.endWait(load)
 	}
 	l.load(b)
-}
-
-// renew loads, in the background, the entries that waiters were answered with while stale.
-func (l *loader[K, V]) renew(ctx context.Context, answered []waiter[K, V], req request[K, V]) {
-	var due []waiter[K, V]
-	for i := range answered {
-		if w := &answered[i]; w.renew && l.local.CallOf(w.key.Key) == nil {
-			due = append(due, waiter[K, V]{key: w.key})
-		}
-	}
-	if len(due) > 0 {
-		l.startRenewal(context.WithoutCancel(ctx), due, request[K, V]{kind: kindRenewal, loadOne: req.loadOne, batch: req.batch})
-	}
-}
-
-func (l *loader[K, V]) startRenewal(ctx context.Context, due []waiter[K, V], req request[K, V]) {
-	select {
-	case l.renewals <- struct{}{}:
-	default:
-		return
-	}
-	b := l.joinCalls(ctx, due, req)
-	if b != nil && l.life.spawn(func() {
-		defer func() { <-l.renewals }()
-		l.fetchThenLoad(b)
-		for i := range due {
-			if due[i].leads {
-				<-due[i].call.Done
-			}
-		}
-	}) {
-		return
-	}
-	if <-l.renewals; b != nil {
-		l.fail(b, b.calls, ErrClosed)
-	}
 }
 
 // queries splits a batch into parts that one query each can load.

@@ -1,11 +1,13 @@
 package tiered
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"math"
 	"time"
 
+	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/keyfilter"
@@ -89,6 +91,7 @@ func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.
 		},
 		Keys: keys, TTL: cfg.TTL, NotFoundTTL: cfg.NotFoundTTL, StaleFor: cfg.StaleFor, Jitter: max(cfg.Jitter, 0),
 		TTLOf: cfg.TTLOf, Expiry: cfg.Expiry, Version: cfg.Version, Tags: cfg.Tags,
+		RenewAhead: max(cmp.Or(cfg.RenewAhead, defaultRenewAhead), 0),
 	}
 	if cfg.Version != nil {
 		m.TombstoneTTL = min(max(cfg.TTL, minTombstoneTTL), maxTombstoneTTL)
@@ -135,7 +138,6 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		shed: &shedKeys{ttl: func() time.Duration { return c.maker.Jittered(cfg.TTL) }, seed: maphash.MakeSeed()},
 		// A dead holder's lease must run out while those who wait for it are still waiting.
 		leaseLife: max(min(max(minLeaseLife, 3*redisTimeout), cfg.LoadTimeout/2), time.Millisecond),
-		renewals:  make(chan struct{}, maxRenewals),
 	}
 	c.loader.database.watchdog = newWatchdog(g.life, c.loader.abandon)
 	c.reader = reader[K, V]{
@@ -143,6 +145,10 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local,
 		loader: &c.loader, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback,
+	}
+	c.reader.renewer = &renewer[K, V]{
+		loader: &c.loader, screen: c.reader.screen, anyLoader: cfg.RenewAhead > 0,
+		healthy: func() bool { return g.guard.Level() == degrade.Normal && guard.Breaker() == "closed" },
 	}
 	c.writer = writer[K, V]{
 		keys: c.keys, validKey: cfg.ValidKey, maker: c.maker, filter: c.filter, remote: c.remote, local: c.local,

@@ -15,10 +15,12 @@ import (
 const (
 	// Forever as StaleFor keeps entries until they are written or evicted.
 	Forever time.Duration = math.MaxInt64
-	// Off turns off Jitter, NotFoundTTL or HotKeys, whose zero means the default.
+	// Off turns off Jitter, RenewAhead, NotFoundTTL or HotKeys, whose zero means the default.
 	Off = -1
 
 	minBytes = 4 << 10
+	// defaultRenewAhead is not put in the Config, since GetOrLoad must know whether the field was set.
+	defaultRenewAhead = 0.2
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$`)
@@ -55,6 +57,10 @@ type Config[K comparable, V any] struct {
 	TTLOf func(key K, value V) time.Duration
 	// Jitter is the share by which each entry's TTL is shortened at random. The default is 0.1; see [Off].
 	Jitter float64
+	// RenewAhead is the last share of an entry's TTL. A hit in it renews the entry in the background, if the database has
+	// room to spare, so that readers of a key in use do not wait when it expires. The default is 0.2; see [Off].
+	// The function given to [Cache.GetOrLoad] may hold on to its request, so it renews early only if this field is set.
+	RenewAhead float64
 	// NotFoundTTL is how long "no such row" is remembered. The default is 5 s, or TTL if that is less; see [Off].
 	NotFoundTTL time.Duration
 	// StaleFor is how long past its TTL a value may stand in when no fresh one
@@ -148,6 +154,8 @@ func (c Config[K, V]) validate() error {
 		return fmt.Errorf("field LoadTimeout is %v; it must be positive", c.LoadTimeout)
 	case c.Jitter != Off && (c.Jitter < 0 || c.Jitter >= 1 || math.IsNaN(c.Jitter)):
 		return fmt.Errorf("field Jitter is %v; it must be a share below 1, or tiered.Off", c.Jitter)
+	case c.RenewAhead != Off && !(c.RenewAhead >= 0 && c.RenewAhead < 1):
+		return fmt.Errorf("field RenewAhead is %v; it must be a share below 1, or tiered.Off", c.RenewAhead)
 	case c.NotFoundTTL < Off:
 		return fmt.Errorf("field NotFoundTTL is %v; it must be positive, or tiered.Off", c.NotFoundTTL)
 	case c.StaleFor < 0:

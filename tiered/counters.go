@@ -18,7 +18,7 @@ type counters struct {
 	answers                            [TierFallback + 1]atomic.Uint64
 	stale, shared, invalidKeys, errors atomic.Uint64
 
-	softTimeouts, unshared, misses atomic.Uint64
+	softTimeouts, unshared, misses, renewedAhead atomic.Uint64
 
 	found, notFound, failed, timedOut, panicked atomic.Uint64
 	loadLatency                                 tally.Latency

@@ -26,14 +26,14 @@ type loader[K comparable, V any] struct {
 	warnings *warnings
 	tracer   *tracer
 	shed     *shedKeys
-	// The keys whose loads fail. Loads that are not shared have a table of their own, since their callers may be at fault.
+	// The keys whose loads fail. Those that must not make a reader back off have a table of their own: loads
+	// that are not shared, since their callers may be at fault, and early renewals, which no reader has asked for.
 	failing, failingAlone *backoff.Table[string]
 	// revalidating reports whether reads take a stale entry at once, and renew it in the background.
 	revalidating   func() bool
 	hasSoftTimeout bool
 
 	leaseLife   time.Duration
-	renewals    chan struct{} // holds one value for each background renewal
 	batches     atomic.Int64
 	claimCredit atomic.Int64 // how many more keys fetch may claim without a lookup first
 }
@@ -90,7 +90,9 @@ func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 	var past guard.KeyHistory
 	b.calls, past = backoff.Screen(l.failing, b.calls, textOf, func(calls []*call[K, V], err error) {
-		l.counters.refusedBackoff.Add(1)
+		if b.kind != kindEarlyRenewal {
+			l.counters.refusedBackoff.Add(1)
+		}
 		l.fail(b, calls, err)
 	})
 	if len(b.calls) == 0 {
@@ -109,10 +111,7 @@ func (l *loader[K, V]) load(b *loadBatch[K, V]) { l.loadSome(b, b.calls, l.datab
 // loadSome is load for a part of the batch, and begins no second query once the given time is up.
 func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within time.Duration) {
 	var refusal error
-	failing, priority := l.failing, l.priorityOf(b, calls)
-	if b.kind.alone() {
-		failing = l.failingAlone
-	}
+	priority := l.priorityOf(b, calls)
 	query := func(calls []*call[K, V], past guard.KeyHistory) backoff.Result {
 		permit, err := l.acquire(b, calls, past, priority)
 		if refusal = err; err != nil {
@@ -129,13 +128,20 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 		return result
 	}
 	limits := backoff.Limits{Within: within, Retried: b.kind.priority() == guard.Spare}
-	backoff.Load(failing, calls, textOf, limits, query, func(calls []*call[K, V], err error) {
+	backoff.Load(l.failingOf(b), calls, textOf, limits, query, func(calls []*call[K, V], err error) {
 		if refusal != nil && errors.Is(err, refusal) {
 			l.refuse(b, calls, priority, err)
 		} else {
 			l.fail(b, calls, err)
 		}
 	})
+}
+
+func (l *loader[K, V]) failingOf(b *loadBatch[K, V]) *backoff.Table[string] {
+	if b.kind.alone() || b.kind == kindEarlyRenewal {
+		return l.failingAlone
+	}
+	return l.failing
 }
 
 // answerWithError completes calls whose query has ended with an error that IsFailure excuses. The error
@@ -161,7 +167,7 @@ func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], 
 // abandon finishes a batch whose loader has not returned in time, or has ended its goroutine.
 func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 	result := l.database.record(q, false, cause, guard.Failed)
-	backoff.Remember(l.failing, q.calls, textOf, result)
+	backoff.Remember(l.failingOf(q.batch), q.calls, textOf, result)
 	l.finish(q.batch, result.Err)
 }
 

@@ -58,6 +58,9 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 		return c.reader.get(ctx, key)
 	} else if e := c.reader.l1.Get(key); e == nil || !plain && !c.reader.l1.Confirm(e) {
 		r = c.reader.miss(ctx, key, request[K, V]{})
+	} else if e.Due() {
+		c.reader.renewer.renewOneEarly(ctx, key, e, nil)
+		return c.reader.valueOf(e)
 	} else if e.Value.Found {
 		return e.Value.Row, nil
 	} else {
@@ -71,6 +74,9 @@ func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error
 	if !c.loader.database.hasLoader() {
 		r.Err = ErrNoLoader
 	} else if e := c.reader.hit(ctx, key); e != nil {
+		if e.Due() {
+			c.reader.renewer.renewOneEarly(ctx, key, e, nil)
+		}
 		r = c.reader.resultOf(e, TierL1)
 	} else {
 		r = c.reader.miss(ctx, key, request[K, V]{})
@@ -80,12 +86,16 @@ func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error
 
 // GetOrLoad is [Cache.Get] with a loader for this call. Callers share a load whichever of them
 // gave the loader, so its result must depend on the key alone. It runs on another goroutine, and
-// may run after the call has returned: when the caller leaves first, or to renew a stale value.
+// may run after the call has returned: when the caller leaves first, to renew a stale value,
+// or to renew a fresh one if [Config.RenewAhead] is set.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) (value V, err error) {
 	if load == nil {
 		return value, errors.New("tiered: GetOrLoad needs a loader")
 	}
 	if e := c.reader.hit(ctx, key); e != nil {
+		if e.Due() {
+			c.reader.renewer.renewOneEarly(ctx, key, e, load)
+		}
 		return c.reader.valueOf(e)
 	}
 	r := c.reader.miss(ctx, key, request[K, V]{loadOne: load})
@@ -123,11 +133,14 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (values map[K]V, er
 func (c *Cache[K, V]) LookupMany(ctx context.Context, keys []K) []Result[V] {
 	results := make([]Result[V], len(keys))
 	var misses []waiter[K, V]
+	var due []dueHit[K, V]
 	for i, key := range keys {
 		if !c.loader.database.hasLoader() {
 			results[i].Err = ErrNoLoader
 		} else if e := c.reader.hit(ctx, key); e != nil {
-			results[i] = c.reader.resultOf(e, TierL1)
+			if results[i] = c.reader.resultOf(e, TierL1); e.Due() {
+				due = append(due, dueHit[K, V]{key, e})
+			}
 		} else {
 			misses = append(misses, waiter[K, V]{key: entry.Key[K]{Key: key}, place: i})
 		}
@@ -138,6 +151,9 @@ func (c *Cache[K, V]) LookupMany(ctx context.Context, keys []K) []Result[V] {
 	}
 	for window := range slices.Chunk(misses, readWindow) {
 		c.reader.serve(ctx, window, req)
+	}
+	if len(due) > 0 { // after the misses, whose loads must not find the room taken
+		c.reader.renewer.renewEarly(ctx, due, request[K, V]{batch: true})
 	}
 	for i := range misses {
 		results[misses[i].place] = misses[i].result

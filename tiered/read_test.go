@@ -20,7 +20,7 @@ import (
 func TestValueIsFreshForExactlyItsTTL(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		db := newDatabase("k", "v1")
-		c := alone(t, db.config())
+		c := alone(t, db.config(func(c *config) { c.RenewAhead = tiered.Off }))
 		expect(t, c, "k", "v1", tiered.TierSource)
 		db.put("k", "v2")
 		time.Sleep(time.Minute - time.Nanosecond)

@@ -34,6 +34,7 @@ type reader[K comparable, V any] struct {
 	filter       *keyfilter.Filter // nil without one
 	local        *localCache[K, V]
 	loader       *loader[K, V]
+	renewer      *renewer[K, V]
 	life         *lifetime
 	counters     *counters
 	warnings     *warnings
@@ -73,6 +74,9 @@ func (r *reader[K, V]) get(ctx context.Context, key K) (value V, err error) {
 		return value, ErrNoLoader
 	}
 	if e := r.hit(ctx, key); e != nil {
+		if e.Due() {
+			r.renewer.renewOneEarly(ctx, key, e, nil)
+		}
 		return r.valueOf(e)
 	}
 	result := r.miss(ctx, key, request[K, V]{})
@@ -100,7 +104,7 @@ func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req re
 		req.kind = kindNoStoreRead
 	}
 	r.serveAlone(ctx, unanswered(waiters, func(i int) bool { return !waiters[i].alone }), req)
-	r.loader.renew(ctx, waiters, req)
+	r.renewer.renewStale(ctx, waiters, req)
 	for i := range waiters {
 		if result := &waiters[i].result; result.Cause != nil {
 			standInsOf(ctx).note(r.name, result.Tier, result.Cause)

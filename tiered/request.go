@@ -36,6 +36,8 @@ const (
 	kindAudit
 	// kindRenewal replaces a stale entry in the background.
 	kindRenewal
+	// kindEarlyRenewal replaces a fresh entry in the background, and leaves it alone unless it gets a fresh one.
+	kindEarlyRenewal
 	// kindIfPresent asks Redis and never loads.
 	kindIfPresent
 	// kindPreload fills both tiers, even if L1 has a fresh entry.
@@ -75,6 +77,7 @@ func (k requestKind) alone() bool {
 
 func (k requestKind) redisOnly() bool { return k == kindIfPresent || k == kindPreloadLookup }
 
-func (k requestKind) preload() bool {
-	return k == kindPreload || k == kindPreloadLookup || k == kindPreloadMissing
+// replacesFresh reports whether a call begins even if L1 has a fresh entry.
+func (k requestKind) replacesFresh() bool {
+	return k == kindEarlyRenewal || k == kindPreload || k == kindPreloadLookup || k == kindPreloadMissing
 }
