@@ -15,6 +15,7 @@ func (g *Group) redisStats(bypassed bool) *RedisStats {
 	}
 	return &RedisStats{
 		Up: s.Up, Bypassed: bypassed, Following: s.Following, LogLag: s.Lag, Outbox: s.Outbox,
+		Slow: s.Slow, RoundTrip: s.RoundTrip,
 		Failures: s.Failures, Refusals: s.Refusals, Gaps: s.Gaps, Losses: s.Losses, Sent: s.Sent, Received: s.Received,
 		OutboxBytes: s.OutboxBytes, Replays: s.Replays, Replayed: s.Replayed,
 		LastError: s.LastError, LastErrorAt: s.LastErrorAt, Latency: histogramOf(s.Latency), Shards: shards,

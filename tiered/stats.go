@@ -31,6 +31,9 @@ type RedisStats struct {
 	// Up is false while Redis, or any of its Shards, is out of use.
 	Up       bool `json:"up"`
 	Bypassed bool `json:"bypassed"`
+	// Slow is set while any of the Shards is slow, and RoundTrip is the longest of theirs.
+	Slow      bool          `json:"slow"`
+	RoundTrip time.Duration `json:"round_trip_ns"`
 	// Following is set while this instance hears of the others' writes.
 	Following bool `json:"following"`
 	// LogLag is the time since the log was last read to its end, less half a second.
@@ -69,9 +72,13 @@ type ShardStats struct {
 	// client, and for the masters of a Cluster that are not known yet.
 	Address string `json:"address"`
 	// Up is false while its keys are served from L1 and the database.
-	Up        bool   `json:"up"`
-	Failures  uint64 `json:"failures"`
-	LastError string `json:"last_error,omitempty"`
+	Up bool `json:"up"`
+	// Slow is set while it is in use, but has lately taken a quarter of l2.Config.Timeout or more to answer.
+	Slow bool `json:"slow"`
+	// RoundTrip is the median time of its recent pings. It is 0 while it is out of use, and before the first ping.
+	RoundTrip time.Duration `json:"round_trip_ns"`
+	Failures  uint64        `json:"failures"`
+	LastError string        `json:"last_error,omitempty"`
 }
 
 // CacheStats is a snapshot of a cache. Counters run from its start.

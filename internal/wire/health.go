@@ -15,6 +15,8 @@ type Shard struct {
 	// Address is empty where the client does not tell it, and for a Cluster's masters that are not known yet.
 	Address   string
 	Up        bool
+	Slow      bool
+	RoundTrip time.Duration
 	Failures  uint64
 	LastError string
 }
@@ -22,7 +24,10 @@ type Shard struct {
 // Health says whether Redis answers.
 type Health struct {
 	// Up is set while every shard is in use.
-	Up                 bool
+	Up bool
+	// Slow is set while any shard is slow, and RoundTrip is the longest of theirs.
+	Slow               bool
+	RoundTrip          time.Duration
 	Failures, Refusals uint64
 	LastError          string
 	LastErrorAt        time.Time

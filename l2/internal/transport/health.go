@@ -50,6 +50,10 @@ func (t *Transport) Health() wire.Health {
 	status := wire.Health{Up: true, Failures: h.failures.Load(), Refusals: h.refusals.Load(), Latency: &h.latency}
 	for _, sh := range t.Shards() {
 		shard := wire.Shard{Address: sh.Addr, Up: sh.Up(), Failures: sh.failures.Load()}
+		if pace := sh.pinger.pace(); shard.Up {
+			shard.Slow, shard.RoundTrip = pace.slow, pace.roundTrip
+		}
+		status.Slow, status.RoundTrip = status.Slow || shard.Slow, max(status.RoundTrip, shard.RoundTrip)
 		if last := sh.lastError.Load(); last != nil {
 			shard.LastError = last.err.Error()
 		}

@@ -199,6 +199,15 @@ func (l *lane) busy() bool {
 	return len(l.queue)+len(l.pipelines) > 0
 }
 
+// carriesLarge reports whether a call is under way that is large by itself, as a batch can be.
+func (l *lane) carriesLarge() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.ContainsFunc(l.pipelines, func(p *pipeline) bool {
+		return slices.ContainsFunc(p.calls, func(c *call) bool { return c.bytes() > shortRequest })
+	})
+}
+
 // giveUp ends the calls that have queued for too long and the pipelines that are overdue, and returns how many pipelines those were.
 func (l *lane) giveUp(overdue func(*pipeline) bool) (count int) {
 	l.mu.Lock()

@@ -35,6 +35,7 @@ type Shard struct {
 	reads, writes, bulk lane
 	watchdog            watchdog
 	watch               watch
+	pinger              pinger
 	roundTrip           atomic.Int64
 	hashTag             atomic.Pointer[string] // puts a key that ends with it on this shard
 
@@ -57,6 +58,7 @@ func (t *Transport) newShard(master *redisconn.Master) *Shard {
 	}
 	sh.Life, sh.retire = context.WithCancel(t.Life)
 	sh.watchdog.shard, sh.watchdog.alarm = sh, wait.NewBell()
+	sh.initPinger()
 	for _, l := range sh.lanes() {
 		l.shard, l.bell = sh, wait.NewBell()
 	}
@@ -70,6 +72,7 @@ func (t *Transport) newShard(master *redisconn.Master) *Shard {
 func (sh *Shard) start() {
 	sh.t.Go(sh.watchdog.run)
 	sh.t.Go(sh.keepInUse)
+	sh.t.Go(func() { sh.pinger.run(sh.Life) })
 	sh.t.Go(func() {
 		<-sh.Life.Done()
 		sh.mu.Lock()

@@ -3,7 +3,8 @@
 // A shard is one master. A caller's commands are split by shard (calls.go, routes.go) and queued in
 // one of its lanes (lane.go), whose workers send all that has piled up in one pipeline (exchange.go).
 // A shard goes out of use when it fails or falls silent (shard.go, watchdog.go), and one goroutine
-// for each shard watches it and brings it back (watch.go). health.go adds up the shards' states.
+// for each shard watches it and brings it back (watch.go). slow.go says when one that answers is slow,
+// and health.go adds up the shards' states.
 // command.go makes commands and sorts their errors, and identity.go tells one server from its successor.
 //
 // Its one Redis key is "#watch", in a slot of each shard. Nothing is ever stored under it.
