@@ -10,24 +10,26 @@ import (
 )
 
 type statusReply struct {
-	Level     degrade.Level         `json:"level"`
-	Reason    string                `json:"reason"`
-	Manual    bool                  `json:"manual"`
-	Automatic degrade.Level         `json:"automatic"`
-	Group     string                `json:"group"`
-	Instance  string                `json:"instance"`
-	Now       time.Time             `json:"now"`
-	Switches  []tiered.SwitchStatus `json:"switches"`
-	Lifts     []lift                `json:"pending_lifts"`
-	Breakers  breakers              `json:"breakers"`
-	Budget    budget                `json:"budget"`
-	Outbox    int                   `json:"outbox"`
-	Instances int                   `json:"instances"`
-	Redis     *tiered.RedisStats    `json:"redis"`
-	Caches    []cacheReply          `json:"caches"`
-	Warnings  []tiered.Warning      `json:"warnings"`
-	Tags      tiered.TagStats       `json:"tags"`
-	History   []degrade.Change      `json:"history"`
+	Level          degrade.Level         `json:"level"`
+	Reason         string                `json:"reason"`
+	Manual         bool                  `json:"manual"`
+	Automatic      degrade.Level         `json:"automatic"`
+	Group          string                `json:"group"`
+	Instance       string                `json:"instance"`
+	Now            time.Time             `json:"now"`
+	Switches       []tiered.SwitchStatus `json:"switches"`
+	Lifts          []lift                `json:"pending_lifts"`
+	Breakers       breakers              `json:"breakers"`
+	Budget         budget                `json:"budget"`
+	Tenants        []degrade.TenantStats `json:"tenants"`
+	TenantBreakers int                   `json:"tenant_breakers"`
+	Outbox         int                   `json:"outbox"`
+	Instances      int                   `json:"instances"`
+	Redis          *tiered.RedisStats    `json:"redis"`
+	Caches         []cacheReply          `json:"caches"`
+	Warnings       []tiered.Warning      `json:"warnings"`
+	Tags           tiered.TagStats       `json:"tags"`
+	History        []degrade.Change      `json:"history"`
 }
 
 type lift struct {
@@ -45,6 +47,7 @@ type budget struct {
 	Configured    float64 `json:"configured_rate"`
 	Share         float64 `json:"share"`
 	MaxConcurrent int     `json:"max_concurrent"`
+	Limit         int     `json:"limit"`
 	Running       int     `json:"running"`
 	Waiting       int     `json:"waiting"`
 }
@@ -60,10 +63,11 @@ func (h *handler) getStatus(c *call) error {
 	status := statusReply{
 		Level: guard.Level, Reason: guard.Reason, Manual: guard.Manual, Automatic: guard.Automatic,
 		Group: stats.Name, Instance: stats.Instance, Now: time.Now(),
-		Switches:  stats.Switches,
-		Lifts:     []lift{},
-		Breakers:  breakers{Database: map[string]string{}},
-		Budget:    budget{guard.Rate, guard.ConfiguredRate, guard.Share, guard.MaxConcurrent, guard.Running, guard.Waiting},
+		Switches: stats.Switches,
+		Lifts:    []lift{},
+		Breakers: breakers{Database: map[string]string{}},
+		Budget:   budget{guard.Rate, guard.ConfiguredRate, guard.Share, guard.MaxConcurrent, guard.Limit, guard.Running, guard.Waiting},
+		Tenants:  append([]degrade.TenantStats{}, guard.Tenants...), TenantBreakers: guard.TenantBreakers,
 		Instances: guard.Instances,
 		Redis:     stats.Redis,
 		Caches:    []cacheReply{},

@@ -40,6 +40,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.group }}: loads are refused by the {{ $labels.reason }} limit"
+      - alert: TiercacheDatabaseOverloaded
+        # Over a minute, since the limit rises now and then to find out whether the database can take more.
+        expr: min by (job, group) (min_over_time(tiercache_loads_limit[1m]) < tiercache_budget_slots)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }}: the database is overloaded, so an instance runs only {{ $value }} loads at once"
+      - alert: TiercacheTenantFailing
+        expr: max by (job, group) (max_over_time(tiercache_tenant_breakers_open[1m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }}: the loads of {{ $value }} tenants keep failing; the admin page names them"
+      - alert: TiercacheRedisSlow
+        expr: max by (job, group, address) (tiercache_redis_shard_ping_seconds and tiercache_redis_shard_slow == 1)
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }}: Redis at {{ $labels.address }} takes {{ $value | humanizeDuration }} to answer"
       - alert: TiercacheRedisDown
         expr: min by (job, group) (tiercache_redis_up) == 0
         for: 1m

@@ -40,12 +40,16 @@ func groupFamilies() []family[tiered.GroupStats] {
 			func(s *stats) float64 { return s.Guard.Share }),
 		gauge("budget_instances", "The number of instances that the rate limit is divided by for an equal share.",
 			func(s *stats) int { return s.Guard.Instances }),
-		gauge("budget_slots", "Loads that this instance may run at once.",
+		gauge("budget_slots", "The most loads that this instance may ever run at once.",
 			func(s *stats) int { return s.Guard.MaxConcurrent }),
+		gauge("loads_limit", "Loads that it may run at once at present; fewer than its slots while the database is overloaded.",
+			func(s *stats) int { return s.Guard.Limit }),
 		gauge("loads_running", "Slots that are taken.",
 			func(s *stats) int { return s.Guard.Running }),
 		gauge("loads_waiting", "Loads that are waiting for a slot.",
 			func(s *stats) int { return s.Guard.Waiting }),
+		gauge("tenant_breakers_open", "Tenants whose own breakers are open.",
+			func(s *stats) int { return s.Guard.TenantBreakers }),
 		counters("invalidated_tags_total", "by", "Tags invalidated by this instance, and by others as it heard them.",
 			func(s *stats) counts { return counts{"self": s.Tags.Invalidated, "others": s.Tags.Heard} }),
 		counter("pending_tags_total", "The part of this instance's tags that went to the outbox.",
@@ -70,6 +74,10 @@ func redisFamilies() []family[tiered.RedisStats] {
 			func(s *stats) bool { return s.Up }),
 		byShard(prometheus.GaugeValue, "redis_shard_up", "1 while this master is in use.",
 			func(s tiered.ShardStats) int { return oneIf(s.Up) }),
+		byShard(prometheus.GaugeValue, "redis_shard_slow", "1 while this master is in use, but slow.",
+			func(s tiered.ShardStats) int { return oneIf(s.Slow) }),
+		byShard(prometheus.GaugeValue, "redis_shard_ping_seconds", "The median of this master's recent pings; 0 while it is out of use.",
+			func(s tiered.ShardStats) float64 { return s.RoundTrip.Seconds() }),
 		byShard(prometheus.CounterValue, "redis_shard_failures_total", "Timeouts and broken connections of this master.",
 			func(s tiered.ShardStats) uint64 { return s.Failures }),
 		histogram("redis_round_trip_duration_seconds", "Round trips to Redis, each of which may carry many callers' commands.",
@@ -131,7 +139,7 @@ func cacheFamilies() []family[tiered.CacheStats] {
 			func(s *stats) counts {
 				n := s.Refusals
 				return counts{
-					"rate": n.Rate, "concurrency": n.Concurrency, "breaker": n.Breaker,
+					"rate": n.Rate, "concurrency": n.Concurrency, "abandoned": n.Abandoned, "breaker": n.Breaker,
 					"level": n.Level, "static": n.Static, "lease_wait": n.LeaseWait, "backoff": n.Backoff, "backlog": n.Backlog,
 				}
 			}),

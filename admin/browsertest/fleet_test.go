@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
-	"net/http/httptest"
 	"path"
 	"strings"
 	"testing"
@@ -68,12 +68,15 @@ var healthyRedis = tiered.RedisStats{Up: true, Following: true, Shards: []tiered
 // statusWithRedis returns the status of a service that has no Redis, with the given one added.
 func (s *site) statusWithRedis(t *testing.T, redis tiered.RedisStats) string {
 	t.Helper()
-	request, reply := httptest.NewRequest(http.MethodGet, "/status", nil), httptest.NewRecorder()
-	request.Header.Set("Authorization", "Bearer "+token)
-	s.handler.ServeHTTP(reply, request)
+	return s.statusWith(t, map[string]any{"redis": redis})
+}
+
+// statusWith returns the service's status with some fields replaced.
+func (s *site) statusWith(t *testing.T, fields map[string]any) string {
+	t.Helper()
 	var status map[string]any
-	must(t, json.Unmarshal(reply.Body.Bytes(), &status))
-	status["redis"] = redis
+	must(t, json.Unmarshal(s.get("/status").body, &status))
+	maps.Copy(status, fields)
 	encoded, err := json.Marshal(status)
 	must(t, err)
 	return string(encoded)

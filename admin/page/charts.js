@@ -12,6 +12,7 @@ function countersOf({ answers, loads, refusals }) {
     succeeded: loads.found + loads.not_found,
     failed: loads.failed + loads.timed_out + loads.panicked,
     refused: sum(Object.values(refusals)),
+    ...Object.fromEntries(Object.entries(refusals).map(([reason, count]) => [`refused ${reason}`, count])),
   };
 }
 

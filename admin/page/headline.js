@@ -63,6 +63,14 @@ function redisConcern({ redis }) {
   return redis?.up && !redis.following && { tone: "warning", title: "Other instances' writes are not arriving", detail: "This instance may serve old values." };
 }
 
+function slowRedisConcern({ redis }) {
+  if (!redis?.slow) return false;
+  const slow = shardsSlow(redis).map(({ address, round_trip_ns: trip }) => `${millis(trip)} to ${address || "an unknown shard"}`);
+  const trips = redis.shards.length > 1 ? listOf(slow) : millis(redis.round_trip_ns);
+  const title = slow.length < redis.shards.length ? "Part of Redis is slow" : "Redis is slow";
+  return { tone: "warning", title, detail: `A typical round trip takes ${trips}. Writes, and reads that miss L1, wait for it.` };
+}
+
 // A warning never leaves the status, so only a recent one colours the page.
 function warningConcern({ caches, now }) {
   const all = caches.flatMap((cache) => cache.warnings);
@@ -81,7 +89,10 @@ function showLevel({ level, reason, manual, automatic, history: changes, now }) 
 }
 
 function showHeadline(status) {
-  const concerns = [levelConcern, degradedConcerns, readConcerns, fleetConcerns, redisConcern, switchConcern, unreachedConcern, warningConcern]
+  const concerns = [
+    levelConcern, degradedConcerns, readConcerns, overloadConcern, tenantConcern, fleetConcerns,
+    redisConcern, slowRedisConcern, switchConcern, unreachedConcern, warningConcern,
+  ]
     .flatMap((find) => find(status))
     .filter(Boolean)
     .sort((a, b) => tones.indexOf(b.tone) - tones.indexOf(a.tone));

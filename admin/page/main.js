@@ -19,6 +19,7 @@ function showStatus(status) {
   showOverview(status);
   showSwitches(status);
   showCharts(status);
+  showRefusals(status);
   showCaches(status);
   showNotes(status);
   refreshFleet();

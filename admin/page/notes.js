@@ -23,15 +23,16 @@ function cacheNotes(cache, now) {
   ];
 }
 
-function shardNote({ address, up, failures, last_error: error }) {
-  const state = `${address || "An unknown shard"} is ${up ? "up" : "down"}${failures ? `, after ${plural(failures, "failure")}` : ""}. `;
-  return keyed(address, el("div", !up && "bad", error && !up ? explained(error, state) : state));
+function shardNote({ address, up, slow, round_trip_ns: trip, failures, last_error: error }) {
+  const health = slow ? `slow, at ${millis(trip)} a round trip` : "up";
+  const state = `${address || "An unknown shard"} is ${up ? health : "down"}${failures ? `, after ${plural(failures, "failure")}` : ""}. `;
+  return keyed(address, el("div", up ? slow && "warn" : "bad", error && !up ? explained(error, state) : state));
 }
 
-// redisNotes lists a Cluster's shards, those that are down first. A single server needs no list: the Redis tile describes it.
+// redisNotes lists a Cluster's shards, those that are down or slow first. A single server needs no list: the Redis tile describes it.
 function redisNotes({ replays, replayed, losses, shards }) {
   return [
-    ...(shards.length > 1 ? shards.toSorted((a, b) => a.up - b.up).map(shardNote) : []),
+    ...(shards.length > 1 ? shards.toSorted((a, b) => a.up - b.up || b.slow - a.slow).map(shardNote) : []),
     replays > 0 && el("p", "", `Redis lost recent writes ${plural(replays, "time")}, and the fleet sent them again; this instance sent ${whole(replayed)}.`),
     losses > 0 && el("p", "", `Redis lost all its entries ${plural(losses, "time")} since this instance started.`),
   ];
