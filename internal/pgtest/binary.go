@@ -3,7 +3,6 @@ package pgtest
 import (
 	"os"
 	"path/filepath"
-	"testing"
 
 	"github.com/tiercache/tiercache/internal/testserver"
 )
@@ -13,7 +12,7 @@ import (
 var installed = []string{"/usr/lib/postgresql/*/bin", "/opt/homebrew/opt/postgresql*/bin", "/usr/local/opt/postgresql*/bin"}
 
 // findBin returns the directory of postgres and initdb.
-func findBin(t testing.TB) string {
+func findBin(t testserver.TB) string {
 	t.Helper()
 	var chosen string
 	if dir := os.Getenv("TIERCACHE_POSTGRES_BIN"); dir != "" {

@@ -3,7 +3,6 @@ package pgtest
 import (
 	"context"
 	"fmt"
-	"testing"
 
 	"github.com/jackc/pgx/v5"
 
@@ -16,18 +15,18 @@ type Database struct {
 	Name string
 	URL  string
 
-	t testing.TB
+	t testserver.TB
 }
 
 // NewDatabase creates an empty database. An error in any of its methods fails t.
-func (s *Server) NewDatabase(t testing.TB) *Database {
+func (s *Server) NewDatabase(t testserver.TB) *Database {
 	t.Helper()
 	d := s.database(t, fmt.Sprint("db", s.databasesCreated.Add(1)))
 	s.database(t, "postgres").Exec("CREATE DATABASE " + d.Name)
 	return d
 }
 
-func (s *Server) database(t testing.TB, name string) *Database {
+func (s *Server) database(t testserver.TB, name string) *Database {
 	return &Database{t: t, Name: name, URL: fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", s.password, s.addr, name)}
 }
 

@@ -17,7 +17,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
-	"testing"
 
 	"github.com/tiercache/tiercache/internal/testserver"
 )
@@ -33,7 +32,7 @@ var defaults = []string{
 // Server is one PostgreSQL cluster, with a port and data that outlast its process.
 // Stop and restart it from one goroutine.
 type Server struct {
-	t                testing.TB
+	t                testserver.TB
 	bin, dir         string
 	addr, password   string
 	settings         []string
@@ -44,7 +43,7 @@ type Server struct {
 
 // Start makes a cluster that is set up for logical replication, and returns when it accepts connections.
 // Each setting is "name=value", and ALTER SYSTEM overrides it. Cleanup removes the cluster.
-func Start(t testing.TB, settings ...string) *Server {
+func Start(t testserver.TB, settings ...string) *Server {
 	t.Helper()
 	s := &Server{t: t, bin: findBin(t), password: rand.Text(), settings: slices.Concat(defaults, settings)}
 	must(t, "make the cluster", s.initialize())
@@ -136,7 +135,7 @@ func (s *Server) Restart(settings ...string) {
 	must(s.t, "restart", s.launch())
 }
 
-func must(t testing.TB, what string, err error) {
+func must(t testserver.TB, what string, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatalf("pgtest: %s: %v", what, err)

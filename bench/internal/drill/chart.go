@@ -20,7 +20,14 @@ func chartOf(results []result) chart.Chart {
 	}
 	success := chart.Panel{Label: "answered, %", AtLeast: 100}
 	latency := chart.Panel{Label: "p99 latency, ms", AtLeast: 100, Log: true}
-	calls := chart.Panel{Label: "database calls/s", Limit: first.budget, LimitLabel: "budget"}
+	goodput := chart.Panel{Label: "in time, % of capacity"}
+	if first.capacity > 0 {
+		goodput.Limit, goodput.LimitLabel = 100, "capacity"
+	}
+	calls := chart.Panel{Label: "database calls/s"}
+	if first.budget > 0 {
+		calls.Limit, calls.LimitLabel = first.budget, "budget"
+	}
 	level := chart.Panel{Label: "level"}
 	for l := degrade.Normal; l <= degrade.Severe; l++ {
 		level.Steps = append(level.Steps, l.String())
@@ -40,11 +47,15 @@ func chartOf(results []result) chart.Chart {
 				level.Add(i, at, float64(t.level))
 			}
 		}
+		// A single step has too few reads for a steady line.
+		for from, period := time.Duration(0), 4*r.step; r.capacity > 0 && from+period <= r.plan.length; from += period {
+			goodput.Add(i, (from + period/2).Seconds(), 100*r.goodput(from, from+period))
+		}
 		for _, s := range r.samples {
 			heap.Add(i, s.at.Seconds(), float64(s.heap)/mebibyte)
 			goroutines.Add(i, s.at.Seconds(), float64(s.goroutines))
 		}
 	}
-	c.Panels = []chart.Panel{success, latency, calls, level, heap, goroutines}
+	c.Panels = []chart.Panel{goodput, success, latency, calls, level, heap, goroutines}
 	return c
 }

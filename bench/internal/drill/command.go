@@ -73,7 +73,7 @@ func parse(args []string, contenders []Contender, usage io.Writer) (*command, er
 	c.bind(flags)
 	flags.StringVar(&c.chartDir, "out", "", "the directory for the charts (default: a new temporary one)")
 	flags.BoolVar(&c.strict, "strict", false, "fail on a missed target too")
-	scenarioList := flags.String("scenario", "", "some of "+names(scenarios, scenarioName)+" (default: all but soak)")
+	scenarioList := flags.String("scenario", "", "some of "+names(scenarios, scenarioName)+" (default: all but brownout-postgres and soak)")
 	var contenderList string
 	if len(contenders) > 1 {
 		flags.StringVar(&contenderList, "cache", "", "some of "+names(contenders, contenderName)+" (default: all)")
@@ -84,6 +84,8 @@ func parse(args []string, contenders []Contender, usage io.Writer) (*command, er
 	if flags.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; choose scenarios with -scenario", flags.Arg(0))
 	}
+	c.given = map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { c.given[f.Name] = true })
 	var errScenario, errContender error
 	c.scenarios, errScenario = choose("scenario", *scenarioList, scenarios, scenarioName)
 	c.contenders, errContender = choose("cache", contenderList, contenders, contenderName)

@@ -1,11 +1,12 @@
 // Package drill puts a fleet of caches through faults under load, and checks
 // what they answer and what their database sees.
 //
-//   - What to run: scenario.go lists the scenarios and fault.go the faults. stampede.go, smallfaults.go and soak.go
-//     have the scenarios that need code of their own. contender.go is what a cache must provide, and tiercache.go
-//     provides it for this library.
+//   - What to run: scenario.go lists the scenarios and fault.go the faults. stampede.go, smallfaults.go, brownout.go
+//     and soak.go have the scenarios that need code of their own. contender.go is what a cache must provide, and
+//     tiercache.go provides it for this library.
 //   - A run: command.go and settings.go read the flags, run.go starts the fleet, host.go ties Redis to the run,
-//     traffic.go sends the load, and database.go is the simulated database.
+//     traffic.go sends the load, and database.go is the simulated database. A brown-out has those of limited.go
+//     and postgres.go in its place.
 //   - The outcome: member.go judges each answer, record.go keeps the measurements, promise.go and target.go check them,
 //     and report.go and chart.go show them.
 package drill

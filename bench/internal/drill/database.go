@@ -29,6 +29,9 @@ func rowOf(id, version int64) Row {
 
 // database has rows 0 to Keys-1, and runs a limited number of queries at once.
 type database struct {
+	// limited, if set, answers the queries.
+	limited *limitedDatabase
+
 	versions  []atomic.Int64
 	conns     chan struct{}
 	latency   atomic.Int64
@@ -54,6 +57,9 @@ func (d *database) setLatency(latency time.Duration) { d.latency.Store(int64(lat
 // the cache, as with a real database.
 func (d *database) query(ctx context.Context, ids []int64) (map[int64]Row, error) {
 	d.queries.Add(1)
+	if d.limited != nil {
+		return d.limited.query(ctx, ids)
+	}
 	if d.down.Load() {
 		return nil, errDatabaseDown
 	}

@@ -60,6 +60,8 @@ func TestEachBrokenPromiseFailsTheDrill(t *testing.T) {
 		{"beyond the rate", "-scenario cold-start -budget 10", uncached},
 		{"at once from an instance", "-scenario cold-start -concurrency 1 -db-latency 50ms", uncached},
 		{"loads in a stampede", "-scenario stampede -db-conns 1000", uncached},
+		{"answered in time", "-scenario brownout-contended -contention 100 -db-latency 50ms -deadline 100ms -lead 0 -fault 2s", uncached},
+		{"not well by the end", "-scenario brownout -deadline 10ms -recovery 2s", uncached},
 		{"goroutines from", "-scenario soak", func(env Env) getFunc {
 			return func(ctx context.Context, id int64) (Row, error) {
 				go func() { <-done }()

@@ -29,14 +29,16 @@ func (r result) promises() []finding {
 		findingf(r.verdicts[wrong] == 0, "%d wrong answers", r.verdicts[wrong]),
 		findingf(r.verdicts[overwritten] == 0, "%d answers with an overwritten value", r.verdicts[overwritten]),
 		findingf(r.verdicts[abandoned] == 0, "%d reads of cached keys unanswered", r.verdicts[abandoned]),
-		findingf(r.peakBacklog <= burst, "%.0f database calls beyond the rate, where the burst is %d", r.peakBacklog, r.Burst),
+		findingf(r.budget == 0 || r.peakBacklog <= burst, "%.0f database calls beyond the rate, where the burst is %d", r.peakBacklog, r.Burst),
 		findingf(r.peakAtOnce <= r.Concurrency, "%d database calls at once from an instance, where the limit is %d", r.peakAtOnce, r.Concurrency),
 	}
 	return append(findings, r.ownPromises()...)
 }
 
 // ownPromises are those that only the result's scenario checks.
-func (r result) ownPromises() []finding { return slices.Concat(r.oneLoad(), r.staysFlat(), r.checks) }
+func (r result) ownPromises() []finding {
+	return slices.Concat(r.oneLoad(), r.survivesOverload(), r.staysFlat(), r.checks)
+}
 
 func (r result) oneLoad() []finding {
 	if len(r.rounds) == 0 {

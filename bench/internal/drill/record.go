@@ -31,8 +31,10 @@ func (h durations) percentile(p float64) time.Duration {
 // tally sums up the reads of existing rows that were due in some period, and the database calls made in it.
 type tally struct {
 	reads, answered, calls int
-	latency                durations
-	level                  degrade.Level // the highest in the fleet
+	// delivered counts the answers that were given in the period, whenever their reads were due.
+	delivered int
+	latency   durations
+	level     degrade.Level // the highest in the fleet
 }
 
 func (t *tally) addRead(v verdict, took time.Duration) {
@@ -51,7 +53,9 @@ func (t *tally) percentAnswered() float64 {
 type record struct {
 	plan   plan
 	step   time.Duration
-	budget float64 // calls a second
+	budget float64 // calls a second; 0 is no limit
+	// capacity is the queries a second that the database can answer. It is set only in a brown-out.
+	capacity float64
 
 	mu       sync.Mutex // guards the rest during the run
 	start    time.Time
@@ -67,6 +71,8 @@ type record struct {
 	backlog, peakBacklog float64
 	lastCall             time.Duration
 	peakAtOnce           int
+	// lastUnwell is when the last read was due that failed or took over promptRead.
+	lastUnwell time.Duration
 
 	rounds  []round
 	samples []sample
@@ -109,6 +115,12 @@ func (r *record) updateLocked(at time.Duration, change func(*tally)) {
 func (r *record) addRead(due, began, ended time.Duration, v verdict, exists bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if v == answered {
+		r.updateLocked(ended, func(t *tally) { t.delivered++ })
+	}
+	if v != answered || ended-due > promptRead {
+		r.lastUnwell = max(r.lastUnwell, due)
+	}
 	r.verdicts[v]++
 	r.lateness.add(began - due)
 	if exists {
@@ -138,17 +150,21 @@ func (r *record) addLevel(at time.Duration, level degrade.Level) {
 
 // callRate is the database's calls a second over the whole steps between two moments.
 func (r *record) callRate(from, to time.Duration) (perSecond float64, measured bool) {
+	return r.rate(from, to, func(t tally) int { return t.calls })
+}
+
+func (r *record) rate(from, to time.Duration, count func(tally) int) (perSecond float64, measured bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	first, end := int((max(from, 0)+r.step-1)/r.step), min(int(to/r.step), len(r.steps))
 	if first >= end {
 		return 0, false
 	}
-	calls := 0
+	sum := 0
 	for _, t := range r.steps[first:end] {
-		calls += t.calls
+		sum += count(t)
 	}
-	return float64(calls) / (float64(end-first) * r.step.Seconds()), true
+	return float64(sum) / (float64(end-first) * r.step.Seconds()), true
 }
 
 // size is about how much of the heap the record takes.

@@ -48,9 +48,19 @@ type result struct {
 // runScenario runs a scenario on a Redis of its own, which ends with the host's cleanup.
 func runScenario(ctx context.Context, host redistest.TB, s Settings, sc scenario, c Contender, progress io.Writer) (result, error) {
 	s = s.completed(sc)
+	var limited *limitedDatabase
+	if sc.database != nil {
+		limited = sc.database(host, s)
+		if err := s.fitLoadTo(limited.capacity, sc.plan(s)); err != nil {
+			return result{}, err
+		}
+	}
 	r := &run{
 		Settings: s, record: newRecord(s, sc.plan(s)), scenario: sc, contender: c, progress: progress,
 		host: host, db: newDatabase(s),
+	}
+	if limited != nil {
+		r.db.limited, r.capacity = limited, limited.capacity
 	}
 	env := r.startRedis()
 	for range s.Fleet {

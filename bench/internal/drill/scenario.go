@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/testserver"
 )
 
 type scenario struct {
@@ -16,6 +18,8 @@ type scenario struct {
 	onRequest   bool // left out of "all"
 	// adjust overrules the flags that would blur what the scenario checks.
 	adjust func(*Settings)
+	// database is set for a brown-out, whose load follows from that database's capacity.
+	database func(testserver.TB, Settings) *limitedDatabase
 	// drive makes the load and the faults. The default is [run.driveFaults].
 	drive   func(*run, context.Context)
 	targets []target
@@ -42,6 +46,12 @@ var scenarios = []scenario{
 		adjust: withoutOtherLoads, drive: (*run).driveLostWrite},
 	{name: "shard-away", title: "One Cluster shard of three away", plan: once(fault{}, 6*time.Second), fleet: 3, spare: true, cluster: true,
 		adjust: withoutOtherLoads, drive: (*run).driveShardAway},
+	{name: "brownout", title: "Twice what the database can answer", plan: once(overload, overloadLength), fleet: 8, cold: true,
+		adjust: withLibraryDefaults, database: queueingDatabase},
+	{name: "brownout-contended", title: "Twice what a database with contention can answer", plan: once(overload, overloadLength), fleet: 8, cold: true,
+		adjust: withLibraryDefaults, database: contendedDatabase},
+	{name: "brownout-postgres", title: "Twice what PostgreSQL can answer", plan: once(overload, overloadLength), fleet: 8, cold: true,
+		adjust: withLibraryDefaults, database: postgresDatabase, onRequest: true},
 	{name: "soak", title: "Recurring faults", plan: soakPlan, fleet: 2, onRequest: true, drive: (*run).driveSoak},
 }
 

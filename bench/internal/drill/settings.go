@@ -18,17 +18,19 @@ type Settings struct {
 	Revalidate                  bool
 
 	Budget, Burst, Concurrency int
-	DBConns                    int
+	DBConns, Contention        int
 	DBLatency                  time.Duration
 
 	Lead, Fault, Recovery, Soak time.Duration
+
+	given map[string]bool // the flags that the command line has
 }
 
 func (s *Settings) bind(flags *flag.FlagSet) {
 	flags.IntVar(&s.Rate, "rate", 2000, "reads a second, over the whole fleet")
 	flags.IntVar(&s.Writes, "writes", 20, "writes a second")
 	flags.IntVar(&s.Keys, "keys", 10_000, "rows in the database, read with Zipf 1.01")
-	flags.IntVar(&s.Fleet, "fleet", 0, "instances (default: the scenario's own, 1 to 4)")
+	flags.IntVar(&s.Fleet, "fleet", 0, "instances (default: the scenario's own, 1 to 8)")
 	flags.DurationVar(&s.Deadline, "deadline", time.Second, "each read's deadline, from when it is due")
 	flags.DurationVar(&s.TTL, "ttl", 2*time.Second, "how long a value is fresh")
 	flags.DurationVar(&s.StaleFor, "stale-for", time.Minute, "how long past its TTL a value may stand in")
@@ -39,8 +41,9 @@ func (s *Settings) bind(flags *flag.FlagSet) {
 	flags.IntVar(&s.Concurrency, "concurrency", 32, "database calls that an instance may run at once")
 	flags.IntVar(&s.DBConns, "db-conns", 16, "queries that the database runs at once; the rest queue")
 	flags.DurationVar(&s.DBLatency, "db-latency", 5*time.Millisecond, "how long a query takes")
+	flags.IntVar(&s.Contention, "contention", 2, "in brownout-contended, the percentage by which each waiting query slows the others")
 	flags.DurationVar(&s.Lead, "lead", 4*time.Second, "healthy time before the fault")
-	flags.DurationVar(&s.Fault, "fault", 0, "how long the fault lasts (default: the scenario's own, 3s to 6s)")
+	flags.DurationVar(&s.Fault, "fault", 0, "how long the fault lasts (default: the scenario's own, 3s to 12s)")
 	flags.DurationVar(&s.Recovery, "recovery", 6*time.Second, "healthy time after the fault")
 	flags.DurationVar(&s.Soak, "soak", 10*time.Minute, "how long the soak scenario lasts")
 }
@@ -60,6 +63,7 @@ func (s Settings) validate() error {
 		flagWithin("concurrency", s.Concurrency, 1, 100_000),
 		flagWithin("db-conns", s.DBConns, 1, 100_000),
 		flagWithin("db-latency", s.DBLatency, 0, time.Second),
+		flagWithin("contention", s.Contention, 0, 100),
 		flagWithin("lead", s.Lead, 0, time.Hour),
 		flagWithin("fault", s.Fault, 0, time.Hour),
 		flagWithin("recovery", s.Recovery, 0, time.Hour),
@@ -76,8 +80,17 @@ func (s Settings) completed(sc scenario) Settings {
 	if sc.spare {
 		s.Fleet = max(s.Fleet, sc.fleet)
 	}
-	s.Burst = max(cmp.Or(s.Burst, s.Budget), s.Fleet)
+	if s.Budget > 0 {
+		s.Burst = max(cmp.Or(s.Burst, s.Budget), s.Fleet)
+	}
 	return s
+}
+
+// unlessGiven gives a setting a scenario's own default.
+func unlessGiven[T int | time.Duration](s *Settings, flagName string, setting *T, value T) {
+	if !s.given[flagName] {
+		*setting = value
+	}
 }
 
 func flagWithin[T int | time.Duration](name string, value, least, most T) error {

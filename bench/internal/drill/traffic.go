@@ -32,7 +32,7 @@ func (r *run) underLoad(ctx context.Context, meanwhile func()) {
 func (r *run) sendReads(ctx context.Context) {
 	random := rand.New(rand.NewPCG(1, 1))
 	zipf := rand.NewZipf(random, zipfExponent, 1, uint64(r.Keys-1))
-	nextAbsent := int64(r.Keys)
+	nextNew, nextAbsent := int64(0), int64(r.Keys)
 	var reading errgroup.Group
 	reading.SetLimit(mostInFlight)
 	for next := time.Duration(0); next < r.plan.length && r.sleepUntil(ctx, next); {
@@ -41,6 +41,10 @@ func (r *run) sendReads(ctx context.Context) {
 			existing, absent = 1+f.extra, f.absent
 		}
 		due, m, id := next, r.fleet[random.IntN(len(r.fleet))], int64(zipf.Uint64())
+		if r.capacity > 0 {
+			id = nextNew % int64(r.Keys)
+			nextNew++
+		}
 		if random.Float64()*(existing+absent) < absent {
 			id = nextAbsent
 			nextAbsent++
@@ -59,7 +63,11 @@ func (r *run) read(ctx context.Context, m *member, id int64, due time.Duration) 
 	defer cancel()
 	good := r.db.has(id) && !r.db.isBad(id)
 	v := m.read(ctx, id)
-	r.addRead(due, began, r.now(), v, good && !r.db.isBad(id))
+	ended := r.now()
+	if r.capacity > 0 && v == answered && ended > due+r.Deadline {
+		v = failed // in a brown-out, a cache gains nothing by ignoring the deadline
+	}
+	r.addRead(due, began, ended, v, good && !r.db.isBad(id))
 }
 
 // sendWrites writes one row at a time, hot rows most, through each instance in turn.
