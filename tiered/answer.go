@@ -7,11 +7,12 @@ import (
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/guard"
+	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
-// await waits for a waiter's call, and reports whether that is done. If not, the waiter has
-// its answer already, or must load alone because waiting would deadlock. soft is closed at SoftTimeout.
+// await waits for a waiter's call, and reports false if the waiter has its answer already, or must load alone because waiting would
+// deadlock. Otherwise the call is done, or is nil: it was overruled and has taken too long. soft is closed at SoftTimeout.
 func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadContext, soft <-chan struct{}) bool {
 	if w.fresh != nil {
 		r.answer(w, w.fresh, TierL1, nil)
@@ -35,6 +36,10 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 			s.audience.leave()
 			r.standIn(ctx, w, nil, ctx.Err())
 			return false
+		case <-w.seat.Lapsed:
+			s.audience.leave()
+			w.call = nil
+			return true
 		case <-queued:
 			// The load has to wait for the database's budget, and a reader with a stale value need not.
 			if e, _, _ := r.staleAnswer(w, nil); e != nil {
@@ -52,6 +57,11 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 		}
 	}
 	return true
+}
+
+// mayUse reports whether a waiter's call has ended with an outcome that no write before the read has made too old.
+func (r *reader[K, V]) mayUse(w *waiter[K, V], began tags.Sequence) bool {
+	return w.call != nil && w.call.Answers(&w.seat) && !r.overtaken(w.call, began)
 }
 
 // conclude answers a waiter whose call is done. It reports false if the read has to be tried again.

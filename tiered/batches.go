@@ -9,6 +9,7 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/guard"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // maxBatches bounds a cache's goroutines, which outlive callers that leave.
@@ -33,8 +34,10 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 		case req.kind == kindIfPresent:
 			w.call, w.fresh = l.local.Look(w.key)
 			w.leads = w.call != nil
+		case req.kind.sharedRead():
+			w.call, w.leads, w.fresh = l.local.Join(w.key, &w.seat, false, l.initCall)
 		default:
-			w.call, w.leads, w.fresh = l.local.Join(w.key, req.kind.replacesFresh(), l.initCall)
+			w.call, w.leads, w.fresh = l.local.Join(w.key, nil, req.kind.replacesFresh(), l.initCall)
 		}
 		if w.call == nil {
 			continue
@@ -53,7 +56,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			b.calls = slices.Grow(b.one[:0], len(waiters)-i)
 		}
 		b.calls = append(b.calls, w.call)
-		if previous != nil && req.kind.sharedRead() {
+		if previous != nil && req.kind.sharedRead() && wait.Closed(previous.Done) {
 			b.attempt.TimedOut = b.attempt.TimedOut || previous.State.timedOut // all of a read's tries share one Redis Timeout
 		}
 	}

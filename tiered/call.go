@@ -55,12 +55,16 @@ type outcome[V any] struct {
 
 // claim is where a call stands with Redis.
 type claim struct {
-	seen     []byte       // identifies the last entry that Redis had for the key, so that a claim does not return it again
-	last     wire.Outcome // of the last step
-	lease    wire.Grant   // zero unless the call holds the key's lease
-	holder   string       // who held the lease when the call last asked for it
-	holders  int          // how many holders it has waited for
-	timedOut bool         // the call has failed, and had found Redis silent
+	seen      []byte       // identifies the last entry that Redis had for the key, so that a claim does not return it again
+	last      wire.Outcome // of the last step
+	lease     wire.Grant   // zero unless the call holds the key's lease or its round
+	holder    string       // who held the lease when the call last asked for it
+	holders   int          // how many loads it has waited for
+	writers   int          // and how many Sets
+	impatient bool         // it had waited enough when it last asked
+	gaveUp    bool         // it loads though another holds the lease
+	noRounds  bool         // it could not use a round's result
+	timedOut  bool         // the call has failed, and had found Redis silent
 }
 
 func (l *loader[K, V]) initCall(s *callState[V], held *entry.Entry[V]) {
@@ -96,6 +100,7 @@ type waiter[K comparable, V any] struct {
 	result   Result[V]
 	call     *call[K, V]     // the last that it has joined
 	fresh    *entry.Entry[V] // in place of a call, if another had just filled L1
+	seat     local.Seat
 	leads    bool
 	renew    bool // the answer was stale, and is to be renewed in the background
 	rejoined bool // it has seen an earlier call end, so its present call began after its wait did

@@ -3,10 +3,12 @@ package tiered
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -17,15 +19,16 @@ const (
 	// maxHolders is how many leases a reader sees end without an entry before it loads without
 	// one, and stores nothing in Redis. Leases are not granted in order, so it could wait for ever.
 	maxHolders = 2
-	// claimCost is how much longer Redis takes to find an entry by a claim than by a lookup, roughly.
-	claimCost = 20 * time.Microsecond
+	// writersWait is how long a reader waits for a value while one Set after another takes the lease.
+	writersWait = 50 * time.Millisecond
 )
 
 // fetch completes the calls for which Redis has an answer, and takes them out of the batch.
 //
 // It asks in one of two ways. A lookup only reads. A claim also takes the lease of a key that is missing,
 // which saves a round trip then, but costs Redis more if the key is there. So fetch claims only
-// while recent loads suggest that keys are missing: see earnClaimCredit.
+// while recent loads suggest that keys are missing: see redisPace. A contended key is
+// looked up, since its claim could begin a round, which the caller would leave behind if it gave up.
 func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
 	// An earlier fetch, cut short when its caller left, may have got some of the leases.
 	calls := callsWhere(b.calls, func(c *call[K, V]) bool { return c.State.last != wire.Lease })
@@ -38,8 +41,8 @@ func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
 			l.fail(b, unfinished(b.calls), crash.ErrExited)
 		}
 	}()
-	if keys := int64(len(calls)); !b.kind.redisOnly() && (b.kind == kindPreloadMissing || l.claimCredit.Load() >= keys) {
-		l.claimCredit.Add(-keys)
+	contended := slices.ContainsFunc(calls, func(c *call[K, V]) bool { return l.local.Contended(c.Key.Key) })
+	if !b.kind.redisOnly() && !contended && (b.kind == kindPreloadMissing || l.pace.spendCredit(len(calls))) {
 		l.claim(ctx, b, calls, true)
 	} else {
 		_, span := l.tracer.startInner(b.ctx, "redis.lookup")
@@ -51,12 +54,6 @@ func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
 		}
 	}
 	returned = true
-}
-
-// earnClaimCredit is called after a load has been stored in Redis. It allows fetch
-// as many claims as together cost the one round trip that a claim would have saved.
-func (l *loader[K, V]) earnClaimCredit(roundTrip time.Duration) {
-	l.claimCredit.Store(min(max(int64(roundTrip/claimCost), 1), readWindow))
 }
 
 // lease asks for the leases of the batch's keys. It reports whether any calls may load, and leaves only those in the batch.
@@ -115,7 +112,26 @@ func (l *loader[K, V]) pause(b *loadBatch[K, V]) error {
 }
 
 func (c *claim) mayLoad() bool {
-	return c.last == wire.Lease || c.last == wire.Unavailable || c.holders > maxHolders
+	return c.last == wire.Lease || c.last == wire.Unavailable || c.lease.Round != "" || c.gaveUp
+}
+
+func (c *claim) granted() bool { return c.lease.ID != "" || c.lease.Round != "" }
+
+// noteHolder counts the leases that a call waits for. A Set brings a value in a round trip, so Sets count apart from loads.
+func (c *claim) noteHolder(reply *wire.Reply) {
+	if reply.Holder == "" || reply.Holder == c.holder {
+		return
+	}
+	if c.holder = reply.Holder; reply.Writing {
+		c.writers++
+	} else {
+		c.holders++
+	}
+}
+
+// waitedEnough reports whether a call has waited for so many leases that it will load without one.
+func (c *claim) waitedEnough(waitingSince time.Time) bool {
+	return c.holders > maxHolders || c.writers > maxHolders && time.Since(waitingSince) >= writersWait
 }
 
 // claim asks for leases. Only the first claim has a span: those that poll would be hundreds.
@@ -125,7 +141,13 @@ func (l *loader[K, V]) claim(ctx context.Context, b *loadBatch[K, V], calls []*c
 	}
 	claims := make([]wire.Claim, len(calls))
 	for i, c := range calls {
-		claims[i] = wire.Claim{Key: c.Key.Text, Seen: c.State.seen, ExpectAbsent: first && b.kind == kindPreloadMissing && c.State.seen == nil}
+		s := &c.State
+		s.impatient = s.waitedEnough(b.waitingSince)
+		claims[i] = wire.Claim{Key: c.Key.Text, Seen: s.seen, Impatient: s.impatient, ExpectAbsent: first && b.kind == kindPreloadMissing && s.seen == nil}
+		if !s.noRounds && l.local.Contended(c.Key.Key) {
+			s.fetched = nil // after the restart, nothing would show that a write has replaced it
+			claims[i].Asked, claims[i].Wanted = l.local.Restart(c)
+		}
 	}
 	var span span
 	if first {
@@ -168,7 +190,7 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 		reply, s := &replies[i], &c.State
 		switch s.last = reply.Outcome; reply.Outcome {
 		case wire.Hit:
-			if s.seen = reply.Seen; !l.decode(b, c, reply, now) {
+			if s.seen = reply.Seen; !l.decode(b, c, reply.Entry, now) {
 				break
 			}
 			if set := s.draft.Value.Tags(); set != nil {
@@ -183,9 +205,8 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 		case wire.Lease:
 			s.lease = reply.Grant
 		case wire.Busy:
-			if reply.Holder != s.holder {
-				s.holder, s.holders = reply.Holder, s.holders+1
-			}
+			s.lease, s.gaveUp = reply.Grant, s.impatient && reply.Holder != ""
+			s.noteHolder(reply)
 		case wire.Unavailable:
 			if left != nil && errors.Is(reply.Err, left) { // not Redis's fault, and others may have joined
 				s.last, b.fetched = wire.Miss, false
@@ -198,16 +219,33 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 	if len(toCheck) > 0 {
 		l.takeTagged(ctx, b, toCheck, tagged)
 	}
+	for i, c := range calls {
+		if result := replies[i].Result; result != nil && !wait.Closed(c.Done) {
+			l.takeResult(b, c, result, now)
+		}
+	}
 	b.calls = unfinished(b.calls)
 	l.local.Settle()
 }
 
-// decode decodes a reply's entry into the call's draft. It reports false if the entry is too old for the request, or cannot be decoded.
-func (l *loader[K, V]) decode(b *loadBatch[K, V], c *call[K, V], reply *wire.Reply, now entry.Moment) bool {
-	if reply.Entry.Loaded.Before(b.notBefore) {
+// takeResult completes a call with what a round has loaded. If that is of no use, as when it is of another
+// release's schema, the next round's would be no better, and the call goes on without them.
+func (l *loader[K, V]) takeResult(b *loadBatch[K, V], c *call[K, V], result *wire.RoundResult, now entry.Moment) {
+	s := &c.State
+	if !l.decode(b, c, &result.Entry, now) || now.Local >= s.draft.Expires || l.holdsNewer(c) {
+		s.noRounds = true
+		return
+	}
+	s.tier = TierL2
+	l.local.CompleteBorrowed(c, result.Asked)
+}
+
+// decode decodes an entry from Redis into the call's draft. It reports false if the entry is too old for the request, or cannot be decoded.
+func (l *loader[K, V]) decode(b *loadBatch[K, V], c *call[K, V], found *entryformat.Entry, now entry.Moment) bool {
+	if found.Loaded.Before(b.notBefore) {
 		return false
 	}
-	if l.maker.Decode(&c.State.draft, c.Key, reply.Entry, now) != nil {
+	if l.maker.Decode(&c.State.draft, c.Key, found, now) != nil {
 		l.counters.undecodable.Add(1)
 		return false
 	}

@@ -10,8 +10,10 @@ import (
 )
 
 // filling is what each tier is to do with a loaded answer.
-type filling struct {
-	value   *wire.Value // for Redis, if anything
+type filling[V any] struct {
+	draft   *entry.Draft[V] // for L1, if the call's readers have theirs already
+	value   *wire.Value     // for Redis, if anything
+	result  []byte          // for those who wait for the call's round
 	outcome wire.FillOutcome
 	keep    keeping
 }
@@ -27,10 +29,16 @@ const (
 )
 
 // fill stores in Redis and then in L1, since only Redis can tell whether another instance has written meanwhile.
+// Readers get the value whatever Redis says, so they do not wait for a slow one. A warm-up is there for the fill, and does.
 func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[K, V], began entry.Moment) {
-	fillings := make([]filling, len(calls))
+	fillings := make([]filling[V], len(calls))
 	for i, c := range calls {
 		fillings[i] = l.prepare(b, c, rows, began)
+	}
+	if l.pace.slow() && b.kind.sharedRead() {
+		for i, c := range calls {
+			l.answerFirst(c, &fillings[i])
+		}
 	}
 	l.endLeases(b, calls, fillings)
 	now := l.local.Now()
@@ -40,8 +48,27 @@ func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[
 	l.local.Settle()
 }
 
+// answerFirst gives a call's readers their answer ahead of the fill. Those who come during the fill get it too, if it is fresh.
+func (l *loader[K, V]) answerFirst(c *call[K, V], f *filling[V]) {
+	var freshUntil time.Duration
+	if !c.State.granted() || l.holdsNewer(c) {
+		return // there is no fill to wait for, or the answer depends on whether the load is outdated
+	}
+	if f.keep == keepFresh && f.outcome != wire.Outdated {
+		freshUntil = c.State.draft.Expires
+	}
+	f.draft = new(c.State.draft) // readers may now use the draft, so L1 gets a copy
+	l.local.Answer(c, freshUntil)
+}
+
+// holdsNewer reports whether L1 has a value, if only a stale one, with a newer version than the call's draft.
+func (l *loader[K, V]) holdsNewer(c *call[K, V]) bool {
+	held := l.local.StaleEntry(c.Key.Key)
+	return held != nil && c.State.draft.Value.Version().Below(held.Value.Version())
+}
+
 // prepare sets a call's answer, and returns what to do with it unless Redis says otherwise.
-func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, V], began entry.Moment) (f filling) {
+func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, V], began entry.Moment) (f filling[V]) {
 	s, d, newest := &c.State, &c.State.draft, l.local.NewestVersion(c.Key.Key)
 	s.tier, s.stale = TierSource, rows.standIn
 	var version entry.Version
@@ -61,9 +88,12 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		f.keep = keepNothing
 	}
 	if b.kind.alone() {
-		return filling{keep: keepOld}
+		return filling[V]{keep: keepOld}
 	}
 	l.warnings.checkValue(c.Key.Text, d.Size, err)
+	if f.value != nil && s.stale == nil && !s.unconfirmed {
+		f.result = f.value.Body
+	}
 	switch {
 	case version.Below(newest):
 		f.value, f.outcome = nil, wire.Outdated
@@ -72,10 +102,13 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		// A value built on a stale one is not fresh. Nor is one loaded without a lease, as a write could have
 		// come between. The exception is an unversioned value that Redis cannot hold: every instance has to load
 		// that for itself, so it stays fresh and relies on the log for its invalidation.
-	case s.stale != nil, s.holders > maxHolders && (!entry.StaysLocal(err) || l.maker.Version != nil):
+	case s.stale != nil, s.last == wire.Busy && (!entry.StaysLocal(err) || l.maker.Version != nil):
 		f.value, f.keep = nil, max(f.keep, keepStale)
-	case c.Invalidated(), !l.local.Holds(&d.Entry):
+	case c.Invalidated():
 		f.value = nil
+	case !l.local.Holds(&d.Entry):
+		f.value = nil
+		l.local.NoteOverruled(c.Key.Key)
 	case f.value == nil && (len(s.seen) > 0 || l.maker.Shared && version != noVersion):
 		// There is nothing to store in Redis, but an older entry there must go, and only Redis knows whether the version is outdated.
 		f.value = l.maker.Erasure(version)
@@ -84,11 +117,11 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 }
 
 // erasures returns fillings that remove from Redis the entries of calls with an excused error, or nil if there are none.
-func (l *loader[K, V]) erasures(calls []*call[K, V]) (fillings []filling) {
+func (l *loader[K, V]) erasures(calls []*call[K, V]) (fillings []filling[V]) {
 	for i, c := range calls {
 		if c.State.excused.Load() && len(c.State.seen) > 0 {
 			if fillings == nil {
-				fillings = make([]filling, len(calls))
+				fillings = make([]filling[V], len(calls))
 			}
 			fillings[i].value = l.maker.Erasure(noVersion)
 		}
@@ -97,11 +130,17 @@ func (l *loader[K, V]) erasures(calls []*call[K, V]) (fillings []filling) {
 }
 
 // endLeases gives Redis the fillings' values and notes what became of them. Without fillings it only gives the leases up.
-func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillings []filling) {
+func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillings []filling[V]) {
 	var fills []wire.Fill
 	for i, c := range calls {
-		if c.State.lease.ID != "" {
+		if c.State.granted() {
 			fill := wire.Fill{Grant: c.State.lease}
+			if fill.Round != "" {
+				fill.Asked = l.local.Tick(c.Key.Key) // those who have come during this round can take the next one's result
+			}
+			if fillings != nil {
+				fill.Result = fillings[i].result
+			}
 			if fillings != nil && fillings[i].value != nil {
 				fill.Value = fillings[i].value
 				fill.Generation = cmp.Or(fill.Value.Generation, fill.Generation)
@@ -112,15 +151,17 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 	if len(fills) == 0 {
 		return
 	}
+	if fillings == nil && l.pace.slow() {
+		l.remote.Commit(&wire.Attempt{TimedOut: true}, fills) // which sends them, and does not wait
+		return
+	}
 	_, span := l.tracer.startInner(b.ctx, "redis.fill")
 	began := time.Now()
 	outcomes := l.remote.Commit(&b.attempt, fills)
 	endCalls(span, calls, nil)
-	if fillings != nil && outcomes[0] == wire.Stored {
-		l.earnClaimCredit(time.Since(began))
-	}
+	l.pace.filled(len(fills), time.Since(began), fillings != nil && outcomes[0] == wire.Stored)
 	for i, c := range calls {
-		if c.State.lease.ID != "" {
+		if c.State.granted() {
 			if fillings != nil && fillings[i].value != nil {
 				fillings[i].outcome = outcomes[0]
 			}
@@ -130,8 +171,8 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 }
 
 // complete ends a call that has loaded, now that Redis has had its say.
-func (l *loader[K, V]) complete(c *call[K, V], f filling, now time.Duration) {
-	d, versioned := &c.State.draft, l.maker.Version != nil
+func (l *loader[K, V]) complete(c *call[K, V], f filling[V], now time.Duration) {
+	d, versioned := cmp.Or(f.draft, &c.State.draft), l.maker.Version != nil
 	if f.keep == keepFresh && d.Value.Found && now >= d.Expires {
 		l.warnings.add(warnExpiredOnArrival, c.Key.Text, nil)
 	}
@@ -140,7 +181,7 @@ func (l *loader[K, V]) complete(c *call[K, V], f filling, now time.Duration) {
 		l.counters.outdated.Add(1)
 		l.warnings.add(warnOutdatedLoad, c.Key.Text, nil)
 		// The database is behind what was written. A stale value that is newer is the better answer.
-		if held := l.local.StaleEntry(c.Key.Key); held != nil && d.Value.Version().Below(held.Value.Version()) {
+		if c.Filled == nil && l.holdsNewer(c) {
 			c.State.err = unavailable(ErrOutdated)
 		}
 		f.keep = keepOld

@@ -33,9 +33,9 @@ type loader[K comparable, V any] struct {
 	revalidating   func() bool
 	hasSoftTimeout bool
 
-	leaseLife   time.Duration
-	batches     atomic.Int64
-	claimCredit atomic.Int64 // how many more keys fetch may claim without a lookup first
+	leaseLife time.Duration
+	batches   atomic.Int64
+	pace      redisPace
 }
 
 // loadBatch is calls that go through the steps together.
@@ -116,6 +116,9 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 		permit, err := l.acquire(b, calls, past, priority)
 		if refusal = err; err != nil {
 			return backoff.Result{Err: err, Outcome: guard.Inconclusive}
+		}
+		for _, c := range calls {
+			l.local.BeginQuery(c)
 		}
 		began := l.local.Moment()
 		rows, result := l.database.query(b, calls, permit, began.Wall)
@@ -223,7 +226,7 @@ func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) 
 	if len(calls) == 0 {
 		return
 	}
-	l.claimCredit.Store(0)
+	l.pace.unfilled()
 	l.endLeases(b, calls, l.erasures(calls))
 	for _, c := range calls {
 		if c.State.err, c.State.timedOut = err, b.attempt.TimedOut; c.State.excused.Load() {

@@ -92,6 +92,9 @@ func (p preloader[K, V]) round(ctx context.Context, waiters []waiter[K, V], req 
 			outcomes[w.place].Err = ctx.Err()
 			continue
 		}
+		if filled := w.call.Filled; filled != nil { // it is a reader's call, which has answered ahead of its fill
+			<-filled
+		}
 		stoodIn := s.err == nil && s.stale != nil
 		// A call that another reader began may be older than notBefore. It is new enough
 		// only if it loaded, and this preload has seen the key's previous call end.

@@ -132,10 +132,10 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 		}
 		open = unanswered(open, func(i int) bool {
 			w := &open[i]
-			return !r.await(ctx, w, req.outer, soft) || !r.overtaken(w.call, began) && r.conclude(ctx, w)
+			return !r.await(ctx, w, req.outer, soft) || r.mayUse(w, began) && r.conclude(ctx, w)
 		})
 		waiting.end(0, "", ctx.Err())
-		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return w.call.State.unconfirmed }) {
+		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return w.call != nil && w.call.State.unconfirmed }) {
 			req.batch = false
 		}
 	}

@@ -114,7 +114,9 @@ func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls
 			s.draft.Value.Tags().ValidAt(since)
 			l.takeEntry(b, c, now)
 		case err == nil:
-			l.counters.droppedByTag.Add(1)
+			if l.counters.droppedByTag.Add(1); s.holders > 0 { // it is what the call had waited for
+				l.local.NoteOverruled(c.Key.Key)
+			}
 		case errors.Is(err, ctx.Err()): // the caller has left, and others may have joined
 			s.seen, b.fetched = nil, false
 		}

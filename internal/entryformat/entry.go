@@ -71,13 +71,21 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 	if err != nil {
 		return Entry{}, 0, ErrCorrupt
 	}
-	body := data[headSize:]
+	if e, err = DecodeBody(data[headSize:]); err != nil {
+		return Entry{}, 0, err
+	}
+	e.Generation = generation
+	return e, generation, nil
+}
+
+// DecodeBody undoes [Entry.Body]. The entry's Value shares body's memory.
+func DecodeBody(body []byte) (Entry, error) {
 	if len(body) == 0 {
-		return Entry{}, 0, ErrEmpty
+		return Entry{}, ErrEmpty
 	}
 	if len(body) < bodyStartSize || body[bodyStartSize-1] > flagNotFound ||
 		binary.BigEndian.Uint32(body) != crc32.Checksum(body[4:], castagnoli) {
-		return Entry{}, 0, ErrCorrupt
+		return Entry{}, ErrCorrupt
 	}
 	return Entry{
 		Schema:   binary.BigEndian.Uint64(body[4:]),
@@ -86,9 +94,7 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 		Ends:     time.UnixMicro(int64(binary.BigEndian.Uint64(body[28:]))),
 		NotFound: body[bodyStartSize-1] == flagNotFound,
 		Value:    body[bodyStartSize:],
-
-		Generation: generation,
-	}, generation, nil
+	}, nil
 }
 
 // BodyStart returns the start of an entry's body, which tells it from any other body

@@ -6,20 +6,31 @@ import (
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
 // Call is the one attempt under way to get a key's value, which all its readers share.
 type Call[K comparable, V, S any] struct {
 	Key   entry.Key[K]
 	State S
-	// Done is closed when the call is complete.
+	// Done is closed when the call has its outcome.
 	Done chan struct{}
+	// Filled is nil unless Done was closed before the tiers had the outcome. It is closed once they have. Read it after Done.
+	Filled chan struct{}
 	// Began is the number of the last invalidation of a tag before anything was read.
 	Began tags.Sequence
 
 	resets      uint64      // L1's count of Suspect and Clear, from before anything was read
 	invalidated atomic.Bool // by a write: it may answer those who wait, but not store
 	onlyLooks   bool        // it asks Redis and will not load, so nobody may join it
+	follows     bool        // a write had just overruled another call of the key when it began
+	borrowed    bool        // its outcome is that of another instance's load
+
+	id         wire.Tick
+	first      wire.Tick     // when the first of its readers arrived
+	asOf       wire.Tick     // its outcome is new enough for whoever arrived up to then, whatever was written
+	freshUntil time.Duration // with Filled, until when more readers may take its outcome
+	lapsed     chan struct{} // nil until a reader waits for it though it is overruled
 }
 
 // Invalidated reports whether the key has been written since the call began.
@@ -28,18 +39,48 @@ func (call *Call[K, V, S]) Invalidated() bool { return call.invalidated.Load() }
 // Join returns the key's call, and whether that is new and the caller must complete it.
 // Before others can see a new call, init gets it and the key's stale entry, if any.
 // Unless evenIfFresh is set, Join returns no call but the entry if one has just been stored.
-func (c *Cache[K, V, S]) Join(key entry.Key[K], evenIfFresh bool, init func(*S, *entry.Entry[V])) (call *Call[K, V, S], leads bool, fresh *entry.Entry[V]) {
+//
+// A caller with a seat may get a call that is too old for it, and so must ask [Call.Answers]. seat may be nil.
+func (c *Cache[K, V, S]) Join(key entry.Key[K], seat *Seat, evenIfFresh bool, init func(*S, *entry.Entry[V])) (call *Call[K, V, S], leads bool, fresh *entry.Entry[V]) {
 	s := c.lock(key.Key)
 	defer s.mu.Unlock()
-	if call := s.calls[key.Key]; c.joinable(call) {
-		return call, false, nil
+	if seat != nil {
+		if seat.Lapsed = nil; seat.arrived == 0 {
+			seat.arrived = s.tickLocked()
+		}
 	}
-	call, held := c.beginLocked(s, key, evenIfFresh)
-	if call == nil {
-		return nil, false, held
+	if call = s.calls[key.Key]; !c.admitLocked(s, call, seat) {
+		var held *entry.Entry[V]
+		if call, held = c.beginLocked(s, key, evenIfFresh); call == nil {
+			return nil, false, held
+		}
+		init(&call.State, held)
+		leads = true
 	}
-	init(&call.State, held)
-	return call, true, nil
+	if seat != nil {
+		seat.last, call.first = call.id, min(call.first, seat.arrived)
+	}
+	return call, leads, nil
+}
+
+// admitLocked reports whether a caller is to wait for the call in the map, which may be nil.
+func (c *Cache[K, V, S]) admitLocked(s *shard[K, V, S], call *Call[K, V, S], seat *Seat) bool {
+	switch {
+	case call == nil, call.onlyLooks:
+		return false
+	case call.Filled != nil && (c.Now() >= call.freshUntil || seat != nil && seat.last == call.id):
+		return false // its outcome has expired, or this reader has had it and could not use it
+	case c.IsCurrent(call):
+		return true
+	case seat == nil, c.FreshEntry(call.Key.Key) != nil:
+		return false
+	case seat.arrived <= call.asOf:
+		return true
+	case !s.holdsUpLocked(call):
+		return false
+	}
+	seat.Lapsed = call.lapseLocked()
+	return true
 }
 
 // Look begins a call that only asks Redis, or returns the key's entry if that is fresh.
@@ -48,14 +89,14 @@ func (c *Cache[K, V, S]) Join(key entry.Key[K], evenIfFresh bool, init func(*S, 
 func (c *Cache[K, V, S]) Look(key entry.Key[K]) (call *Call[K, V, S], fresh *entry.Entry[V]) {
 	s := c.lock(key.Key)
 	defer s.mu.Unlock()
-	if other := s.calls[key.Key]; other != nil && c.IsCurrent(other) {
+	if other := s.calls[key.Key]; other != nil && (c.IsCurrent(other) || s.holdsUpLocked(other)) {
 		return c.Detach(key), nil
 	}
 	call, held := c.beginLocked(s, key, false)
 	if call == nil {
 		return nil, held
 	}
-	call.onlyLooks = true
+	call.onlyLooks, call.follows = true, false
 	return call, nil
 }
 
@@ -67,16 +108,20 @@ func (c *Cache[K, V, S]) beginLocked(s *shard[K, V, S], key entry.Key[K], evenIf
 	}
 	if s.calls == nil {
 		s.calls = map[K]*Call[K, V, S]{}
-	} else if replaced := s.calls[key.Key]; replaced != nil && replaced.onlyLooks {
-		replaced.invalidated.Store(true) // it leaves the map, so a write could no longer invalidate it
+	} else if replaced := s.calls[key.Key]; replaced != nil {
+		if replaced.resets == resets {
+			replaced.invalidated.Store(true) // it leaves the map, so a write could no longer invalidate it
+		} else if !replaced.onlyLooks && !replaced.Invalidated() {
+			c.noteOverruledLocked(s, key.Key) // by a Clear or a Suspect, which visits no call
+		}
 	}
-	call = &Call[K, V, S]{Key: key, Began: c.Sequence(), resets: resets, Done: make(chan struct{})}
+	now := s.tickLocked()
+	call = &Call[K, V, S]{
+		Key: key, Began: c.Sequence(), resets: resets, Done: make(chan struct{}),
+		follows: s.contention[key.Key] != nil, id: now, first: now, asOf: now,
+	}
 	s.calls[key.Key] = call
 	return call, held
-}
-
-func (c *Cache[K, V, S]) joinable(call *Call[K, V, S]) bool {
-	return call != nil && !call.onlyLooks && c.IsCurrent(call)
 }
 
 // Detach returns a call that nobody else can join, and that stores nothing.
@@ -90,7 +135,7 @@ func (c *Cache[K, V, S]) Detach(key entry.Key[K]) *Call[K, V, S] {
 func (c *Cache[K, V, S]) CallOf(key K) *Call[K, V, S] {
 	s := c.lock(key)
 	defer s.mu.Unlock()
-	if call := s.calls[key]; c.joinable(call) {
+	if call := s.calls[key]; call != nil && !call.onlyLooks && c.IsCurrent(call) {
 		return call
 	}
 	return nil
@@ -101,12 +146,25 @@ func (c *Cache[K, V, S]) IsCurrent(call *Call[K, V, S]) bool {
 	return !call.Invalidated() && call.resets == c.Resets()
 }
 
+// unwrittenLocked reports whether no write of the key has come since the call began, though a Suspect or Clear may have.
+func (s *shard[K, V, S]) unwrittenLocked(call *Call[K, V, S]) bool {
+	return s.calls[call.Key.Key] == call && !call.Invalidated()
+}
+
+// Answer gives a call's readers its outcome ahead of Complete. Until then, and until freshUntil, later readers get it too.
+func (c *Cache[K, V, S]) Answer(call *Call[K, V, S], freshUntil time.Duration) {
+	s := c.lock(call.Key.Key)
+	call.Filled, call.freshUntil = make(chan struct{}), freshUntil
+	s.mu.Unlock()
+	close(call.Done)
+}
+
 // Complete ends a call. Unless e is nil or a write has come between, it becomes the key's entry.
 func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
 	s := c.lock(call.Key.Key)
 	// After a Suspect, a value from the database is still stored if no write of the key
 	// was seen. It is stored as suspect, and is no worse than the other suspect entries.
-	if e != nil && (c.IsCurrent(call) || !e.Value.FromRedis() && s.calls[call.Key.Key] == call) {
+	if e != nil && (c.IsCurrent(call) || !e.Value.FromRedis() && s.unwrittenLocked(call)) {
 		c.fillLocked(call, e)
 	}
 	s.endAndUnlock(call)
@@ -115,7 +173,7 @@ func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
 // CompleteEmpty ends a call whose answer is not stored. It removes the key's entry, which is older than that answer.
 func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 	s := c.lock(call.Key.Key)
-	if s.calls[call.Key.Key] == call { // no write has come between, though a Suspect or Clear may have
+	if s.unwrittenLocked(call) {
 		c.removeLocked(call.Key, entry.Version{})
 	}
 	s.endAndUnlock(call)
@@ -124,7 +182,7 @@ func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 // CompleteInPlace ends a call, and stores e only in place of a value that L1 holds. If that value was suspect, so is e.
 func (c *Cache[K, V, S]) CompleteInPlace(call *Call[K, V, S], e *entry.Draft[V]) {
 	s := c.lock(call.Key.Key)
-	if held := c.StaleEntry(call.Key.Key); held != nil && s.calls[call.Key.Key] == call {
+	if held := c.StaleEntry(call.Key.Key); held != nil && s.unwrittenLocked(call) {
 		e.Resets = min(held.Resets, call.resets)
 		c.l1.Store(call.Key.Key, e.Entry, e.Size)
 	} else if c.IsCurrent(call) {
@@ -158,5 +216,9 @@ func (s *shard[K, V, S]) endAndUnlock(call *Call[K, V, S]) {
 		delete(s.calls, call.Key.Key)
 	}
 	s.mu.Unlock()
-	close(call.Done)
+	if call.Filled != nil {
+		close(call.Filled)
+	} else {
+		close(call.Done)
+	}
 }

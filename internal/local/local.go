@@ -3,7 +3,8 @@
 //
 // The readers that miss a key share one [Call], as in singleflight (call.go). A
 // write invalidates the key's call, which then answers its readers but stores
-// nothing (write.go). Reads go through [View], which takes no lock (view.go).
+// nothing (write.go). If that keeps happening, the key's calls follow one another
+// (contention.go). Reads go through [View], which takes no lock (view.go).
 //
 // A key's entry is stored only under the lock of the key's shard. No method holds two
 // of those locks, and none runs a user's function or waits while it holds one.
@@ -12,10 +13,12 @@ package local
 import (
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l1"
 )
 
@@ -24,16 +27,19 @@ const shardCount = 64
 // Cache is L1, with the calls and the writes that are under way. S is what a call's users keep in it.
 type Cache[K comparable, V, S any] struct {
 	View[K, V]
-	tombstoneTTL time.Duration
-	seed         maphash.Seed
-	shards       [shardCount]shard[K, V, S]
+	tombstoneTTL  time.Duration
+	seed          maphash.Seed
+	contendedKeys atomic.Int64 // in all the shards' maps, so that an ordinary miss takes no lock to ask
+	shards        [shardCount]shard[K, V, S]
 }
 
 type shard[K comparable, V, S any] struct {
-	mu      sync.Mutex // guards the maps
-	calls   map[K]*Call[K, V, S]
-	writers map[K]*writers
-	_       [40]byte
+	mu         sync.Mutex // guards the rest
+	calls      map[K]*Call[K, V, S]
+	writers    map[K]*writers
+	contention map[K]*contention
+	tick       wire.Tick
+	_          [24]byte
 }
 
 // New starts a cache, which remembers a removed entry's version for tombstoneTTL. Close it when done.

@@ -52,7 +52,7 @@ func (f fixture) versioned(row string, version int64) *entry.Draft[string] {
 }
 
 func (f fixture) join() (*call, bool, *entry.Entry[string]) {
-	return f.Join(key, false, func(*struct{}, *entry.Entry[string]) {})
+	return f.Join(key, nil, false, func(*struct{}, *entry.Entry[string]) {})
 }
 
 func (f fixture) lead() *call {

@@ -51,7 +51,7 @@ func (c *Cache[K, V, S]) Put(key entry.Key[K], e *entry.Draft[V], w Write) bool 
 		return false
 	}
 	overtaken := w.writers != nil && w.writers.writes != w.seen || c.IsSuspect(&e.Entry)
-	s.invalidateLocked(key.Key)
+	c.invalidateLocked(s, key.Key)
 	if overtaken {
 		c.removeLocked(key, e.Value.Version())
 	} else {
@@ -65,15 +65,16 @@ func (c *Cache[K, V, S]) Drop(key entry.Key[K], version entry.Version) {
 	defer c.l1.Settle()
 	s := c.lock(key.Key)
 	defer s.mu.Unlock()
-	s.invalidateLocked(key.Key)
+	c.invalidateLocked(s, key.Key)
 	c.removeLocked(key, version)
 }
 
-// invalidateLocked keeps the key's call and its Sets under way from storing in L1. Later readers begin a new call.
-func (s *shard[K, V, S]) invalidateLocked(key K) {
+// invalidateLocked keeps the key's call and its Sets under way from storing in L1. Later readers need a new call.
+func (c *Cache[K, V, S]) invalidateLocked(s *shard[K, V, S], key K) {
 	if call := s.calls[key]; call != nil {
-		call.invalidated.Store(true)
-		delete(s.calls, key)
+		if call.invalidated.Store(true); !call.onlyLooks {
+			c.noteOverruledLocked(s, call.Key.Key)
+		}
 	}
 	if w := s.writers[key]; w != nil {
 		w.writes++

@@ -43,7 +43,7 @@ const (
 	Hit
 	// Lease means that the caller may load the key and fill it.
 	Lease
-	// Busy means that another instance holds the lease.
+	// Busy means that another instance holds the lease, or has a round under way.
 	Busy
 	// Unavailable means that Redis cannot be used for this key now.
 	Unavailable
@@ -53,8 +53,10 @@ const (
 type Reply struct {
 	Outcome Outcome
 	Entry   *entryformat.Entry // with Hit
-	Grant   Grant              // with Lease
-	Holder  string             // with Busy, the id of the other's lease
+	Grant   Grant              // with Lease, and with Busy if a round has begun all the same
+	Holder  string             // with Busy, the id of the other's lease; empty for a round
+	Writing bool               // with Holder, if that is a Set and no load
+	Result  *RoundResult       // for a contended claim, with Miss, Hit or Busy
 	Err     error              // with Unavailable, the cause
 	// Seen is the start of the body that was found, usable or not. It tells that entry from any other of the key.
 	Seen []byte
@@ -68,11 +70,29 @@ type Claim struct {
 	Seen []byte
 	// ExpectAbsent is a hint that Redis has nothing under the key. If it is wrong, it costs a round trip.
 	ExpectAbsent bool
+	// Asked is set, to the present tick, if the key is contended, and so is loaded in rounds. The claim
+	// then also takes the result of a round that began after a claim which was asked at Wanted or later.
+	Asked, Wanted Tick
+	// Impatient lets a round begin though another holds the lease.
+	Impatient bool
 }
 
-// Grant is a key's lease, taken in a generation.
+// Tick orders the reads of one key in one process. It only grows, and is never zero.
+type Tick uint64
+
+// OverruledWait is the longest that a load which a write has overruled holds up the key's next one.
+const OverruledWait = 500 * time.Millisecond
+
+// RoundResult is what another's load has found. It may answer the reads that arrived up to Asked, and must not be stored.
+type RoundResult struct {
+	Entry entryformat.Entry
+	Asked Tick
+}
+
+// Grant is a key's lease, taken in a generation, or its round, or both.
 type Grant struct {
 	Key, ID    string
+	Round      string
 	Generation uint64
 	WasAbsent  bool // the claim expected nothing under the key, and was right
 }
@@ -81,6 +101,9 @@ type Grant struct {
 type Fill struct {
 	Grant
 	Value *Value
+	// With a round, Result is the body of an entry for those who wait for it, and Asked is the present tick.
+	Result []byte
+	Asked  Tick
 }
 
 // FillOutcome is what became of a [Fill].

@@ -2,18 +2,21 @@
 //
 // read.go looks entries up and takes their leases, fill.go renews and ends leases, and many.go does both
 // for batches of absent keys. invalidate.go makes the commands of a write, which package outbox sends.
+// rounds.go has the fleet take turns at loading a key that is written all the time.
 // sizes.go guesses how large a reply will be, so that large values travel apart.
 //
 // Its Redis keys, each after the prefix and a colon:
 //
 //	@<cache>:<key>                     an entry, a tombstone or a lease; package entryformat has the layout
 //	#lock:<cache>:<key>                the lock of an Update (lock.go)
+//	#rounds1:<cache>:<key>             the rounds of a key, and the last one's result (rounds.go)
 //	#swept:<cache>, #sweeping:<cache>  how far cleared entries have been removed, and who is at it (sweep.go)
 //	#hot:<cache>                       the latest reports of hot keys (hot.go)
 //	#shed:<cache>:<n>                  a key whose load a level has shed (shed.go)
 //
 // Invariants:
 //   - A value is stored only under its key's lease, and any write of the key voids that lease.
+//   - A round's result is given only for questions that Redis had before the round began, and is never an entry.
 //   - An entry whose generation is below the cache's floor is a miss.
 //   - A key is not read while Redis has yet to get a write of it.
 package entries
@@ -37,6 +40,7 @@ const (
 	replyCorrupt  = 'c'
 	replyEntry    = 'e'
 	replyLease    = 'l'
+	replyNothing  = '-'
 	replyOutdated = 'o'
 	replyStored   = 's'
 )
@@ -68,6 +72,7 @@ type Rules struct {
 type Caches struct {
 	t     *transport.Transport
 	rules Rules
+	asker string // this instance's name in the rounds of a key
 
 	sweeping sync.Mutex // lets one cache at a time be swept
 	mu       sync.Mutex // guards byName
@@ -76,7 +81,7 @@ type Caches struct {
 
 // New sends nothing.
 func New(t *transport.Transport, rules Rules) *Caches {
-	return &Caches{t: t, rules: rules, byName: map[string]*Cache{}}
+	return &Caches{t: t, rules: rules, asker: newNonce(), byName: map[string]*Cache{}}
 }
 
 // Named returns a cache's part of Redis, whether or not this instance has such a cache.

@@ -44,7 +44,7 @@ func (c *Cache) Hold(leases []wire.Grant, life time.Duration) (stop func()) {
 	}
 }
 
-// Commit ends leases in one round trip, and stores the values that come with them.
+// Commit ends leases and rounds in one round trip, and stores the values that come with them.
 func (c *Cache) Commit(attempt *wire.Attempt, fills []wire.Fill) []wire.FillOutcome {
 	if len(fills) == 0 {
 		return nil
@@ -52,17 +52,23 @@ func (c *Cache) Commit(attempt *wire.Attempt, fills []wire.Fill) []wire.FillOutc
 	if c.all.rules.Bypass.Load() {
 		fills = slices.Clone(fills)
 		for i := range fills {
-			fills[i].Value = nil
+			fills[i].Value, fills[i].Result = nil, nil
 		}
 	}
 	outcomes := slices.Repeat([]wire.FillOutcome{wire.Unknown}, len(fills))
 	left := c.fillAbsent(attempt, fills, outcomes)
+	left = slices.DeleteFunc(left, func(i int) bool { return fills[i].ID == "" }) // those have only a round
 	commands := make([]transport.Command, len(left))
 	for n, i := range left {
 		if fill := fills[i]; fill.Value == nil {
 			commands[n] = releaseScript.On(c.keys(fill.Key), fill.ID)
 		} else {
 			commands[n] = c.fillCommand(fill.Grant, fill.Value)
+		}
+	}
+	for _, fill := range fills {
+		if fill.Round != "" {
+			commands = append(commands, c.roundCommand("end", fill.Key, fill.Asked, fill.Round, fill.Result))
 		}
 	}
 	errs := c.sendFills(attempt, commands)

@@ -9,6 +9,9 @@ import (
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
+// writerMark starts the id of a lease that a write holds, and no other.
+const writerMark = "0"
+
 var (
 	invalidateScript = entryScript("invalidate")
 
@@ -28,7 +31,7 @@ func (c *Cache) Deletion(key string, version entryformat.Version, forced bool) t
 // DeletionWithLease is Deletion for a write that has a value to store, which [Cache.Replace] does next.
 // A command that times out can still arrive later, so even a write stores its value only under a lease.
 func (c *Cache) DeletionWithLease(key string, version entryformat.Version) transport.Command {
-	return c.invalidation(key, version, false, newNonce())
+	return c.invalidation(key, version, false, writerMark+newNonce()[len(writerMark):])
 }
 
 func (c *Cache) invalidation(key string, version entryformat.Version, forced bool, nonce string) transport.Command {

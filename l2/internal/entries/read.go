@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -54,10 +55,17 @@ type leaseOffer struct {
 	millis     int64
 }
 
+// withoutLease is the offer of a claim that only looks.
+func (o leaseOffer) withoutLease() leaseOffer {
+	o.millis = 0
+	return o
+}
+
 func newNonce() string { return strconv.FormatUint(1e11+rand.Uint64N(9e11), 10) }
 
 // Claim tries for each key's lease in one round trip. In place of the lease it
 // may find an entry that the caller has not seen, which is a Hit or, if unusable, a Miss.
+// A contended key waits for its round first.
 func (c *Cache) Claim(ctx context.Context, attempt *wire.Attempt, claims []wire.Claim, life time.Duration) []wire.Reply {
 	offer, replies := leaseOffer{newNonce(), c.Floor(), transport.Millis(life)}, make([]wire.Reply, len(claims))
 	var asked, large []int
@@ -66,30 +74,30 @@ func (c *Cache) Claim(ctx context.Context, attempt *wire.Attempt, claims []wire.
 			asked = append(asked, i)
 		}
 	}
+	asked, rounds := c.awaitRounds(ctx, attempt, claims, asked, offer, replies)
 	c.claimAbsent(ctx, attempt, claims, asked, offer, replies)
 	var commands, releases []transport.Command
 	for _, i := range asked {
-		if claim := claims[i]; replies[i].Outcome == wire.Miss {
-			commands = append(commands, acquireScript.On(c.keys(claim.Key), offer.generation, offer.nonce, offer.millis, claim.Seen, transport.LargeValue))
+		if attempt.TimedOut && replies[i].Outcome == wire.Miss {
+			replies[i] = unavailable(transport.ErrTimeout)
+		} else if replies[i].Outcome == wire.Miss {
+			commands = append(commands, c.acquisition(claims[i], offer))
 		}
 	}
-	c.ask(ctx, attempt, commands, false, replies, func(i int, acquire transport.Command) wire.Reply {
-		switch letter, rest, err := verdict(acquire); {
-		case letter == replyLease:
-			return wire.Reply{Outcome: wire.Lease, Grant: wire.Grant{Key: claims[i].Key, ID: rest, Generation: offer.generation}}
-		case letter == replyCorrupt:
-			return wire.Reply{Corrupt: true}
-		case letter == replyEntry && len(rest) > transport.LargeValue:
-			large = append(large, i)
-			return wire.Reply{}
-		case letter == replyEntry:
-			return c.examine(rest)
-		case letter == replyBusy:
-			return wire.Reply{Outcome: wire.Busy, Holder: rest}
-		default:
-			return unavailable(err)
+	errs, n := c.t.Send(ctx, attempt, transport.Request{Commands: commands, Reads: true, ReplyBytes: c.sizes.expected(false)}), 0
+	for _, i := range asked {
+		if replies[i].Outcome != wire.Miss {
+			continue
 		}
-	})
+		isLarge := false
+		if err := errs.At(n); err != nil {
+			replies[i] = unavailable(err)
+		} else if replies[i], isLarge = c.examineAcquisition(commands[n], claims[i], offer); isLarge {
+			large = append(large, i)
+		}
+		n++
+	}
+	c.grantRounds(claims, rounds, replies)
 	// A claim whose reply never came may be granted yet, and others would then wait for its lease to run out.
 	for _, i := range asked {
 		if err := replies[i].Err; err != nil && !transport.IsReply(err) && !errors.Is(err, wire.ErrBacklog) {
@@ -99,6 +107,29 @@ func (c *Cache) Claim(ctx context.Context, attempt *wire.Attempt, claims []wire.
 	c.t.Post(releases...)
 	c.fetchLarge(ctx, attempt, large, func(i int) string { return claims[i].Key }, replies)
 	return replies
+}
+
+func (c *Cache) acquisition(claim wire.Claim, offer leaseOffer) transport.Command {
+	return acquireScript.On(c.keys(claim.Key), offer.generation, offer.nonce, offer.millis, claim.Seen, transport.LargeValue)
+}
+
+// examineAcquisition reads the reply to an acquisition. large is set if that has only the start of an entry.
+func (c *Cache) examineAcquisition(acquire transport.Command, claim wire.Claim, offer leaseOffer) (reply wire.Reply, large bool) {
+	switch letter, rest, err := verdict(acquire); letter {
+	case replyLease:
+		return wire.Reply{Outcome: wire.Lease, Grant: wire.Grant{Key: claim.Key, ID: rest, Generation: offer.generation}}, false
+	case replyCorrupt, replyNothing:
+		return wire.Reply{Corrupt: letter == replyCorrupt}, false
+	case replyEntry:
+		if len(rest) > transport.LargeValue {
+			return wire.Reply{}, true
+		}
+		return c.examine(rest), false
+	case replyBusy:
+		return wire.Reply{Outcome: wire.Busy, Holder: rest, Writing: strings.HasPrefix(rest, writerMark)}, false
+	default:
+		return unavailable(err), false
+	}
 }
 
 // fetchLarge reads in full the values of which only the start has come, for the replies at the given indexes.

@@ -1,5 +1,5 @@
 -- Takes the lease, unless there is an entry that the caller has not seen or a live lease.
--- Of a long entry it returns the start, up to the offset last.
+-- Of a long entry it returns the start, up to the offset last. With an ms of 0 it only looks.
 local generation, nonce, ms, seen, last = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local LONGEST_LEASE = 60000
 
@@ -18,6 +18,7 @@ if not r and kind == 'string' and redis.call('GETRANGE', key, 0, 0) == '' then
   return 'c'
 end
 
+if ms == '0' then return '-' end
 local leaseID = newLeaseID(nonce)
 -- An entry about to expire is replaced, or leases would keep its version alive for ever.
 if r and lastsFor(ms) then
