@@ -19,7 +19,7 @@ const (
 // clock spares most hits a reading of the real clock, which costs more than the
 // rest of the hit. Hits refresh it, so an idle cache has no timer running.
 type clock struct {
-	horizon atomic.Int64 // deadlines after this have not passed
+	horizon atomic.Int64 // the saved reading plus clockMargin; deadlines after this have not passed
 	start   time.Time
 
 	refreshing sync.Mutex
@@ -34,13 +34,7 @@ func (c *clock) init() {
 
 func (c *clock) now() time.Duration { return time.Since(c.start) }
 
-// recentBefore returns the saved reading, if there is one and it shows that the deadline has not passed.
-func (c *clock) recentBefore(deadline time.Duration) (reading time.Duration, ok bool) {
-	horizon := time.Duration(c.horizon.Load())
-	return horizon - clockMargin, horizon < deadline
-}
-
-// refresh returns the time. If no recent reading is saved, it saves one for recentBefore.
+// refresh returns the time. If no recent reading is saved, it saves one as the horizon.
 func (c *clock) refresh() time.Duration {
 	if c.horizon.Load() == noReading && c.refreshing.TryLock() {
 		// The timer starts before the clock is read. If this goroutine is held up

@@ -26,8 +26,7 @@ func TestTheClockRunsOnlyWhileThereAreHits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := open[int](t, Config{MaxEntries: 10})
 		store(c, 1, 0)
-		c.Get(1)
-		if _, ok := c.clock.recentBefore(time.Hour); !ok {
+		if c.Get(1); c.clock.horizon.Load() >= int64(time.Hour) {
 			t.Error("a hit left no reading for the next")
 		}
 		if time.Sleep(2 * readingLife); c.clock.expiry.Stop() {

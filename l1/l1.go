@@ -109,8 +109,10 @@ func (c *Cache[K, V]) Get(key K) *Entry[V] {
 	if e.Resets != c.resets.Load() {
 		return nil
 	}
-	now, recent := c.clock.recentBefore(e.Expires)
-	if e.Exact || !recent {
+	// The horizon is read here because a method of the clock would not be inlined in generic code, and the call shows in a hit's time.
+	horizon := time.Duration(c.clock.horizon.Load())
+	now := horizon - clockMargin
+	if e.Exact || horizon >= e.Expires {
 		if now = c.clock.refresh(); now >= e.Expires {
 			return nil
 		}
