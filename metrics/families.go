@@ -114,6 +114,8 @@ func cacheFamilies() []family[tiered.CacheStats] {
 			func(s *stats) counts {
 				return counts{"l1": s.Answers.L1, "l2": s.Answers.L2, "source": s.Answers.Source, "fallback": s.Answers.Fallback}
 			}),
+		counter("early_renewals_total", "Entries in use that were replaced before they expired.",
+			func(s *stats) uint64 { return s.RenewedAhead }),
 		counter("stale_answers_total", "The part of the answers that was stale.",
 			func(s *stats) uint64 { return s.Answers.Stale }),
 		counter("read_errors_total", "Reads that ended with an error other than not-found.",

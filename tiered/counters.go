@@ -106,6 +106,7 @@ func (c *Cache[K, V]) Stats() CacheStats {
 		Writes:       WriteStats{Sets: n.sets.Load(), Deletes: n.deletes.Load(), Clears: n.clears.Load(), Pending: n.pending.Load()},
 		L1:           L1Stats{Entries: first.Entries, Fill: float64(first.Used) / float64(first.Capacity), Evictions: first.Evictions},
 		Filter:       (*FilterStats)(c.filter.Stats()),
+		RenewedAhead: n.renewedAhead.Load(),
 		Undecodable:  n.undecodable.Load(),
 		Unstorable:   n.unstorable.Load(),
 		Outdated:     n.outdated.Load(),

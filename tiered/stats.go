@@ -96,6 +96,8 @@ type CacheStats struct {
 	L1       L1Stats      `json:"l1"`
 	// Filter is nil without one.
 	Filter *FilterStats `json:"filter"`
+	// RenewedAhead counts the entries that were replaced before they expired, by a load or by a newer entry from Redis.
+	RenewedAhead uint64 `json:"renewed_ahead"`
 	// Undecodable counts entries in Redis that were damaged, foreign or of another schema.
 	Undecodable uint64 `json:"undecodable"`
 	// Unstorable counts values that were too long or too deep, or had invalid tags.
