@@ -30,6 +30,7 @@ type Call[K comparable, V, S any] struct {
 	first      wire.Tick     // when the first of its readers arrived
 	asOf       wire.Tick     // its outcome is new enough for whoever arrived up to then, whatever was written
 	freshUntil time.Duration // with Filled, until when more readers may take its outcome
+	noted      uint64        // the count of Suspect and Clear up to which they have been noted as overruling it
 	lapsed     chan struct{} // nil until a reader waits for it though it is overruled
 }
 
@@ -76,7 +77,7 @@ func (c *Cache[K, V, S]) admitLocked(s *shard[K, V, S], call *Call[K, V, S], sea
 		return false
 	case seat.arrived <= call.asOf:
 		return true
-	case !s.holdsUpLocked(call):
+	case !c.holdsUpLocked(s, call):
 		return false
 	}
 	seat.Lapsed = call.lapseLocked()
@@ -89,7 +90,7 @@ func (c *Cache[K, V, S]) admitLocked(s *shard[K, V, S], call *Call[K, V, S], sea
 func (c *Cache[K, V, S]) Look(key entry.Key[K]) (call *Call[K, V, S], fresh *entry.Entry[V]) {
 	s := c.lock(key.Key)
 	defer s.mu.Unlock()
-	if other := s.calls[key.Key]; other != nil && (c.IsCurrent(other) || s.holdsUpLocked(other)) {
+	if other := s.calls[key.Key]; other != nil && (c.IsCurrent(other) || c.holdsUpLocked(s, other)) {
 		return c.Detach(key), nil
 	}
 	call, held := c.beginLocked(s, key, false)
@@ -109,15 +110,11 @@ func (c *Cache[K, V, S]) beginLocked(s *shard[K, V, S], key entry.Key[K], evenIf
 	if s.calls == nil {
 		s.calls = map[K]*Call[K, V, S]{}
 	} else if replaced := s.calls[key.Key]; replaced != nil {
-		if replaced.resets == resets {
-			replaced.invalidated.Store(true) // it leaves the map, so a write could no longer invalidate it
-		} else if !replaced.onlyLooks && !replaced.Invalidated() {
-			c.noteOverruledLocked(s, key.Key) // by a Clear or a Suspect, which visits no call
-		}
+		replaced.invalidated.Store(true) // it leaves the map, so a write could no longer invalidate it
 	}
 	now := s.tickLocked()
 	call = &Call[K, V, S]{
-		Key: key, Began: c.Sequence(), resets: resets, Done: make(chan struct{}),
+		Key: key, Began: c.Sequence(), resets: resets, noted: resets, Done: make(chan struct{}),
 		follows: s.contention[key.Key] != nil, id: now, first: now, asOf: now,
 	}
 	s.calls[key.Key] = call

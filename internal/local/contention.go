@@ -11,8 +11,12 @@ import (
 // If that went on, a key that is written all the time would have a load under way for each write. So once a call that
 // replaced an overruled one is overruled too, later readers wait for it to end, and then share the next.
 
-// contendedAfter is how many writes must have overruled a key's calls for it to be contended.
-const contendedAfter = 2
+const (
+	// contendedAfter is how many writes must have overruled a key's calls for it to be contended.
+	contendedAfter = 2
+	// maxContention is for how many keys a shard counts such writes. Any further key gets a new call after each write.
+	maxContention = 256
+)
 
 // contention counts the writes that have overruled a key's calls. It is forgotten once none has for [wire.OverruledWait].
 type contention struct {
@@ -62,6 +66,9 @@ func (c *Cache[K, V, S]) noteOverruledLocked(s *shard[K, V, S], key K) {
 		known.forget.Reset(wire.OverruledWait)
 		return
 	}
+	if len(s.contention) >= maxContention {
+		return
+	}
 	if s.contention == nil {
 		s.contention = map[K]*contention{}
 	}
@@ -79,7 +86,12 @@ func (c *Cache[K, V, S]) noteOverruledLocked(s *shard[K, V, S], key K) {
 }
 
 // holdsUpLocked reports whether readers are to wait for a call that has been overruled, rather than begin another.
-func (s *shard[K, V, S]) holdsUpLocked(call *Call[K, V, S]) bool {
+// A Clear visits no call, so this is where it is counted.
+func (c *Cache[K, V, S]) holdsUpLocked(s *shard[K, V, S], call *Call[K, V, S]) bool {
+	if resets := c.Resets(); call.noted != resets && !call.onlyLooks {
+		call.noted = resets
+		c.noteOverruledLocked(s, call.Key.Key)
+	}
 	return call.follows && call.Filled == nil && s.contendedLocked(call.Key.Key) && !wait.Closed(call.lapsed)
 }
 
@@ -102,7 +114,7 @@ func (c *Cache[K, V, S]) Restart(call *Call[K, V, S]) (now, first wire.Tick) {
 	call.asOf, call.Began = s.tickLocked(), c.Sequence()
 	// A call that has left the map would not hear of the next write, and a fresh entry may be that of a Set.
 	if resets := c.Resets(); s.calls[call.Key.Key] == call && c.FreshEntry(call.Key.Key) == nil {
-		call.resets = resets
+		call.resets, call.noted = resets, resets
 		call.invalidated.Store(false)
 	}
 	return call.asOf, call.first
