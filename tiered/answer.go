@@ -71,6 +71,9 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 		if s.unconfirmed && r.loader.database.load != nil {
 			return false // LoadMany left it unclear whether the row exists, so ask Load
 		}
+		if s.outdated && r.preferNewer(ctx, w) {
+			return true
+		}
 		r.answer(w, &s.draft.Entry, s.tier, s.stale)
 		w.renew = s.stale != nil && s.tier == TierL2
 		return true
@@ -79,6 +82,20 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 		return false // the call would not queue for the database, and this caller will
 	}
 	r.standIn(ctx, w, w.call, s.err)
+	return true
+}
+
+// preferNewer answers a waiter whose call has found an older version than L1 had. It reports false if a write
+// has since removed that entry. What the call found is then the only value, and is new enough for this waiter.
+func (r *reader[K, V]) preferNewer(ctx context.Context, w *waiter[K, V]) bool {
+	switch e, tier, barred := r.staleAnswer(w, nil); {
+	case barred, r.disabled.Load():
+		r.standIn(ctx, w, w.call, unavailable(ErrOutdated))
+	case e != nil:
+		r.answerHeld(w, e, tier, unavailable(ErrOutdated))
+	default:
+		return false
+	}
 	return true
 }
 

@@ -49,6 +49,8 @@ type outcome[V any] struct {
 	// higher priority would have queued, or all its callers had left, and whoever sees this came just too late.
 	retryable bool
 	priority  guard.Priority
+	// outdated is set if L1 had a newer version than the answer. The database is behind what was written, or a Set has overtaken the load.
+	outdated bool
 	// unconfirmed is set if the row was absent from a batch that had rows under other keys than those asked for.
 	unconfirmed bool
 }

@@ -30,8 +30,8 @@ const (
 // while recent loads suggest that keys are missing: see redisPace. A contended key is
 // looked up, since its claim could begin a round, which the caller would leave behind if it gave up.
 func (l *loader[K, V]) fetch(ctx context.Context, b *loadBatch[K, V]) {
-	// An earlier fetch, cut short when its caller left, may have got some of the leases.
-	calls := callsWhere(b.calls, func(c *call[K, V]) bool { return c.State.last != wire.Lease })
+	// An earlier fetch, cut short when its caller left, may have got some of the leases or rounds.
+	calls := callsWhere(b.calls, func(c *call[K, V]) bool { return !c.State.granted() })
 	if b.fetched = true; !l.askable(calls) {
 		return
 	}
@@ -232,11 +232,11 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 // release's schema, the next round's would be no better, and the call goes on without them.
 func (l *loader[K, V]) takeResult(b *loadBatch[K, V], c *call[K, V], result *wire.RoundResult, now entry.Moment) {
 	s := &c.State
-	if !l.decode(b, c, &result.Entry, now) || now.Local >= s.draft.Expires || l.holdsNewer(c) {
+	if !l.decode(b, c, &result.Entry, now) || now.Local >= s.draft.Expires {
 		s.noRounds = true
 		return
 	}
-	s.tier = TierL2
+	s.tier, s.outdated = TierL2, l.holdsNewer(c)
 	l.local.CompleteBorrowed(c, result.Asked)
 }
 

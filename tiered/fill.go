@@ -51,12 +51,13 @@ func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[
 // answerFirst gives a call's readers their answer ahead of the fill. Those who come during the fill get it too, if it is fresh.
 func (l *loader[K, V]) answerFirst(c *call[K, V], f *filling[V]) {
 	var freshUntil time.Duration
-	if !c.State.granted() || l.holdsNewer(c) {
-		return // there is no fill to wait for, or the answer depends on whether the load is outdated
+	if !c.State.granted() {
+		return // there is no fill to wait for
 	}
 	if f.keep == keepFresh && f.outcome != wire.Outdated {
 		freshUntil = c.State.draft.Expires
 	}
+	c.State.outdated = l.holdsNewer(c)
 	f.draft = new(c.State.draft) // readers may now use the draft, so L1 gets a copy
 	l.local.Answer(c, freshUntil)
 }
@@ -180,9 +181,8 @@ func (l *loader[K, V]) complete(c *call[K, V], f filling[V], now time.Duration) 
 	case f.outcome == wire.Outdated:
 		l.counters.outdated.Add(1)
 		l.warnings.add(warnOutdatedLoad, c.Key.Text, nil)
-		// The database is behind what was written. A stale value that is newer is the better answer.
-		if c.Filled == nil && l.holdsNewer(c) {
-			c.State.err = unavailable(ErrOutdated)
+		if c.Filled == nil { // else the readers have their answer
+			c.State.outdated = l.holdsNewer(c)
 		}
 		f.keep = keepOld
 	case f.outcome == wire.Refused:

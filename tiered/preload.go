@@ -105,6 +105,8 @@ func (p preloader[K, V]) round(ctx context.Context, waiters []waiter[K, V], req 
 			again = append(again, w)
 		case stoodIn:
 			outcomes[w.place].Err = unavailable(s.stale)
+		case s.outdated:
+			outcomes[w.place].Err = unavailable(ErrOutdated)
 		case s.err != nil:
 			outcomes[w.place].Err = s.err
 		default:
