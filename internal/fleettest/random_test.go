@@ -41,6 +41,8 @@ type plan struct {
 	// racing lets Sets of one key overlap. Versions order them only while Redis
 	// keeps the entry, so such a round has no Clear and no loss of data.
 	racing bool
+	// contended gives key 0 all the writes of hot keys, and most reads, so that the fleet loads it in rounds.
+	contended bool
 }
 
 var plans = []plan{
@@ -53,6 +55,8 @@ var plans = []plan{
 	{cluster: true},
 	{cluster: true, tags: true, versions: true},
 	{tags: true, logLength: 4}, // gaps, and no overflow of the outbox to make up for them
+	{contended: true},
+	{contended: true, cluster: true, tags: true, versions: true},
 }
 
 // A seed fixes the plan and each actor's choices, but not how goroutines and servers interleave.
@@ -217,6 +221,9 @@ func (r *round) storm(fault func()) {
 func (r *round) read(i int, rng *rand.Rand) {
 	time.Sleep(upTo(rng, 10*time.Millisecond))
 	in, keys := r.fleet[i], rng.Perm(hotKeys)[:1+rng.IntN(3)]
+	if r.contended && !slices.Contains(keys, 0) {
+		keys[0] = 0
+	}
 	switch choice, back := rng.IntN(10), rng.IntN(8); {
 	case choice == 0: // which must cost no other read anything
 		if value, err := in.Get(ctx, badKey); err == nil {
@@ -262,6 +269,9 @@ func (r *round) write(i int, rng *rand.Rand) {
 	time.Sleep(upTo(rng, 50*time.Millisecond))
 	in, key, choice, lag := r.fleet[i], rng.IntN(hotKeys), rng.IntN(100), upTo(rng, 40*time.Millisecond)
 	byTag := rng.IntN(2) == 0 && r.tags
+	if r.contended {
+		key = 0
+	}
 	if rng.IntN(2) == 0 {
 		if quiet := hotKeys + int(r.quietKeys.Add(1)) - 1; quiet < keyCount {
 			key = quiet

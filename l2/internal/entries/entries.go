@@ -26,6 +26,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -70,9 +71,10 @@ type Rules struct {
 
 // Caches has a [Cache] for each name.
 type Caches struct {
-	t     *transport.Transport
-	rules Rules
-	asker string // this instance's name in the rounds of a key
+	t         *transport.Transport
+	rules     Rules
+	asker     string        // this instance's name in the rounds of a key
+	roundLife time.Duration // for how long a round holds up the next
 
 	sweeping sync.Mutex // lets one cache at a time be swept
 	mu       sync.Mutex // guards byName
@@ -81,7 +83,7 @@ type Caches struct {
 
 // New sends nothing.
 func New(t *transport.Transport, rules Rules) *Caches {
-	return &Caches{t: t, rules: rules, asker: newNonce(), byName: map[string]*Cache{}}
+	return &Caches{t: t, rules: rules, asker: newNonce(), roundLife: wire.OverruledWait, byName: map[string]*Cache{}}
 }
 
 // Named returns a cache's part of Redis, whether or not this instance has such a cache.

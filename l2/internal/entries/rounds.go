@@ -99,7 +99,7 @@ func (c *Cache) beginRounds(ctx context.Context, attempt *wire.Attempt, claims [
 	}
 	commands := make([]transport.Command, len(indexes))
 	for n, i := range indexes {
-		commands[n] = c.roundCommand("begin", claims[i].Key, claims[i].Asked, nonce, transport.Millis(wire.OverruledWait))
+		commands[n] = c.roundCommand("begin", claims[i].Key, claims[i].Asked, nonce, transport.Millis(c.all.roundLife))
 	}
 	errs, begun := c.t.Send(ctx, attempt, transport.Request{Commands: commands, Reads: true}), map[int]string{}
 	for n, i := range indexes {
