@@ -12,14 +12,15 @@ type Config struct {
 	// Instances is the least size of the fleet to assume while it cannot be
 	// counted: without Redis, and for 5 s after Redis returns. The default is 1.
 	Instances int
-	// MaxConcurrent is how many loads this process may run at once. The default is 64.
+	// MaxConcurrent is the most loads that this process may run at once. It runs
+	// fewer while the database is overloaded. The default is 64.
 	MaxConcurrent int
 	// MaxWait is how long a load may wait for its turn. The default is 1 s; negative, it does not wait.
 	MaxWait time.Duration
-	// MaxWaiting is how many loads may wait for a slot. The default is 4,096.
+	// MaxWaiting is how many loads may wait, for a slot or for Rate. The default is 4,096.
 	MaxWaiting int
 
-	// BreakerFailures opens a cache's breaker when that many loads have failed,
+	// BreakerFailures opens a cache's or a tenant's breaker when that many loads have failed,
 	// out of the last twice as many. The default is 10.
 	BreakerFailures int
 	// BreakerDelay is how long an open breaker waits before it lets a probe through. The default is 1 s.

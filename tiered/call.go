@@ -25,8 +25,8 @@ type callState[V any] struct {
 	audience     audience
 	// A reader that is itself a loader lends its slot while it waits. lender is
 	// that offer, and inbox is where the call's batch takes offers.
-	lender atomic.Pointer[guard.Permit]
-	inbox  atomic.Pointer[chan *guard.Permit]
+	lender atomic.Pointer[guard.Loan]
+	inbox  atomic.Pointer[chan *guard.Loan]
 	// load is set once the user's loader has been called.
 	load atomic.Pointer[loadContext]
 	// excused is set once a query for the key has had an error that IsFailure excuses.

@@ -55,7 +55,7 @@ func (w *callers[K, V]) Deadline() (last time.Time, awaited bool) {
 	return w.loader.life.began.Add(until), awaited
 }
 
-func (w *callers[K, V]) Offers(queued bool) <-chan *guard.Permit {
+func (w *callers[K, V]) Offers(queued bool) <-chan *guard.Loan {
 	b := w.batch
 	if queued {
 		_, w.waiting = w.loader.tracer.startInner(b.ctx, "wait.budget")
@@ -70,9 +70,9 @@ func (w *callers[K, V]) Offers(queued bool) <-chan *guard.Permit {
 
 // collectOffers returns the channel on which the batch is offered slots. They come
 // from other loaders that wait for its calls, and do not need their slots meanwhile.
-func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *guard.Permit {
+func (b *loadBatch[K, V]) collectOffers(calls []*call[K, V]) <-chan *guard.Loan {
 	if b.inbox == nil {
-		b.inbox = make(chan *guard.Permit, 1)
+		b.inbox = make(chan *guard.Loan, 1)
 	}
 	for _, c := range calls {
 		c.State.inbox.Store(&b.inbox)

@@ -45,7 +45,7 @@ type loadBatch[K comparable, V any] struct {
 	calls   []*call[K, V] // those that it still has to complete, and perhaps some that it has
 	one     [1]*call[K, V]
 	attempt wire.Attempt
-	inbox   chan *guard.Permit
+	inbox   chan *guard.Loan
 	callers callers[K, V] // of the query that it is making
 
 	fetched      bool
@@ -211,7 +211,7 @@ func (l *loader[K, V]) refuse(b *loadBatch[K, V], calls []*call[K, V], priority 
 	if b.kind.priority() != guard.Spare {
 		l.counters.countRefusal(reason)
 		if errors.Is(reason, degrade.ErrShed) {
-			defer l.countShed(b, l.shed.add(textsOf(calls))) // once the readers have their answers
+			defer l.countShed(b, calls, l.shed.add(textsOf(calls))) // once the readers have their answers
 		}
 	}
 	for _, c := range calls {

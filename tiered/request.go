@@ -13,7 +13,7 @@ type request[K comparable, V any] struct {
 	batch     bool                             // use LoadMany, if the cache has it
 	loadOne   func(context.Context) (V, error) // in place of the cache's loaders
 	outer     *loadContext                     // set if the caller is itself a loader
-	loan      *guard.Permit                    // the slot of the nearest loader of this group that is waiting for the caller
+	loan      *guard.Loan                      // the slot of the nearest loader of this group that is waiting for the caller
 	notBefore time.Time                        // entries in Redis that were loaded earlier count as misses
 	began     time.Time                        // set for a read that is served in parts, which share one SoftTimeout
 }

@@ -4,6 +4,8 @@ import (
 	"hash/maphash"
 	"sync"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 // maxShedKeys bounds a cache's memory of shed keys.
@@ -12,9 +14,10 @@ const maxShedKeys = 1 << 17
 // countShed counts a shed load as demand if it would have been made. A key that
 // is not loaded misses on every read and every instance, but would be loaded once
 // in a TTL by one of them; counting more would keep the level up for ever.
-func (l *loader[K, V]) countShed(b *loadBatch[K, V], keys []string) {
+func (l *loader[K, V]) countShed(b *loadBatch[K, V], calls []*call[K, V], keys []string) {
 	if len(keys) > 0 && l.remote.FirstToShed(&b.attempt, keys, l.shed.ttl()) {
-		l.database.guard.CountDemand()
+		req, _ := l.database.request(b, calls, guard.KeyHistory{}) // without its tenant, it is the cache's demand
+		l.database.guard.CountDemand(req.Tenant)
 	}
 }
 

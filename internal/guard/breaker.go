@@ -14,7 +14,7 @@ import (
 // closes. Only loads can show that the database is back, and none may ever come.
 const idleAfter = time.Minute
 
-// breaker stops a source's loads while they fail. Until enough distinct keys have failed,
+// breaker stops a cache's or a tenant's loads while they fail. Until enough distinct keys have failed,
 // it stops only those keys. It has no lock of its own: Source.mu guards all but period.
 type breaker struct {
 	// period counts the times that it has opened and closed, so it is odd while it is open
@@ -65,22 +65,28 @@ func (b *breaker) admits(a attempt) bool {
 
 func (b *breaker) probeDue() bool { return b.loads.IsOpen() && b.loads.RemainingDelay() == 0 }
 
+// passage is how a load has passed a breaker.
+type passage struct {
+	period uint64
+	probe  bool
+}
+
 // pass lets a load through or not. The result of a probe must be recorded.
-func (b *breaker) pass(a attempt) (ok, probe bool) {
+func (b *breaker) pass(a attempt) (p passage, ok bool) {
+	p.period, b.askedAt = b.period.Load(), time.Now()
 	switch {
 	case b.closed():
 	case a.blameless:
-		return b.admits(a), false
+		return p, b.admits(a)
 	case b.loads.TryAcquirePermit():
-		b.probedAt, b.prober = time.Now(), a.KeyHistory
-		return true, true
+		b.probedAt, b.prober, p.probe = time.Now(), a.KeyHistory, true
 	case b.spares(a):
 	case b.secondProbeDue(a):
 		b.secondProbeAt = time.Now()
 	default:
-		return false, false
+		return p, false
 	}
-	return true, false
+	return p, true
 }
 
 // awaitsProbe reports whether a probe is out and not overdue.
@@ -88,11 +94,11 @@ func (b *breaker) awaitsProbe() bool {
 	return b.loads.IsHalfOpen() && time.Since(b.probedAt) <= b.delay
 }
 
-func (b *breaker) succeeded(period uint64) {
-	if period != b.period.Load() {
+func (b *breaker) succeeded(p passage) {
+	if p.period != b.period.Load() {
 		return
 	}
-	if !closedIn(period) {
+	if !closedIn(p.period) {
 		b.close()
 	}
 	b.keys.advance()
@@ -103,13 +109,13 @@ func (b *breaker) succeeded(period uint64) {
 }
 
 // failed counts a failure that is not a bad row's. key identifies the key, by the number of its first failure.
-func (b *breaker) failed(period uint64, blame blame, key uint64) {
-	current := period == b.period.Load()
+func (b *breaker) failed(p passage, blame blame, key uint64) {
+	current := p.period == b.period.Load()
 	// Loads that were under way when it opened may still show how many keys fail.
 	if blame == blameDatabase && (current || !b.closed()) {
 		b.keys.failed(key)
 	}
-	if !current || !closedIn(period) {
+	if !current || !closedIn(p.period) {
 		return
 	}
 	b.loads.RecordFailure()
@@ -129,9 +135,9 @@ func (b *breaker) retract(key uint64) {
 	}
 }
 
-// reopen ends a probe that did not succeed.
-func (b *breaker) reopen(period uint64) {
-	if period == b.period.Load() {
+// reopen takes a load that did not succeed, and ends the probe if it was that.
+func (b *breaker) reopen(p passage) {
+	if p.probe && p.period == b.period.Load() {
 		b.loads.RecordFailure()
 	}
 }
@@ -167,6 +173,9 @@ type keyFailure struct {
 }
 
 func (c *keyCount) full() bool { return len(c.failures) >= c.limit }
+
+// remembers reports whether the load with this number is among the last 2*limit.
+func (c *keyCount) remembers(load int) bool { return c.loads-load < 2*c.limit }
 
 func (c *keyCount) failed(key uint64) {
 	if !c.full() {

@@ -1,35 +1,22 @@
 package guard
 
 import (
-	"context"
 	"math"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tiercache/tiercache/degrade"
-	"github.com/tiercache/tiercache/internal/wait"
 )
 
-// oneTurn is 1, less what rounding may have lost while the bucket filled.
-const oneTurn = 1 - 1e-9
-
-// budget is this instance's share of the fleet's rate: a bucket that fills with turns, and a queue of loads that
-// wait for one. x/time/rate would reserve turns ahead, and those would stay valid after the share was lowered.
+// budget is this instance's share of the fleet's rate. It takes turns from a bucket only when they are there, since one
+// reserved ahead would stay valid after the share was lowered. It has no lock of its own: gate.mu guards it.
 type budget struct {
-	limited atomic.Bool  // rate is above 0
-	wanted  atomic.Int64 // loads, since the last report of demand
-
-	mu        sync.Mutex // guards the rest
-	rate      float64    // 0 is no limit
+	bucket    *rate.Limiter // nil while there is no limit
+	rate      float64       // the fleet's
 	burst     int
 	instances int
 	weights   weights
-	turns     float64
-	filledAt  time.Time
-	queue     []chan struct{} // each is closed when its load has a turn
-	timer     *time.Timer     // serves the queue
 }
 
 // weights are shares of the rate, as multiples of an equal share.
@@ -50,151 +37,86 @@ type share struct {
 // canGrow reports whether more demand would get a larger share.
 func (s share) canGrow() bool { return s.reach > 1.1*s.held }
 
-func (b *budget) init(cfg degrade.Config) {
-	b.rate, b.burst, b.instances = cfg.Rate, cfg.Burst, cfg.Instances
-	b.weights = weights{held: 1, reach: 1, fallback: 1}
-	b.turns, b.filledAt = b.capacityLocked(), time.Now()
-	b.limited.Store(b.rate > 0)
+func newBudget(cfg degrade.Config) budget {
+	b := budget{instances: cfg.Instances, weights: weights{held: 1, reach: 1, fallback: 1}}
+	b.setRate(cfg.Rate, cfg.Burst, time.Now())
+	return b
 }
 
-// limit changes the fleet's rate and burst. Loads that are waiting go on at the new rate.
-func (b *budget) limit(rate float64, burst int) {
-	b.update(func() {
-		b.rate, b.burst = rate, burst
-		if wasLimited := b.limited.Swap(rate > 0); !wasLimited || rate == 0 {
-			b.turns = b.capacityLocked() + float64(len(b.queue))
-		}
-	})
-}
-
-func (b *budget) want() {
-	if b.limited.Load() {
-		b.wanted.Add(1)
-	}
-}
-
-func (b *budget) perSecondLocked(weight float64) float64 {
-	return b.rate * weight / float64(b.instances)
-}
-
-// capacityLocked is the size of the bucket: an equal share of the burst. It does not shrink with the share
-// of the rate, so an instance whose demand returns has turns to use until its share grows again.
-func (b *budget) capacityLocked() float64 { return float64(max(1, b.burst/b.instances)) }
-
-// update runs change, if any, on a budget that is up to date, and gives out the turns that are due.
-func (b *budget) update(change func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.serveLocked()
-	if change != nil {
-		change()
-		b.serveLocked()
-	}
-}
-
-// serveLocked fills the bucket up to now, gives turns to the queue, and returns now.
-func (b *budget) serveLocked() time.Time {
-	now, w := time.Now(), &b.weights
-	if !w.until.IsZero() && !now.Before(w.until) {
-		b.fillLocked(w.until)
-		*w = weights{held: w.fallback, reach: w.fallback, fallback: w.fallback}
-	}
-	b.fillLocked(now)
-	for ; len(b.queue) > 0 && b.turns >= oneTurn; b.queue = b.queue[1:] {
-		b.turns--
-		close(b.queue[0])
-	}
-	if len(b.queue) > 0 {
-		b.scheduleLocked(now)
-	}
-	return now
-}
-
-// fillLocked adds the turns earned up to a time. The bucket may hold one more for each
-// load in the queue, so that those lose no turns if the timer fires late.
-func (b *budget) fillLocked(upTo time.Time) {
-	if upTo.After(b.filledAt) {
-		b.turns += b.perSecondLocked(b.weights.held) * upTo.Sub(b.filledAt).Seconds()
-		b.filledAt = upTo
-	}
-	b.turns = min(b.turns, b.capacityLocked()+float64(len(b.queue)))
-}
-
-func (b *budget) scheduleLocked(now time.Time) {
-	seconds := min((1-b.turns)/b.perSecondLocked(b.weights.held), time.Hour.Seconds())
-	next := time.Duration(math.Ceil(seconds * float64(time.Second)))
-	if until := b.weights.until; !until.IsZero() {
-		next = min(next, until.Sub(now))
-	}
-	if b.timer == nil {
-		b.timer = time.AfterFunc(next, func() { b.update(nil) })
-	} else {
-		b.timer.Reset(next)
+// setRate changes the fleet's rate and burst.
+func (b *budget) setRate(perSecond float64, burst int, now time.Time) {
+	switch b.rate, b.burst = perSecond, burst; {
+	case perSecond == 0:
+		b.bucket = nil
+	case b.bucket == nil:
+		b.bucket = rate.NewLimiter(rate.Limit(b.perSecond(b.weights.held)), b.capacity())
+	default:
+		b.weigh(b.weights, now)
 	}
 }
 
 // divide sets how many instances share the rate. An instance that joins a fleet
 // starts with one turn, because the others may just have spent the whole burst.
-func (b *budget) divide(instances int, joining bool) {
-	b.update(func() {
-		if b.instances = instances; joining {
-			b.turns = min(b.turns, 1)
-		}
-	})
+func (b *budget) divide(instances int, joining bool, now time.Time) {
+	if b.instances = instances; joining && b.bucket != nil {
+		b.bucket.SetBurstAt(now, 1) // until holdFor is next called
+	}
+	b.weigh(b.weights, now)
 }
 
-func (b *budget) share() (s share) {
-	b.update(func() {
-		s = share{b.perSecondLocked(b.weights.held), b.perSecondLocked(b.weights.reach), b.rate, b.instances}
-	})
-	return s
+func (b *budget) weigh(w weights, now time.Time) {
+	if b.weights = w; b.bucket != nil {
+		b.bucket.SetLimitAt(now, rate.Limit(b.perSecond(w.held)))
+	}
 }
 
-// ask takes a turn if there is one. If not it joins the queue, unless even
-// the largest share within reach would have no turn by the deadline.
-func (b *budget) ask(deadline time.Time) (turn chan struct{}, ok bool) {
-	if !b.limited.Load() {
-		return nil, true
+// advance ends a grant that has run out.
+func (b *budget) advance(now time.Time) {
+	if w := b.weights; !w.until.IsZero() && !now.Before(w.until) {
+		b.weigh(weights{held: w.fallback, reach: w.fallback, fallback: w.fallback}, w.until)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := b.serveLocked()
-	if b.turns >= oneTurn || b.rate == 0 {
-		b.turns--
-		return nil, true
-	}
-	if short := float64(len(b.queue)) + oneTurn - b.turns; short > b.perSecondLocked(b.weights.reach)*deadline.Sub(now).Seconds() {
-		return nil, false
-	}
-	turn = make(chan struct{})
-	b.queue = append(b.queue, turn)
-	b.scheduleLocked(now)
-	return turn, true
 }
 
-// await waits in the queue.
-func (b *budget) await(ctx context.Context, turn chan struct{}, deadline time.Time) error {
-	select {
-	case <-turn:
-	case <-ctx.Done():
-	case <-time.After(time.Until(deadline)):
+// holdFor lets the bucket hold a further turn for each load that lacks only that, so that none is lost if the timer fires late.
+func (b *budget) holdFor(loads int, now time.Time) {
+	if size := b.capacity() + loads; b.bucket != nil && b.bucket.Burst() != size {
+		b.bucket.SetBurstAt(now, size)
 	}
-	if !wait.Closed(turn) {
-		b.update(func() { b.queue = slices.DeleteFunc(b.queue, func(c chan struct{}) bool { return c == turn }) })
+}
+
+func (b *budget) perSecond(weight float64) float64 { return b.rate * weight / float64(b.instances) }
+
+// capacity is the size of the bucket: an equal share of the burst. It does not shrink with the share
+// of the rate, so an instance whose demand returns has turns to use until its share grows again.
+func (b *budget) capacity() int { return max(1, b.burst/b.instances) }
+
+func (b *budget) share() share {
+	return share{b.perSecond(b.weights.held), b.perSecond(b.weights.reach), b.rate, b.instances}
+}
+
+func (b *budget) take(now time.Time) bool { return b.bucket == nil || b.bucket.AllowN(now, 1) }
+
+// next returns how long it is until take may succeed, or the share changes.
+func (b *budget) next(now time.Time) time.Duration {
+	next := max(b.timeFor(1, b.weights.held, now), 1)
+	if until := b.weights.until; !until.IsZero() {
+		next = min(next, until.Sub(now))
 	}
-	if ctx.Err() == nil && !wait.Closed(turn) {
-		return degrade.ErrRateLimited
+	return next
+}
+
+// soonest returns how long so many turns take to come, with the largest share within reach.
+func (b *budget) soonest(turns int, now time.Time) time.Duration {
+	return b.timeFor(turns, b.weights.reach, now)
+}
+
+func (b *budget) timeFor(turns int, weight float64, now time.Time) time.Duration {
+	if b.bucket == nil {
+		return 0
 	}
-	return ctx.Err()
+	nanoseconds := (float64(turns) - b.bucket.TokensAt(now)) / b.perSecond(weight) * float64(time.Second)
+	return time.Duration(max(0, min(nanoseconds, math.MaxInt64/2)))
 }
 
 // ample reports whether a turn can be taken and leave live traffic half of the burst.
-func (b *budget) ample() bool {
-	if !b.limited.Load() {
-		return true
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.serveLocked()
-	return b.turns >= math.Floor(b.capacityLocked()/2)+oneTurn
-}
+func (b *budget) ample(now time.Time) bool { return b.soonest(b.capacity()/2+1, now) == 0 }

@@ -98,8 +98,8 @@ func TestSlotIsLentToOneInnerLoadAtATime(t *testing.T) {
 		borrow := func(from *guard.Permit, want error) *guard.Permit {
 			r.Helper()
 			// The outer permit arrives late, as when its loader joins a load that is already waiting.
-			outer := make(chan *guard.Permit, 1)
-			permit, err := r.core.Acquire(r.Context(), patient(callers{offers: outer, queued: func() { outer <- from }}))
+			outer := make(chan *guard.Loan, 1)
+			permit, err := r.core.Acquire(r.Context(), patient(callers{offers: outer, queued: func() { outer <- from.Lend() }}))
 			r.wantErr(err, want)
 			return permit
 		}

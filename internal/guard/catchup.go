@@ -17,7 +17,7 @@ type catchUp struct {
 	on     atomic.Bool
 	behind atomic.Bool // a load found no room during this tick
 
-	began, behindAt time.Time // guarded by Guard.mu
+	began, behindAt time.Time // guarded by levels.mu
 }
 
 func (c *catchUp) begin() {

@@ -30,6 +30,7 @@ type evidence struct {
 	cfg       *degrade.Config
 	all, core series
 	share     float64 // the most loads a second that this instance could get
+	slots     int     // the present limit on loads at once
 	redisDown bool
 	behind    bool // an optional cache that is catching up found no room
 }
@@ -82,8 +83,10 @@ func (e evidence) overload() string {
 		return fmt.Sprintf("demand of %.0f loads a second is above this instance's %.4g", e.demandRate(0, ticks), e.share)
 	case queued && demand > queuedShare*turns:
 		return fmt.Sprintf("demand of %.0f loads a second has used up this instance's %.4g", e.demandRate(0, ticks), e.share)
+	case e.all.sum(0, ticks).crowded == ticks && e.slots < e.cfg.MaxConcurrent:
+		return fmt.Sprintf("demand of %.0f loads a second is more than the database can answer", e.demandRate(0, ticks))
 	case e.all.sum(0, ticks).crowded == ticks:
-		return fmt.Sprintf("demand of %.0f loads a second needs more than the %d slots", e.demandRate(0, ticks), e.cfg.MaxConcurrent)
+		return fmt.Sprintf("demand of %.0f loads a second needs more than the %d slots", e.demandRate(0, ticks), e.slots)
 	}
 	return ""
 }
@@ -100,7 +103,7 @@ func (e evidence) staysLoaded() (loaded, estimated bool) {
 	if e.share > 0 && demand > holdShare*e.share || recent.crowded > holdTicks/2 {
 		return true, false
 	}
-	estimated = recent.work.Seconds()/(holdTicks*tick).Seconds() > holdShare*float64(e.cfg.MaxConcurrent)
+	estimated = recent.work.Seconds()/(holdTicks*tick).Seconds() > holdShare*float64(e.slots)
 	return estimated, estimated
 }
 

@@ -42,9 +42,9 @@ type Callers interface {
 	// Deadline returns when the last of them will leave, or the zero time if one has no deadline.
 	// awaited is false if all have left. It is called under the guard's lock.
 	Deadline() (last time.Time, awaited bool)
-	// Offers returns the channel on which a loader among them sends what its [Permit.Lend] has returned, so that its
-	// slot can be borrowed. It may return nil, unless queued is set, which says that the load is about to wait.
-	Offers(queued bool) <-chan *Permit
+	// Offers returns the channel on which a loader among them offers its slot.
+	// It may return nil, unless queued is set, which says that the load is about to wait.
+	Offers(queued bool) <-chan *Loan
 }
 
 // LacksRoom reports whether a load was refused by the rate or the limit on loads at once.

@@ -67,7 +67,7 @@ type pattern struct {
 // callers wait for a load until their deadline, or for ever if they have none.
 type callers struct {
 	deadline time.Time
-	offers   chan *guard.Permit
+	offers   chan *guard.Loan
 	queued   func()
 }
 
@@ -75,7 +75,7 @@ func (c callers) Deadline() (time.Time, bool) {
 	return c.deadline, c.deadline.IsZero() || time.Now().Before(c.deadline)
 }
 
-func (c callers) Offers(queued bool) <-chan *guard.Permit {
+func (c callers) Offers(queued bool) <-chan *guard.Loan {
 	if queued && c.queued != nil {
 		c.queued()
 	}
@@ -94,7 +94,7 @@ func (f *feed) acquire(priority guard.Priority) (*guard.Permit, error) {
 func (f *feed) load(takes time.Duration, outcome guard.Outcome) error {
 	permit, err := f.acquire(guard.Patient)
 	if errors.Is(err, degrade.ErrShed) {
-		f.CountDemand()
+		f.CountDemand("")
 	}
 	if err != nil {
 		return err

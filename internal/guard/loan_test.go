@@ -13,8 +13,8 @@ import (
 	"github.com/tiercache/tiercache/internal/guard"
 )
 
-func (f *feed) acquireWith(loan *guard.Permit) (*guard.Permit, error) {
-	inbox := make(chan *guard.Permit, 1)
+func (f *feed) acquireWith(loan *guard.Loan) (*guard.Permit, error) {
+	inbox := make(chan *guard.Loan, 1)
 	if loan != nil {
 		inbox <- loan
 	}
@@ -71,7 +71,7 @@ func TestOfferThatHasEndedLendsNothing(t *testing.T) {
 		_, err := r.core.acquireWith(ended)
 		r.wantErr(err, degrade.ErrOverloaded)
 
-		inbox := make(chan *guard.Permit, 1)
+		inbox := make(chan *guard.Loan, 1)
 		inbox <- ended
 		time.AfterFunc(time.Millisecond, func() { inbox <- outer.Lend() })
 		borrower, err := r.core.Acquire(r.Context(), patient(callers{offers: inbox}))
@@ -85,8 +85,8 @@ func TestLoadersThatGiveUpOnNestedLoadsKeepToMaxConcurrent(t *testing.T) {
 	simulate(t, degrade.Config{MaxConcurrent: slots, Rate: 200, Burst: 2}, func(r *rig) {
 		var querying, abandoned atomic.Int64
 		var loads sync.WaitGroup
-		var load func(loan *guard.Permit, seed uint64, depth int)
-		load = func(loan *guard.Permit, seed uint64, depth int) {
+		var load func(loan *guard.Loan, seed uint64, depth int)
+		load = func(loan *guard.Loan, seed uint64, depth int) {
 			random := rand.New(rand.NewPCG(seed, uint64(depth)))
 			pause := func() time.Duration { return time.Duration(random.IntN(20)) * time.Millisecond }
 			permit, err := r.core.acquireWith(loan)
