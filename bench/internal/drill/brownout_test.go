@@ -101,7 +101,7 @@ func TestALateAnswerIsNoneInABrownOut(t *testing.T) {
 	deaf := flawed(func(env Env) getFunc {
 		return func(ctx context.Context, id int64) (Row, error) { return env.Load(context.WithoutCancel(ctx), id) }
 	})
-	if _, output := drillWith(t, deaf, "-scenario brownout -deadline 10ms"); !strings.Contains(output, " 0% of the capacity of 400") {
+	if _, output := drillWith(t, deaf, "-scenario brownout -deadline 10ms -fault 2s"); !strings.Contains(output, " 0% of the capacity of 400") {
 		t.Error(output)
 	}
 }
