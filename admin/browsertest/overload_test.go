@@ -89,3 +89,15 @@ func keepsTenantsAsText(t *testing.T, s *site) {
 	defer run(s.browser, chromedp.EmulateViewport(1280, 900))
 	s.await("document.documentElement.scrollWidth <= 340")
 }
+
+func tellsOfARealOverload(t *testing.T, s *site) {
+	s.open()
+	defer s.crowd(t, markup)()
+	s.see("#concerns", "lowered its limit from 64")
+	s.see("#tenants tbody tr:first-child", markup)
+	s.see("#tenants", "broken")
+	s.see("#tenants-note", "paused for 1 tenant")
+	s.see("#reasons", "No slot came free in time")
+	s.see("#reasons", "Paused, after too many failed loads")
+	s.require("!" + element("#injected, img"))
+}

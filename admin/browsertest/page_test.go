@@ -95,6 +95,7 @@ func TestPage(t *testing.T) {
 		{"tells of a slow Redis", tellsOfASlowRedis},
 		{"shows a lowered limit", showsALoweredLimit},
 		{"gives refused loads by reason", givesRefusalsByReason},
+		{"tells of a real overload", tellsOfARealOverload},
 		{"keeps tenants' names as text", keepsTenantsAsText},
 		{"changes the rate", changesTheRate},
 		{"invalidates a tag", invalidatesATag},

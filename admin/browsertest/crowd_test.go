@@ -1,0 +1,1 @@
+../crowd_test.go
