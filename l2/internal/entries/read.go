@@ -89,7 +89,7 @@ func (c *Cache) Claim(ctx context.Context, attempt *wire.Attempt, claims []wire.
 		if replies[i].Outcome != wire.Miss {
 			continue
 		}
-		isLarge := false
+		var isLarge bool
 		if err := errs.At(n); err != nil {
 			replies[i] = unavailable(err)
 		} else if replies[i], isLarge = c.examineAcquisition(commands[n], claims[i], offer); isLarge {
