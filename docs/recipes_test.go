@@ -107,7 +107,8 @@ func Example_tenants() {
 	defer group.Close()
 	users := must(tiered.New(group, tiered.Config[UserKey, User]{
 		Name: "users", TTL: time.Minute,
-		Load: func(_ context.Context, key UserKey) (User, error) { return User{key.ID, "of " + key.Tenant}, nil },
+		Tenant: func(k UserKey) string { return k.Tenant },
+		Load:   func(_ context.Context, key UserKey) (User, error) { return User{key.ID, "of " + key.Tenant}, nil },
 	}))
 
 	fmt.Println(users.Get(context.Background(), UserKey{"acme", 42}))
