@@ -43,7 +43,7 @@ func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[
 	l.endLeases(b, calls, fillings)
 	now := l.local.Now()
 	for i, c := range calls {
-		l.complete(c, fillings[i], now)
+		l.complete(b, c, fillings[i], now)
 	}
 	l.local.Settle()
 }
@@ -66,6 +66,13 @@ func (l *loader[K, V]) answerFirst(c *call[K, V], f *filling[V]) {
 func (l *loader[K, V]) holdsNewer(c *call[K, V]) bool {
 	held := l.local.StaleEntry(c.Key.Key)
 	return held != nil && c.State.draft.Value.Version().Below(held.Value.Version())
+}
+
+// renewsFreshEntry reports whether a call is an early renewal whose entry still answers reads. No reader needs
+// that call, so a value that could not answer them must not take the entry away. If the key has been
+// written, the write removes the entry, as it would without the renewal.
+func (l *loader[K, V]) renewsFreshEntry(b *loadBatch[K, V], c *call[K, V]) bool {
+	return b.kind == kindEarlyRenewal && l.local.FreshEntry(c.Key.Key) != nil
 }
 
 // prepare sets a call's answer, and returns what to do with it unless Redis says otherwise.
@@ -98,7 +105,8 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 	switch {
 	case version.Below(newest):
 		f.value, f.outcome = nil, wire.Outdated
-	case s.unconfirmed, errors.Is(s.stale, errBuiltOnFallback), s.stale != nil && !d.Value.Found:
+	case s.unconfirmed, errors.Is(s.stale, errBuiltOnFallback), s.stale != nil && !d.Value.Found,
+		f.keep == keepNothing && l.renewsFreshEntry(b, c):
 		f.value, f.keep = nil, keepOld
 		// A value built on a stale one is not fresh. Nor is one loaded without a lease, as a write could have
 		// come between. The exception is an unversioned value that Redis cannot hold: every instance has to load
@@ -172,7 +180,7 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 }
 
 // complete ends a call that has loaded, now that Redis has had its say.
-func (l *loader[K, V]) complete(c *call[K, V], f filling[V], now time.Duration) {
+func (l *loader[K, V]) complete(b *loadBatch[K, V], c *call[K, V], f filling[V], now time.Duration) {
 	d, versioned := cmp.Or(f.draft, &c.State.draft), l.maker.Version != nil
 	if f.keep == keepFresh && d.Value.Found && now >= d.Expires {
 		l.warnings.add(warnExpiredOnArrival, c.Key.Text, nil)
@@ -191,6 +199,9 @@ func (l *loader[K, V]) complete(c *call[K, V], f filling[V], now time.Duration) 
 		// A write may have ended the lease, so the value is not fresh. If so, the log will remove
 		// it. If Redis only lost the lease, the key keeps a stale value for an outage.
 		f.keep = max(f.keep, keepStale)
+	}
+	if d.Value.Found && (f.keep == keepStale || !l.local.Holds(&d.Entry)) && l.renewsFreshEntry(b, c) {
+		f.keep = keepOld
 	}
 	if f.keep == keepStale {
 		d.Expires, d.Exact = min(d.Expires, now), true

@@ -469,3 +469,42 @@ func TestAReaderThatJoinsARefusedEarlyRenewalLoadsForItself(t *testing.T) {
 		equal(t, "refusals", c.Stats().Refusals, tiered.RefusalStats{})
 	})
 }
+
+func TestAnEarlyRenewalWhoseValueCannotAnswerKeepsTheEntry(t *testing.T) {
+	// Each of these runs in the renewal's loader, and returns its value. The cache inner has a stale "a".
+	for name, load := range map[string]func(ctx context.Context, inner *cache) (string, error){
+		"built on a stale value": func(ctx context.Context, inner *cache) (string, error) { return inner.Get(ctx, "a") },
+		"an invalid tag":         func(context.Context, *cache) (string, error) { return "", nil },
+		"a new tag that is invalidated": func(ctx context.Context, inner *cache) (string, error) {
+			return "new", inner.Group().Invalidate(ctx, "new")
+		},
+	} {
+		for _, staleFor := range []time.Duration{0, time.Hour} {
+			t.Run(name+"/"+staleFor.String(), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					db := newDatabase("a", "row")
+					inner := alone(t, db.config(revalidate, func(c *config) { c.TTL = time.Nanosecond }))
+					expect(t, inner, "a", "row", tiered.TierSource)
+					var loads atomic.Int64
+					c := newCache(t, inner.Group(), config{
+						Name: "outer", TTL: time.Minute, Jitter: tiered.Off, StaleFor: staleFor,
+						Tags: func(_, value string) []string { return []string{value} },
+						Load: func(ctx context.Context, _ string) (string, error) {
+							if loads.Add(1) == 1 {
+								return "old", nil
+							}
+							return load(ctx, inner)
+						},
+					})
+					expect(t, c, "a", "old", tiered.TierSource)
+					time.Sleep(lastShare)
+					hitFor(t, c, "old", time.Minute-lastShare)
+					if tries := loads.Load() - 1; tries < 4 || tries > 10 {
+						t.Errorf("the renewal was tried %d times", tries)
+					}
+					equal(t, "entries renewed", c.Stats().RenewedAhead, 0)
+				})
+			})
+		}
+	}
+}

@@ -192,6 +192,9 @@ func (c *Cache[K, V, S]) CompleteInPlace(call *Call[K, V, S], e *entry.Draft[V])
 func (c *Cache[K, V, S]) KeepStale(call *Call[K, V, S], e *entry.Draft[V]) bool {
 	s := c.lock(call.Key.Key)
 	defer s.mu.Unlock()
+	if c.FreshEntry(call.Key.Key) != nil {
+		return false
+	}
 	// Redis keeps times to the microsecond, so L1's own copy can look a little older.
 	if held := c.StaleEntry(call.Key.Key); held != nil && held.Resets == call.resets && held.Value.Loaded+time.Millisecond >= e.Value.Loaded {
 		return false

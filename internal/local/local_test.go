@@ -263,3 +263,16 @@ func TestNothingIsStoredInPlaceOfNothing(t *testing.T) {
 		f.want("")
 	})
 }
+
+func TestStaleEntryFromRedisDoesNotReplaceAFreshOne(t *testing.T) {
+	run(t, func(f fixture) {
+		f.Complete(f.lead(), f.entry("fresh"))
+		time.Sleep(time.Second)
+		renewal, _, _ := f.Join(key, nil, true, func(*struct{}, *entry.Entry[string]) {})
+		later := f.fromRedis("expired")
+		later.Expires = f.Now()
+		if f.KeepStale(renewal, later) || f.FreshEntry(key.Key) == nil {
+			f.t.Fatal("the fresh entry has gone")
+		}
+	})
+}
