@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -189,4 +190,19 @@ func TestLoadOvertakenByASetAnswersThoughTheSetsValueHasGone(t *testing.T) {
 			t.Fatalf("got %+v", r)
 		}
 	})
+}
+
+func TestWaitForARoundThatIsTooOldDoesNotUseUpLoadTimeout(t *testing.T) {
+	t.Parallel()
+	addr, db := redistest.Start(t).Addr(), newDatabase("k", "v")
+	busy := instance(t, addr, db.config(slowLoads))
+	quiet := instance(t, addr, db.config(func(c *config) { c.LoadTimeout = wire.OverruledWait * 3 / 5 }))
+	for _, c := range []*cache{quiet, quiet, busy, busy} { // both come to treat the key as contended
+		held, result := overrule(t, db, c, "v")
+		held.release()
+		<-result
+	}
+	round, _ := overrule(t, db, busy, "new")
+	defer round.release()
+	expect(t, quiet, "k", "new", tiered.TierSource)
 }

@@ -80,9 +80,10 @@ func (l *loader[K, V]) awaitLeases(b *loadBatch[K, V]) bool {
 		if waiting.Span == nil {
 			_, waiting = l.tracer.startInner(b.ctx, "wait.lease")
 		}
-		if err = l.pause(b); err != nil {
-			l.refuse(b, b.calls, b.kind.priority(), err)
-			return false
+		if late := l.pause(b); len(late) > 0 {
+			err = errLeaseWait
+			l.refuse(b, late, b.kind.priority(), err)
+			b.calls = unfinished(b.calls)
 		}
 		l.claim(l.life, b, b.calls, false)
 	}
@@ -100,15 +101,30 @@ func (l *loader[K, V]) awaitApart(b *loadBatch[K, V]) {
 	}
 }
 
-func (l *loader[K, V]) pause(b *loadBatch[K, V]) error {
+// pause sleeps until it is time to ask Redis again, unless there are calls that may wait no longer. It returns those.
+func (l *loader[K, V]) pause(b *loadBatch[K, V]) (late []*call[K, V]) {
+	now := time.Now()
 	if b.waitingSince.IsZero() {
-		b.waitingSince = time.Now()
+		b.waitingSince = now
 	}
-	waited := time.Since(b.waitingSince)
-	if patience := l.database.timeout - waited; patience > 0 && wait.Sleep(l.life, min(max(waited/50, minPoll), maxPoll, patience)) {
-		return nil
+	sleep := min(max(now.Sub(b.waitingSince)/50, minPoll), maxPoll)
+	for _, c := range b.calls {
+		// LoadTimeout counts from when the load that will answer the call may have begun. The round that is under
+		// way when a call first asks for one is too old for it, and holds up the next for at most OverruledWait.
+		begun := b.waitingSince
+		if !c.Restarted.IsZero() {
+			begun = c.Restarted.Add(wire.OverruledWait)
+		}
+		if waited := now.Sub(begun); waited >= l.database.timeout {
+			late = append(late, c)
+		} else {
+			sleep = min(sleep, l.database.timeout-max(waited, 0))
+		}
 	}
-	return errLeaseWait
+	if len(late) == 0 && !wait.Sleep(l.life, sleep) {
+		return b.calls
+	}
+	return late
 }
 
 func (c *claim) mayLoad() bool {

@@ -19,6 +19,8 @@ type Call[K comparable, V, S any] struct {
 	Filled chan struct{}
 	// Began is the number of the last invalidation of a tag before anything was read.
 	Began tags.Sequence
+	// Restarted is when [Cache.Restart] was first called, if it has been. It is for the goroutine that runs the call.
+	Restarted time.Time
 
 	resets      uint64      // L1's count of Suspect and Clear, from before anything was read
 	invalidated atomic.Bool // by a write: it may answer those who wait, but not store

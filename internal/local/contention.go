@@ -111,6 +111,9 @@ func (call *Call[K, V, S]) lapseLocked() <-chan struct{} {
 func (c *Cache[K, V, S]) Restart(call *Call[K, V, S]) (now, first wire.Tick) {
 	s := c.lock(call.Key.Key)
 	defer s.mu.Unlock()
+	if call.Restarted.IsZero() {
+		call.Restarted = time.Now()
+	}
 	call.asOf, call.Began = s.tickLocked(), c.Sequence()
 	// A call that has left the map would not hear of the next write, and a fresh entry may be that of a Set.
 	if resets := c.Resets(); s.calls[call.Key.Key] == call && c.FreshEntry(call.Key.Key) == nil {
