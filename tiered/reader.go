@@ -149,7 +149,7 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	defer endRead(span, waiters)
 	noStore := isNoStore(ctx)
 	lossy, err := r.screen(&waiters[0].key, noStore)
-	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !noStore {
+	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !noStore && !r.answerFromFill(w) {
 		r.loader.startCalls(ctx, waiters, request[K, V]{kind: kindIfPresent})
 		if w.fresh != nil {
 			r.answer(w, w.fresh, TierL1, nil)
@@ -163,6 +163,19 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 		}
 	}
 	return *result
+}
+
+// answerFromFill answers with a value that other readers have been given, and that a slow fill has yet to bring to either tier.
+// It reports false if there is none that a Get would take as fresh.
+func (r *reader[K, V]) answerFromFill(w *waiter[K, V]) bool {
+	began := r.l1.Sequence()
+	c := r.local.Answered(w.key.Key)
+	if c == nil || r.overtaken(c, began) || c.State.outdated {
+		return false
+	}
+	r.counters.shared.Add(1)
+	r.answer(w, &c.State.draft.Entry, c.State.tier, nil)
+	return true
 }
 
 // serveAlone loads for waiters that cannot share a call.

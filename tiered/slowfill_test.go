@@ -60,6 +60,14 @@ func (s *slowFills) read(t *testing.T, want string) {
 	}
 }
 
+// present returns what GetIfPresent has for k, or "" for a miss.
+func (s *slowFills) present(t *testing.T) string {
+	t.Helper()
+	value, _, err := s.GetIfPresent(t.Context(), "k")
+	must(t, err)
+	return value
+}
+
 // settle lets the fill go, and waits for its end.
 func (s *slowFills) settle(t *testing.T) {
 	s.release()
@@ -71,6 +79,7 @@ func TestReadersDoNotWaitForASlowFill(t *testing.T) {
 	s := newSlowFills(t)
 	s.read(t, "41")
 	s.read(t, "41")
+	equal(t, "GetIfPresent", s.present(t), "41")
 	equal(t, "in L1 before Redis has answered", plumbing.CacheOf(s.cache).Resident("k"), false)
 	equal(t, "loads", s.db.loads.Load(), 1)
 	equal(t, "lookups ahead of the claim", s.lookups.Load(), 0)
@@ -91,6 +100,7 @@ func TestWriteWinsOverASlowFill(t *testing.T) {
 			s.read(t, "41")
 			s.db.put("k", "v2")
 			must(t, write(t.Context(), s.cache))
+			equal(t, "GetIfPresent has the older value", s.present(t) == "41", false)
 			during := inBackground(t.Context(), s.cache, "k")
 			eventually(t, "the read to find the fill", func() bool { return len(during) > 0 || tiered.LoadsUnderWay(s.cache) > 1 })
 			s.settle(t)
@@ -106,6 +116,7 @@ func TestValueThatExpiresDuringASlowFillAnswersNoLaterRead(t *testing.T) {
 	s := newSlowFills(t, func(c *config) { c.TTL, c.StaleFor = ttl, time.Hour })
 	s.read(t, "41")
 	time.Sleep(ttl)
+	equal(t, "GetIfPresent", s.present(t), "")
 	s.db.put("k", "42")
 	during := inBackground(t.Context(), s.cache, "k")
 	eventually(t, "the read to find the fill", func() bool { return len(during) > 0 || tiered.LoadsUnderWay(s.cache) > 1 })

@@ -71,7 +71,7 @@ func (c *Cache[K, V, S]) admitLocked(s *shard[K, V, S], call *Call[K, V, S], sea
 	switch {
 	case call == nil, call.onlyLooks:
 		return false
-	case call.Filled != nil && (c.Now() >= call.freshUntil || seat != nil && seat.last == call.id):
+	case call.Filled != nil && (!c.hasFreshAnswerLocked(call) || seat != nil && seat.last == call.id):
 		return false // its outcome has expired, or this reader has had it and could not use it
 	case c.IsCurrent(call):
 		return true
@@ -84,6 +84,21 @@ func (c *Cache[K, V, S]) admitLocked(s *shard[K, V, S], call *Call[K, V, S], sea
 	}
 	seat.Lapsed = call.lapseLocked()
 	return true
+}
+
+// Answered returns the key's call if [Cache.Answer] has given it an outcome that a read which arrives now may take, and else nil.
+// As after Join, the caller must check that no tag of that outcome has been invalidated.
+func (c *Cache[K, V, S]) Answered(key K) *Call[K, V, S] {
+	s := c.lock(key)
+	defer s.mu.Unlock()
+	if call := s.calls[key]; call != nil && c.hasFreshAnswerLocked(call) && c.IsCurrent(call) {
+		return call
+	}
+	return nil
+}
+
+func (c *Cache[K, V, S]) hasFreshAnswerLocked(call *Call[K, V, S]) bool {
+	return call.Filled != nil && c.Now() < call.freshUntil
 }
 
 // Look begins a call that only asks Redis, or returns the key's entry if that is fresh.
