@@ -117,7 +117,7 @@ func (c *Cache[K, V]) Get(key K) *Entry[V] {
 			return nil
 		}
 	}
-	e.markIfDue(now)
+	e.MarkIfDue(now)
 	if c.hits.Inc() {
 		n.countSample()
 	}

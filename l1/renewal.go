@@ -26,8 +26,9 @@ func (e *Entry[V]) RenewAt(at time.Duration) {
 	atomic.StoreUint32(&e.renewal, ahead)
 }
 
-// markIfDue takes a time before Expires. It writes only once, since a write takes the entry out of the other cores' caches.
-func (e *Entry[V]) markIfDue(now time.Duration) {
+// MarkIfDue makes the entry [Entry.Due] if a hit at the given time would.
+// It writes only once, since a write takes the entry out of the other cores' caches.
+func (e *Entry[V]) MarkIfDue(now time.Duration) {
 	if ahead := atomic.LoadUint32(&e.renewal); now >= e.Expires-time.Duration(ahead)*time.Millisecond && ahead > due {
 		atomic.CompareAndSwapUint32(&e.renewal, ahead, due)
 	}

@@ -133,14 +133,12 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (values map[K]V, er
 func (c *Cache[K, V]) LookupMany(ctx context.Context, keys []K) []Result[V] {
 	results := make([]Result[V], len(keys))
 	var misses []waiter[K, V]
-	var due []dueHit[K, V]
+	anyDue := false
 	for i, key := range keys {
 		if !c.loader.database.hasLoader() {
 			results[i].Err = ErrNoLoader
 		} else if e := c.reader.hit(ctx, key); e != nil {
-			if results[i] = c.reader.resultOf(e, TierL1); e.Due() {
-				due = append(due, dueHit[K, V]{key, e})
-			}
+			results[i], anyDue = c.reader.resultOf(e, TierL1), anyDue || e.Due()
 		} else {
 			misses = append(misses, waiter[K, V]{key: entry.Key[K]{Key: key}, place: i})
 		}
@@ -152,8 +150,8 @@ func (c *Cache[K, V]) LookupMany(ctx context.Context, keys []K) []Result[V] {
 	for window := range slices.Chunk(misses, readWindow) {
 		c.reader.serve(ctx, window, req)
 	}
-	if len(due) > 0 { // after the misses, whose loads must not find the room taken
-		c.reader.renewer.renewEarly(ctx, due, request[K, V]{batch: true})
+	if anyDue { // after the misses, whose loads must not find the room taken
+		c.reader.renewer.renewEarly(ctx, c.reader.dueAmong(keys, results), request[K, V]{batch: true})
 	}
 	for i := range misses {
 		results[misses[i].place] = misses[i].result

@@ -68,6 +68,31 @@ func (r *reader[K, V]) hit(ctx context.Context, key K) *entry.Entry[V] {
 	return e
 }
 
+// dueAmong returns those of a batch's hits that are due for an early renewal. Jitter makes keys that were loaded together
+// come due one by one, which would cost a query each. So if they can share a query, those that are nearly due count too.
+func (r *reader[K, V]) dueAmong(keys []K, results []Result[V]) (due []dueHit[K, V]) {
+	now, together := r.l1.Now(), r.loader.database.keysPerQuery(true) > 1
+	for i, key := range keys {
+		if results[i].Tier != TierL1 {
+			continue
+		}
+		if r.normalize != nil {
+			key = r.normalize(key)
+		}
+		e := r.l1.FreshEntry(key)
+		if e == nil {
+			continue
+		}
+		if together {
+			e.MarkIfDue(now + time.Duration(float64(now-e.Value.Loaded)*nearlyDue))
+		}
+		if e.Due() {
+			due = append(due, dueHit[K, V]{keys[i], e})
+		}
+	}
+	return due
+}
+
 // get is a read in a cache that is not plain. It makes no Result for a hit, whose age would cost a look at the clock.
 func (r *reader[K, V]) get(ctx context.Context, key K) (value V, err error) {
 	if !r.loader.database.hasLoader() {

@@ -18,6 +18,9 @@ const (
 	// Lack of room passes quickly and costs the database nothing, so it has the shorter pause.
 	pauseAfterRefusal, pauseAfterFailure = 1.0 / 8, 1.0 / 2
 	minRenewalPause                      = 50 * time.Millisecond
+
+	// An entry is nearly due if it will be due within this share of its age. That spans the default Jitter.
+	nearlyDue = 1.0 / 8
 )
 
 // renewer replaces entries in the background: stale ones that a read was answered with, and fresh ones that a hit found due.

@@ -165,6 +165,26 @@ func TestDueKeysOfABatchShareAQuery(t *testing.T) {
 	})
 }
 
+func TestJitterDoesNotSplitTheRenewalOfABatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase()
+		for i := range 50 {
+			db.put("KEY"+strconv.Itoa(i), "row")
+		}
+		c := alone(t, db.config(func(c *config) { c.LoadMany, c.Jitter, c.Normalize = db.loadMany, 0, strings.ToUpper }))
+		keys := strings.Fields(strings.ToLower(strings.Join(db.keys(), " ")))
+		c.LookupMany(t.Context(), keys)
+		time.Sleep(lastShare / 2)
+		must(t, c.Set(t.Context(), "young", "row"))
+		for range 300 {
+			c.LookupMany(t.Context(), append(keys, "young"))
+			time.Sleep(100 * time.Millisecond)
+		}
+		equal(t, "queries", db.batches.Load()+db.loads.Load(), 2)
+		equal(t, "entries renewed", c.Stats().RenewedAhead, 50)
+	})
+}
+
 func TestAFailedEarlyRenewalKeepsTheEntryAndIsTriedAFewTimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, db := dueCache(t)
