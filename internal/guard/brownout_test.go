@@ -108,7 +108,9 @@ func (tr trial) run(t *testing.T) (all reads) {
 			}
 		}
 		running.Wait()
-		time.Sleep(time.Hour / 60) // for the queries whose loaders have timed out
+		for db.inside.Load() > 0 { // queries whose loaders have timed out
+			time.Sleep(time.Minute)
+		}
 	})
 	return all
 }
@@ -126,6 +128,7 @@ func (r *read) load(t *testing.T, source *guard.Source, deadline time.Duration, 
 		return
 	}
 	outcome, done := guard.Succeeded, make(chan struct{})
+	time.Sleep(1 + r.at%(10*time.Microsecond)) // so that the seed, and not the scheduler, orders loads that start together
 	go func() { query(); close(done) }()
 	select {
 	case <-done:
@@ -215,4 +218,78 @@ func TestHealthyDatabaseWithSlowQueriesHasNothingRefused(t *testing.T) {
 			t.Errorf("seed %d: %d of %d loads were refused", seed, all.refused(), len(all))
 		}
 	}
+}
+
+func TestDatabaseWithSlowAndUnevenQueriesGoesOnAnsweringAndRecovers(t *testing.T) {
+	const high, workers, runs = 40 * time.Second, 16, 4
+	for _, longest := range []time.Duration{400 * ms, time.Second} {
+		capacity, takes := 2*workers/longest.Seconds(), between(0, longest)
+		share := 0.0 // a mean, since one run has few enough queries for the luck of a probe to move it by a third
+		for seed := range uint64(runs) {
+			all := trial{instances: 1, workers: workers, deadline: 2 * longest, seed: seed + 1,
+				stages: []stage{{high, 2.5 * capacity, takes}, {high / 4, capacity / 2, takes}}}.run(t)
+			share += all.goodput(high/2, high) / capacity / runs
+			if until := all.unwellUntil(2*longest) - high; until > 5*time.Second {
+				t.Errorf("queries of up to %v: reads fail until %v after the load has fallen", longest, until)
+			}
+		}
+		if share < 0.7 {
+			t.Errorf("queries of up to %v: %.0f%% of the capacity is answered in time", longest, 100*share)
+		}
+	}
+}
+
+func TestOverloadTooSlightForLatencyToClimbSteeplyIsFound(t *testing.T) {
+	all := trial{instances: 8, workers: 8, deadline: 250 * ms, stages: []stage{{12 * time.Second, 460, always(20 * ms)}}}.run(t)
+	if got := all.goodput(6*time.Second, 12*time.Second); got < 0.7*400 {
+		t.Errorf("%.0f reads a second are answered in time, of the 400 that the database can", got)
+	}
+}
+
+func TestLoadJustOverTheRateIsAnsweredInTime(t *testing.T) {
+	all := trial{cfg: degrade.Config{Rate: 300, Burst: 10}, instances: 1, workers: 1000, deadline: 250 * ms, seed: 1,
+		stages: []stage{{30 * time.Second, 320, between(2*ms, 200*ms)}}}.run(t)
+	if got := all.goodput(10*time.Second, 30*time.Second); got < 0.95*300 {
+		t.Errorf("%.0f reads a second are answered in time, of the 300 that Rate allows", got)
+	}
+}
+
+func TestQueriesThatAreSimplySlowerThanTheDeadlineAreNoOverload(t *testing.T) {
+	for i, takes := range []func(_, _ float64) time.Duration{
+		always(time.Second), between(100*ms, time.Second), between(500*ms, time.Second), slowShare(0.5), logUniform,
+	} {
+		for _, deadline := range []time.Duration{100 * ms, 500 * ms} {
+			tr := trial{instances: 1, workers: 1000, deadline: deadline, seed: uint64(i + 1), stages: []stage{{2 * time.Minute, 30, takes}}}
+			if refused := tr.run(t).refused(); refused > 0 {
+				t.Errorf("mix %d with a deadline of %v: %d loads were refused", i, deadline, refused)
+			}
+		}
+	}
+}
+
+func TestLoweredLimitLetsALoadPassStuckQueriesAndOpensWhenIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, db := newRig(t, degrade.Config{}, slog.DiscardHandler), &database{workers: make(chan struct{}, 2)}
+		var running sync.WaitGroup
+		for range 600 {
+			running.Go(func() { new(read).load(t, r.core.Source, 250*ms, func() { db.query(20 * ms) }) })
+			time.Sleep(5 * ms)
+		}
+		running.Wait()
+		limit := r.Stats().Limit
+		if limit > 8 {
+			t.Fatalf("the limit is %d, for a database with 2 workers", limit)
+		}
+		var stuck []*guard.Permit
+		for range limit + 1 {
+			stuck = append(stuck, r.core.mustAcquire())
+		}
+		for _, permit := range stuck {
+			permit.Release()
+			permit.Record(guard.Inconclusive)
+		}
+		if time.Sleep(3 * time.Second); r.Stats().Limit != 64 {
+			t.Errorf("the limit stays at %d", r.Stats().Limit)
+		}
+	})
 }

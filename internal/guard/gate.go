@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"container/heap"
 	"errors"
 	"sync"
 	"time"
@@ -62,7 +61,7 @@ func (g *gate) serveLocked(now time.Time) {
 	for g.queue.length > 0 && lackTurns == 0 {
 		t := g.queue.first(func(l *line) bool { return g.hasSlotLocked(l, now) })
 		if t == nil && g.borrowers.tickets.Len() > 0 {
-			t = g.queue.firstOf(&g.borrowers)
+			t = g.queue.caches.firstOf(&g.borrowers)
 		}
 		switch {
 		case t == nil:
@@ -151,22 +150,21 @@ func (g *gate) hasRoom(share float64) bool {
 // observe takes the result of a load that has started. timely says that its latency tells of the database's queue.
 func (g *gate) observe(p *Permit, took time.Duration, outcome Outcome, timely bool) {
 	r := p.reading
-	if r.took = took; p.callers != nil {
-		_, awaited := p.callers.Deadline()
-		r.late = !awaited
-	}
 	now := g.lock()
 	defer g.unlock(now)
+	if r.took = took; deserted(p.callers) {
+		if r.late = !p.waited; p.waited {
+			g.queue.lose()
+		}
+	}
 	if outcome == Failed {
 		p.tenant.recent.failed++
-	} else if outcome == Succeeded && timely {
-		p.source.quickest.add(took)
 	}
 	switch {
 	case r.serial == 0:
 	case timely:
 		full := g.running >= g.limit.slots()-g.limit.slots()/reserveShare
-		g.limit.observe(r, state{g.running, g.queue.length, g.queue.standing && full}, now)
+		g.limit.observe(r, state{g.running, g.queue.length, g.queue.standing() && full}, now)
 	default:
 		g.limit.skip()
 	}
@@ -191,8 +189,8 @@ func (g *gate) endTick() pressure {
 	defer g.unlock(now)
 	p := g.pressure
 	p.loudDemand, p.slots, p.share = g.tenants.endTick(), g.limit.slots(), g.budget.share()
-	g.pressure, g.borrowers.served = pressure{}, g.borrowers.served/2
-	heap.Init(&g.queue)
+	g.pressure, g.borrowers.served, g.queue.namedServed = pressure{}, g.borrowers.served/2, g.queue.namedServed/2
+	g.queue.reorder()
 	return p
 }
 

@@ -6,7 +6,7 @@
 // [Source.Acquire] then takes it through the gate (gate.go), and [Permit.Record] takes its result (results.go).
 //
 // The gate starts a load when it can give it two things. A slot is a place among the loads that run at once; their
-// number follows the database's latency (limit.go, latency.go), and a loader can lend its own (loan.go). A turn is one
+// number follows the database's latency (limit.go, onset.go, probe.go, latency.go), and a loader can lend its own (loan.go). A turn is one
 // unit of the rate (budget.go), which the instances of a fleet divide by their demand (shares.go). Loads that lack
 // either wait in one queue, in which tenants take turns (queue.go, tenants.go), until they start or have no chance (waiting.go).
 //

@@ -64,18 +64,20 @@ const (
 )
 
 // add takes a reading, and reports whether it is a step. held says that the number
-// of loads is kept from rising, here and perhaps in the fleet, so that latency may stay level or fall.
-func (c *climb) add(r reading, held bool) (stepped bool) {
+// of loads is kept from rising, here and perhaps in the fleet, so that latency may stay level or
+// fall. A step must be larger than the spread of the queries' own times would explain.
+func (c *climb) add(r reading, held bool, spread time.Duration) (stepped bool) {
 	steep, quicker := r.took-c.last.took >= scale(r.start.Sub(c.last.start), steepness), scale(r.took, stepFactor) < c.last.took
 	if !steep && !held {
 		c.level++
 	}
 	switch {
-	case !r.inOrder(), r.took > leapFactor*c.last.took+4*noise, quicker && !held, c.level > max(1, c.last.among/8):
+	case !r.inOrder() && !quicker && c.steps > 0: // queries of unequal length overtake one another after the queue too
+	case !r.inOrder(), r.took > leapFactor*c.last.took+4*noise, quicker && (!held || r.took < 2*c.foot.took), c.level > max(1, c.last.among/8):
 		*c = climb{foot: r, last: r}
 	case quicker:
 		c.last = r
-	case steep && r.took >= scale(c.last.took, stepFactor)+noise:
+	case steep && r.took >= scale(c.last.took, stepFactor)+spread+spread/2+noise:
 		c.last, c.steps, c.level, stepped = r, c.steps+1, 0, true
 	}
 	return stepped
@@ -89,19 +91,34 @@ func (c *climb) sure() bool {
 	return (c.steps >= 5 || c.steps >= 3 && c.last.among >= 2*c.foot.among+3) && c.last.took >= 3*c.foot.took
 }
 
-// profile has the last two latencies at each concurrency, by powers of two.
-type profile [32][2]time.Duration
+// spreadLoads is about how many loads the spread is an average of.
+const spreadLoads = 16
+
+// spread is the usual difference in latency between one load and the next. It comes of the queries, since a queue changes more slowly.
+type spread struct{ usual, last time.Duration }
+
+func (s *spread) add(took time.Duration) {
+	s.usual += ((took - s.last).Abs() - s.usual) / spreadLoads
+	s.last = took
+}
+
+// profile has the last four latencies at each concurrency, by powers of two.
+type profile [32][4]time.Duration
 
 func (p *profile) add(r reading) {
 	last := &p[bits.Len(uint(r.among))]
-	*last = [2]time.Duration{max(r.took, 1), last[0]}
+	*last = [4]time.Duration{max(r.took, 1), last[0], last[1], last[2]}
 }
 
-// withFewer returns how long loads have taken among a quarter as many as this, or 0 if none has run among so few.
+// withFewer returns the mean latency among a quarter as many loads as this, or 0 if none has run among so few.
 func (p *profile) withFewer(among int) time.Duration {
 	for i := bits.Len(uint(max((among-1)/4, 1))); i > 0; i-- {
-		if took := max(p[i][0], p[i][1]); took > 0 {
-			return took
+		var total, loads time.Duration
+		for _, took := range p[i] {
+			total, loads = total+took, loads+min(took, 1)
+		}
+		if loads > 0 {
+			return total / loads
 		}
 	}
 	return 0

@@ -27,6 +27,7 @@ type Permit struct {
 	source  *Source
 	tenant  *tenant
 	callers Callers
+	waited  bool    // in the queue
 	reading reading // its serial is 0 if the load has borrowed its slot
 
 	attempt        attempt
@@ -79,6 +80,7 @@ func (p *Permit) Release() {
 	g := &p.source.guard.gate
 	now := g.lock()
 	defer g.unlock(now)
+	p.source.quickest.add(now.Sub(p.reading.start)) // before the queue is judged by it
 	g.releaseLocked(p)
 }
 

@@ -47,6 +47,15 @@ type Callers interface {
 	Offers(queued bool) <-chan *Loan
 }
 
+// deserted reports whether all have left.
+func deserted(c Callers) bool {
+	if c == nil {
+		return false
+	}
+	_, awaited := c.Deadline()
+	return !awaited
+}
+
 // LacksRoom reports whether a load was refused by the rate or the limit on loads at once.
 func LacksRoom(err error) bool {
 	return errors.Is(err, degrade.ErrOverloaded) || errors.Is(err, degrade.ErrRateLimited)

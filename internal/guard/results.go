@@ -41,7 +41,8 @@ func (s *Source) recordSuccessLocked(p *Permit, tenant *tenantBreaker) {
 	s.guard.timeline.succeeded(p.failuresBefore)
 	if s.breaker.succeeded(p.cachePass); tenant != nil {
 		tenant.succeeded(p.tenantPass)
-		tenant.probed, tenant.alone = false, tenant.alone && !tenant.closed()
+		tenant.probed, tenant.failing, tenant.alone = false, false, tenant.alone && !tenant.closed()
+		s.tenants.lone = 0
 	}
 	if s.tenants.singleOut(p.failuresBefore) {
 		s.excuseLocked()
@@ -86,6 +87,10 @@ func (s *Source) recordFailureLocked(p *Permit, tenant *tenantBreaker) (KeyHisto
 		if tenant.alone && s.breaker.closed() {
 			return history, tenant
 		}
+		if s.tenants.lone = 0; tenant.failing && len(s.tenants.byID) == 1 && s.breaker.closed() {
+			s.tenants.lone, repeats = history.last, true
+		}
+		tenant.failing = true
 	}
 	if s.current.failed++; blame == blameUnclear || repeats {
 		s.current.repeated++

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -72,43 +73,38 @@ func (s *Source) Admit(req Request) error {
 		return nil
 	}
 	s.mu.Lock()
-	shed, stopped := s.admitLocked(req, level)
+	err := s.admitLocked(req, level)
 	s.mu.Unlock()
-	switch {
-	case shed:
-		return degrade.ErrShed
-	case stopped && req.Priority != Spare:
+	if errors.Is(err, degrade.ErrBreakerOpen) && req.Priority != Spare {
 		s.guard.gate.note(s, req.Tenant, false)
-		fallthrough
-	case stopped:
-		return degrade.ErrBreakerOpen
 	}
-	return nil
+	return err
 }
 
-func (s *Source) admitLocked(req Request, level degrade.Level) (shed, stopped bool) {
+func (s *Source) admitLocked(req Request, level degrade.Level) error {
 	g := s.guard
 	a, tenant := g.timeline.attempt(req.History), s.tenants.byID[idOf(req.Tenant)]
 	s.breaker.askedAt = time.Now()
 	switch {
 	case s.shedByHand():
-		return true, false
+		return degrade.ErrShed
 	case tenant != nil && !tenant.admits(a, &s.breaker):
 		s.countRefusalLocked(a, tenant)
-		return false, true
+		return errTenantStopped
 	case a.informative && g.levels.tentative.Load(): // the level may rest on bad rows, and only other keys' loads can show that
 	case level >= degrade.Error && s.optional:
 		if !s.remeasure {
-			return true, false
+			return degrade.ErrShed
 		}
 		s.remeasure, s.outdated, s.measuredAt = false, true, time.Now()
 	case level == degrade.Severe && !req.Nested && !s.breaker.secondProbeDue(a) && !g.trickle.Allow():
-		return true, false
+		return degrade.ErrShed
 	}
-	if stopped = !s.breaker.admits(a); stopped {
+	if !s.breaker.admits(a) {
 		s.countRefusalLocked(a, nil)
+		return degrade.ErrBreakerOpen
 	}
-	return false, stopped
+	return nil
 }
 
 // countRefusalLocked counts a load that the cache's breaker stops, or else this tenant's, as failed. The level would otherwise
@@ -155,7 +151,7 @@ func (s *Source) pass(p *Permit, past KeyHistory) error {
 	tenant := s.tenants.byID[p.tenant.id]
 	if tenant != nil && !tenant.admits(p.attempt, &s.breaker) {
 		s.countRefusalLocked(p.attempt, tenant)
-		return degrade.ErrBreakerOpen
+		return errTenantStopped
 	}
 	var ok bool
 	if p.cachePass, ok = s.breaker.pass(p.attempt); !ok {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"fmt"
 	"maps"
 	"sync/atomic"
 	"time"
@@ -10,6 +11,8 @@ import (
 
 // maxTenantBreakers is how many tenants' failures a cache keeps track of.
 const maxTenantBreakers = 1024
+
+var errTenantStopped = fmt.Errorf("%w for this key's tenant", degrade.ErrBreakerOpen)
 
 // tenantBreaker is the breaker of one tenant whose loads from one cache have failed.
 type tenantBreaker struct {
@@ -21,6 +24,8 @@ type tenantBreaker struct {
 	countedAt int
 	// probed is set if it has failed as the probe of the cache's breaker.
 	probed bool
+	// failing is set if its last load failed.
+	failing bool
 }
 
 // tenantBreakers has a breaker for each tenant with recent failures. Source.mu guards it.
@@ -28,6 +33,8 @@ type tenantBreakers struct {
 	occupied atomic.Bool // may be read without the lock
 	byID     map[tenantID]*tenantBreaker
 	unproven bool // some may be open and not alone
+	// lone is the number of a failure that repeats the one before, of the only tenant that has any. It is 0 once that is judged.
+	lone uint64
 }
 
 func (all *tenantBreakers) add(id tenantID, cfg degrade.Config) *tenantBreaker {
@@ -63,8 +70,11 @@ func (all *tenantBreakers) opened(b *tenantBreaker, failure uint64) {
 // singleOut takes the success of a load that began after so many failures.
 // It reports whether that shows some other tenant to be alone with its failures.
 func (all *tenantBreakers) singleOut(failuresBefore uint64) (found bool) {
+	if found = all.lone != 0 && all.lone <= failuresBefore; found {
+		all.lone = 0
+	}
 	if !all.unproven {
-		return false
+		return found
 	}
 	all.unproven = false
 	for _, b := range all.byID {

@@ -75,7 +75,7 @@ func (all *tenants) of(s *Source, name string) *tenant {
 		if len(all.named) >= all.sweepAt {
 			all.sweep()
 		}
-		t = &tenant{id: id, name: strings.Clone(strings.ToValidUTF8(name[:min(len(name), maxNameBytes)], ""))}
+		t = &tenant{line: line{named: true}, id: id, name: strings.Clone(strings.ToValidUTF8(name[:min(len(name), maxNameBytes)], ""))}
 		all.named[id] = t
 	}
 	return t

@@ -41,7 +41,7 @@ func (g *gate) arriveLocked(p *Permit, req Request, offer *Loan, counts bool, no
 		l = &g.borrowers
 	}
 	if g.hasSlotLocked(l, now) && g.budget.take(now) {
-		g.queue.pass(l)
+		g.queue.serve(l)
 		g.startLocked(p, now)
 		return nil, nil
 	}
@@ -53,7 +53,7 @@ func (g *gate) arriveLocked(p *Permit, req Request, offer *Loan, counts bool, no
 		g.refuseLocked(p, req.Priority != Spare)
 		return nil, reason
 	}
-	p.callers = nil // if they leave before it ends, that may be for the wait here
+	p.waited = true
 	t := &ticket{permit: p, callers: req.Callers, arrived: now, expires: now.Add(g.maxWait), done: make(chan struct{})}
 	g.queue.push(t, l)
 	if offer != nil {
@@ -68,14 +68,14 @@ func (g *gate) arriveLocked(p *Permit, req Request, offer *Loan, counts bool, no
 // pruneLocked refuses the loads that a line's newest leaves no chance, which may be that one.
 func (g *gate) pruneLocked(l *line, now time.Time) {
 	last := l.newest
-	if g.queue.standing {
+	if g.queue.standing() {
 		last = l.oldest
 		if t := l.newest(); !g.inTimeLocked(t, 1, now) {
 			g.dropLocked(t, now)
 		}
 	}
 	for t := last(); t != nil && !g.inTimeLocked(t, l.tickets.Len(), now); t = last() {
-		if g.dropLocked(t, now); !g.queue.standing || t.arrived.Equal(now) {
+		if g.dropLocked(t, now); !g.queue.standing() || t.arrived.Equal(now) {
 			break
 		}
 	}
@@ -88,7 +88,7 @@ func (g *gate) pruneLocked(l *line, now time.Time) {
 // its line, or with 0 starts now. It goes by the best case, so that it refuses no load in vain.
 func (g *gate) inTimeLocked(t *ticket, place int, now time.Time) bool {
 	var delay, takes time.Duration
-	if g.queue.standing || place == 0 {
+	if g.queue.standing() || place == 0 {
 		takes = t.permit.source.quickest.get()
 	}
 	if place > 0 {
@@ -113,14 +113,12 @@ func (g *gate) dropLocked(t *ticket, now time.Time) {
 	if t.err = g.reasonLocked(t.line, now); g.budget.bucket == nil {
 		t.err = degrade.ErrOverloaded
 	}
-	if t.callers != nil {
-		if _, awaited := t.callers.Deadline(); !awaited {
-			t.err = ErrAbandoned
-		}
+	if deserted(t.callers) {
+		t.err = ErrAbandoned
 	}
 	// A burst that the queue cannot take whole is no standing queue, and those that it has taken keep their order.
 	if g.queue.remove(t); t.arrived.Before(now) || now.Sub(g.queue.since) >= g.maxWait {
-		g.queue.stand()
+		g.queue.lose()
 	}
 	g.refuseLocked(t.permit, true)
 	close(t.done)

@@ -2,9 +2,7 @@ package tiered_test
 
 import (
 	"context"
-	"errors"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -55,18 +53,22 @@ func (m *market) read(c *cache, tenant string, perSecond int, lasts time.Duratio
 	s := new(score)
 	m.readers.Go(func() {
 		for start := time.Now(); time.Since(start) < lasts; time.Sleep(time.Second / time.Duration(perSecond)) {
-			n := strconv.FormatInt(m.keys.Add(1), 10)
-			s.asked.Add(1)
-			m.readers.Go(func() {
-				ctx, cancel := context.WithTimeout(m.Context(), 500*time.Millisecond)
-				defer cancel()
-				if _, err := c.Get(ctx, strings.ReplaceAll(tenant, "#", n)+"/"+n); err == nil {
-					s.answered.Add(1)
-				}
-			})
+			m.readOne(c, tenant, 500*time.Millisecond, s)
 		}
 	})
 	return s
+}
+
+func (m *market) readOne(c *cache, tenant string, patience time.Duration, s *score) {
+	n := strconv.FormatInt(m.keys.Add(1), 10)
+	s.asked.Add(1)
+	m.readers.Go(func() {
+		ctx, cancel := context.WithTimeout(m.Context(), patience)
+		defer cancel()
+		if _, err := c.Get(ctx, strings.ReplaceAll(tenant, "#", n)+"/"+n); err == nil {
+			s.answered.Add(1)
+		}
+	})
 }
 
 func (m *market) wantShare(who string, s *score, least float64) {
@@ -222,6 +224,48 @@ func TestCrowdOfSmallTenantsIsAnsweredInTimeAndStarvesNoLargerOne(t *testing.T) 
 	})
 }
 
+func TestCrowdOfTenantsDoesNotStarveACacheThatHasNone(t *testing.T) {
+	inMarket(t, degrade.Config{Rate: 200}, func(t *testing.T, m *market) {
+		crowd := m.read(m.stall(config{Name: "flooded", Tenant: tenantOf}, taking(5*time.Millisecond)), "#", 800, 5*time.Second)
+		m.wantShare("the quiet cache's", m.read(m.stall(config{Name: "quiet"}, taking(5*time.Millisecond)), "", 40, 5*time.Second), 1)
+		m.wantShare("the crowd's", crowd, 0.19)
+	})
+}
+
+func TestTenantThatFailsNowAndThenRaisesNoLevel(t *testing.T) {
+	inMarket(t, degrade.Config{}, func(t *testing.T, m *market) {
+		rows := m.stall(config{Name: "rows", Tenant: tenantOf}, func(_ context.Context, tenant string) error {
+			if tenant == "broken" {
+				return errDatabase
+			}
+			return nil
+		})
+		m.read(rows, "broken", 4, 10*time.Second)
+		m.wantShare("the quiet tenant's", m.read(rows, "quiet", 46, 10*time.Second), 1)
+		if history := m.Stats().Guard.History; len(history) > 0 {
+			t.Errorf("the level has changed: %+v", history)
+		}
+		wantMention(t, lookup(t, rows, "broken/new").Err, "breaker is open for this key's tenant")
+	})
+}
+
+func TestTenantsBreakersAreBounded(t *testing.T) {
+	inMarket(t, degrade.Config{BreakerFailures: 2}, func(t *testing.T, m *market) {
+		rows := m.stall(config{Name: "rows", Tenant: tenantOf}, func(_ context.Context, tenant string) error {
+			if tenant == "well" {
+				return nil
+			}
+			return errDatabase
+		})
+		for n := range 1500 {
+			for i, tenant := range []string{strconv.Itoa(n), strconv.Itoa(n), "well", "well", "well", "well"} {
+				lookup(t, rows, tenant+"/"+strconv.Itoa(6*n+i))
+			}
+		}
+		equal(t, "open breakers", m.Stats().Guard.TenantBreakers, 1024)
+	})
+}
+
 func TestTenantsTakeBoundedMemoryAndTheLoudOneIsStillNamed(t *testing.T) {
 	inMarket(t, degrade.Config{}, func(t *testing.T, m *market) {
 		long := strings.Repeat("é", 500)
@@ -275,97 +319,6 @@ func TestTenantFunctionThatPanicsFailsTheRead(t *testing.T) {
 		rows := m.stall(config{Name: "rows", Tenant: func(string) string { panic("no tenant") }}, taking(0))
 		if _, err := rows.Get(m.Context(), "a"); err == nil || !strings.Contains(err.Error(), "Tenant function of rows: panic: no tenant") {
 			t.Errorf("got %v", err)
-		}
-	})
-}
-
-// oneAtATime is a cache with a single slot, whose queries take 300 ms.
-func (m *market) oneAtATime() (c *cache, loaded func() []string) {
-	var mu sync.Mutex
-	var keys []string
-	c = m.stall(config{Name: "rows"}, func(_ context.Context, key string) error {
-		mu.Lock()
-		keys = append(keys, key)
-		mu.Unlock()
-		time.Sleep(300 * time.Millisecond)
-		return nil
-	})
-	return c, func() []string {
-		time.Sleep(time.Minute)
-		mu.Lock()
-		defer mu.Unlock()
-		return slices.Clone(keys)
-	}
-}
-
-// ask reads a key in the background, and lets a moment pass.
-func (m *market) ask(c *cache, key string, patience time.Duration) {
-	m.readers.Go(func() {
-		ctx, cancel := context.WithTimeout(m.Context(), patience)
-		defer cancel()
-		_, _ = c.Get(ctx, key)
-	})
-	time.Sleep(time.Millisecond)
-}
-
-func TestQueuedLoadIsDroppedOnlyIfAllItsCallersHaveLeft(t *testing.T) {
-	inMarket(t, degrade.Config{MaxConcurrent: 1}, func(t *testing.T, m *market) {
-		rows, loaded := m.oneAtATime()
-		m.ask(rows, "started", 100*time.Millisecond)
-		m.ask(rows, "left", 100*time.Millisecond)
-		m.ask(rows, "joined", 100*time.Millisecond)
-		time.Sleep(150 * time.Millisecond)
-		m.ask(rows, "joined", time.Second)
-		if got := loaded(); !slices.Equal(got, []string{"started", "joined"}) || rows.Stats().Refusals.Abandoned != 1 {
-			t.Errorf("loaded %v, with %+v", got, rows.Stats().Refusals)
-		}
-		if r := lookup(t, rows, "started"); r.Tier != tiered.TierL1 {
-			t.Errorf("the load that had started was not cached: %+v", r)
-		}
-	})
-}
-
-func TestNewestGoesFirstOnlyOnceTheQueueHasLostALoad(t *testing.T) {
-	for patience, want := range map[time.Duration]string{time.Minute: "a b c d", 100 * time.Millisecond: "a d c"} {
-		inMarket(t, degrade.Config{MaxConcurrent: 1}, func(t *testing.T, m *market) {
-			rows, loaded := m.oneAtATime()
-			m.ask(rows, "a", time.Minute)
-			m.ask(rows, "b", patience)
-			m.ask(rows, "c", time.Minute)
-			m.ask(rows, "d", time.Minute)
-			if got := strings.Join(loaded(), " "); got != want {
-				t.Errorf("loaded %s, want %s", got, want)
-			}
-		})
-	}
-}
-
-func TestLoadThatCannotEndInTimeIsRefusedAtOnceUnderAStandingQueue(t *testing.T) {
-	inMarket(t, degrade.Config{MaxConcurrent: 1}, func(t *testing.T, m *market) {
-		rows, _ := m.oneAtATime()
-		m.read(rows, "", 50, 6*time.Second)
-		time.Sleep(5 * time.Second)
-		ctx, cancel := context.WithTimeout(m.Context(), 200*time.Millisecond)
-		defer cancel()
-		start := time.Now()
-		if _, err := rows.Get(ctx, "hurried"); !errors.Is(err, degrade.ErrOverloaded) || time.Since(start) > 0 {
-			t.Errorf("got %v after %v", err, time.Since(start))
-		}
-	})
-}
-
-func TestQuerySlowerThanItsCallersDeadlineIsAnsweredInTheEndDespiteAFlood(t *testing.T) {
-	inMarket(t, degrade.Config{MaxConcurrent: 2}, func(t *testing.T, m *market) {
-		reports := m.stall(config{Name: "reports"}, taking(time.Second))
-		for n := range 10 {
-			must(t, lookup(t, reports, strconv.Itoa(n)).Err)
-		}
-		m.read(m.stall(config{Name: "flooded"}, taking(20*time.Millisecond)), "", 400, 5*time.Second)
-		time.Sleep(2 * time.Second)
-		m.ask(reports, "slow", 100*time.Millisecond)
-		time.Sleep(1100 * time.Millisecond)
-		if r := lookup(t, reports, "slow"); r.Tier != tiered.TierL1 {
-			t.Errorf("got %+v, want a hit", r)
 		}
 	})
 }
