@@ -226,6 +226,12 @@ func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) 
 	if len(calls) == 0 {
 		return
 	}
+	for _, c := range calls {
+		// A batch's excused error may have been another key's, which is no reason to give up a fresh entry.
+		if l.renewsFreshEntry(b, c) && !errors.As(err, new(excusedError)) {
+			c.State.excused.Store(false)
+		}
+	}
 	l.pace.unfilled()
 	l.endLeases(b, calls, l.erasures(calls))
 	for _, c := range calls {

@@ -528,3 +528,32 @@ func TestAnEarlyRenewalWhoseValueCannotAnswerKeepsTheEntry(t *testing.T) {
 		}
 	}
 }
+
+func TestAnExcusedErrorThatMayBeAnotherKeysKeepsTheFreshEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errDenied := errors.New("denied")
+		db := newDatabase("a", "1", "b", "1", "c", "1", "d", "1")
+		var queries atomic.Int64
+		c := alone(t, db.config(func(c *config) {
+			c.Load, c.IsFailure = nil, func(err error) bool { return !errors.Is(err, errDenied) }
+			c.LoadMany = func(ctx context.Context, keys []string) (map[string]string, error) {
+				switch queries.Add(1) {
+				case 1:
+					return db.loadMany(ctx, keys)
+				case 2:
+					return nil, errDenied
+				}
+				return nil, errDatabase
+			}
+		}))
+		_, _ = c.GetMany(t.Context(), db.keys())
+		time.Sleep(lastShare)
+		_, _ = c.GetMany(t.Context(), db.keys())
+		if synctest.Wait(); queries.Load() < 3 {
+			t.Fatalf("the batch was not halved: %d queries", queries.Load())
+		}
+		for _, key := range db.keys() {
+			expect(t, c, key, "1", tiered.TierL1)
+		}
+	})
+}
