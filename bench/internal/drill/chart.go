@@ -20,7 +20,7 @@ func chartOf(results []result) chart.Chart {
 	}
 	success := chart.Panel{Label: "answered, %", AtLeast: 100}
 	latency := chart.Panel{Label: "p99 latency, ms", AtLeast: 100, Log: true}
-	goodput := chart.Panel{Label: "in time, % of capacity"}
+	goodput := chart.Panel{Label: "goodput, %"}
 	if first.capacity > 0 {
 		goodput.Limit, goodput.LimitLabel = 100, "capacity"
 	}
