@@ -1,6 +1,7 @@
 package guard_test
 
 import (
+	"log/slog"
 	"math/rand/v2"
 	"sync"
 	"testing"
@@ -193,6 +194,35 @@ func TestLargerShareDoesNotHandOutBookedTimesAgain(t *testing.T) {
 			if gap := starts[i].Sub(starts[i-1]); gap < 10*time.Millisecond-time.Microsecond {
 				r.Fatalf("load %d came %v after the one before, at 100 a second with a burst of 1", i, gap)
 			}
+		}
+	})
+}
+
+// together holds each load that has begun to ask for room until all have.
+type together struct {
+	callers
+	arrived *sync.WaitGroup
+}
+
+func (c together) Offers(bool) <-chan *guard.Loan {
+	c.arrived.Done()
+	c.arrived.Wait()
+	return nil
+}
+
+func TestSpareLoadsThatComeTogetherLeaveHalfOfTheSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const loads = 8
+		r := newRig(t, degrade.Config{MaxConcurrent: 4}, slog.DiscardHandler)
+		var arrived, asked sync.WaitGroup
+		arrived.Add(loads)
+		for range loads {
+			asked.Go(func() {
+				_, _ = r.core.Acquire(t.Context(), guard.Request{Priority: guard.Spare, Callers: together{arrived: &arrived}})
+			})
+		}
+		if asked.Wait(); r.Stats().Running != 2 {
+			t.Errorf("%d spare loads are running in 4 slots", r.Stats().Running)
 		}
 	})
 }

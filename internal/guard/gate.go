@@ -140,6 +140,10 @@ func (g *gate) occupyLocked(p *Permit) {
 func (g *gate) hasRoom(share float64) bool {
 	now := g.lock()
 	defer g.unlock(now)
+	return g.hasRoomLocked(share, now)
+}
+
+func (g *gate) hasRoomLocked(share float64, now time.Time) bool {
 	if float64(g.running) >= share*float64(g.limit.slots()) {
 		g.limit.press(now)
 		return false

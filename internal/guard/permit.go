@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
@@ -48,23 +49,21 @@ func (s *Source) HasSpare() bool { return s.guard.gate.hasRoom(spareShare) }
 
 // Acquire gets a load a slot, a turn and the breakers' consent.
 func (s *Source) Acquire(ctx context.Context, req Request) (*Permit, error) {
-	g, counts := s.guard, false
+	g, share := s.guard, 0.0
 	switch {
 	case req.Priority == Spare:
-		if !s.HasSpare() {
-			return nil, degrade.ErrOverloaded
-		}
+		share = spareShare
 	case s.optional && g.levels.catchingUp():
-		if !g.gate.hasRoom(holdShare) {
-			g.levels.catchUp.behind.Store(true)
-			return nil, degrade.ErrShed
-		}
+		share = holdShare
 	default:
 		s.demand.Add(1)
-		counts = true
 	}
 	permit := &Permit{source: s}
-	if err := g.gate.enter(ctx, permit, req, counts); err != nil {
+	switch err := g.gate.enter(ctx, permit, req, share); {
+	case errors.Is(err, errNoSpareRoom) && req.Priority != Spare:
+		g.levels.catchUp.behind.Store(true)
+		return nil, degrade.ErrShed
+	case err != nil:
 		return nil, err
 	}
 	if err := s.pass(permit, req.History); err != nil {

@@ -2,13 +2,17 @@ package guard
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
 )
 
-// enter gets a load a slot and a turn. counts says that it is demand.
-func (g *gate) enter(ctx context.Context, p *Permit, req Request, counts bool) error {
+var errNoSpareRoom = fmt.Errorf("%w for loads that take only spare room", degrade.ErrOverloaded)
+
+// enter gets a load a slot and a turn. If share is not 0, the load may only use the room that [gate.hasRoom]
+// finds. That is checked under the same lock as its start, or loads that came together would all find the same room.
+func (g *gate) enter(ctx context.Context, p *Permit, req Request, share float64) error {
 	var offers <-chan *Loan
 	if req.Callers != nil {
 		offers = req.Callers.Offers(false)
@@ -19,7 +23,11 @@ func (g *gate) enter(ctx context.Context, p *Permit, req Request, counts bool) e
 	default:
 	}
 	now := g.lock()
-	t, err := g.arriveLocked(p, req, offer, counts, now)
+	if share > 0 && !g.hasRoomLocked(share, now) {
+		g.unlock(now)
+		return errNoSpareRoom
+	}
+	t, err := g.arriveLocked(p, req, offer, share == 0, now)
 	g.unlock(now)
 	if t == nil {
 		return err
@@ -27,7 +35,7 @@ func (g *gate) enter(ctx context.Context, p *Permit, req Request, counts bool) e
 	return g.await(ctx, t)
 }
 
-// arriveLocked starts a load, refuses it, or gives it a ticket.
+// arriveLocked starts a load, refuses it, or gives it a ticket. counts says that it is its tenant's demand.
 func (g *gate) arriveLocked(p *Permit, req Request, offer *Loan, counts bool, now time.Time) (*ticket, error) {
 	p.tenant, p.callers = g.tenants.of(p.source, req.Tenant), req.Callers
 	if g.tenants.want(p.tenant, now); counts {
