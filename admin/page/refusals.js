@@ -45,7 +45,7 @@ function showRefusals({ caches, tenants, tenant_breakers: paused }) {
   const listed = tenants.filter(({ name, refused }) => name || refused > 0);
   $("#refusals").hidden = !reasons.length && !listed.length && !paused;
   fill($("#reasons"), reasons.length
-    ? reasons.map(([reason, rate]) => keyed(reason, el("li", "", el("span", "", refusalReasons[reason] ?? reason, " ", el("code", "dim", reason)), el("b", "warn", figure(rate)))))
+    ? reasons.map(([reason, rate]) => keyed(reason, el("li", "", el("span", "", refusalReasons[reason] ?? reason), el("b", "warn", figure(rate)))))
     : [el("li", "dim", "None.")]);
   $("#tenants").hidden = !listed.length;
   fill($("#tenants tbody"), listed.map(tenantRow));
