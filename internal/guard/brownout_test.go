@@ -177,15 +177,16 @@ func TestDatabaseThatIsAskedForTwiceItsCapacityGoesOnAnswering(t *testing.T) {
 		trial
 		takes func(_, _ float64) time.Duration
 	}{
-		"impatient callers":           {trial: trial{instances: 8, deadline: 250 * ms}},
-		"patient callers":             {trial: trial{instances: 8, deadline: 3 * time.Second, seed: 1}},
-		"contention":                  {trial: trial{instances: 8, deadline: 250 * ms, drag: 0.02, seed: 2}},
-		"contention, patient":         {trial: trial{instances: 8, deadline: 3 * time.Second, drag: 0.05}},
-		"one instance":                {trial: trial{instances: 1, deadline: time.Second, drag: 0.02, seed: 3}},
-		"more instances than workers": {trial: trial{instances: 32, deadline: 500 * ms, seed: 4}},
-		"uneven queries":              {trial{instances: 8, deadline: time.Second, drag: 0.02, seed: 5}, exponential(20 * ms)},
-		"with a rate":                 {trial: trial{cfg: degrade.Config{Rate: 360, Burst: 16, Instances: 8}, instances: 8, deadline: 500 * ms}},
-		"with few slots":              {trial: trial{cfg: degrade.Config{MaxConcurrent: 2}, instances: 8, deadline: 500 * ms}},
+		"impatient callers":               {trial: trial{instances: 8, deadline: 250 * ms}},
+		"patient callers":                 {trial: trial{instances: 8, deadline: 3 * time.Second, seed: 1}},
+		"contention":                      {trial: trial{instances: 8, deadline: 250 * ms, drag: 0.02, seed: 2}},
+		"contention, patient":             {trial: trial{instances: 8, deadline: 3 * time.Second, drag: 0.05}},
+		"one instance":                    {trial: trial{instances: 1, deadline: time.Second, drag: 0.02, seed: 3}},
+		"more instances than workers":     {trial: trial{instances: 32, deadline: 500 * ms, seed: 4}},
+		"uneven queries":                  {trial{instances: 8, deadline: time.Second, drag: 0.02, seed: 5}, exponential(20 * ms)},
+		"heavy contention, quick queries": {trial{instances: 8, deadline: time.Second, drag: 0.05, seed: 1}, always(20*ms - 20*time.Microsecond)},
+		"with a rate":                     {trial: trial{cfg: degrade.Config{Rate: 360, Burst: 16, Instances: 8}, instances: 8, deadline: 500 * ms}},
+		"with few slots":                  {trial: trial{cfg: degrade.Config{MaxConcurrent: 2}, instances: 8, deadline: 500 * ms}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.takes == nil {

@@ -73,7 +73,7 @@ func (c *climb) add(r reading, held bool, spread time.Duration) (stepped bool) {
 	}
 	switch {
 	case !r.inOrder() && !quicker && c.steps > 0: // queries of unequal length overtake one another after the queue too
-	case !r.inOrder(), r.took > leapFactor*c.last.took+4*noise, quicker && (!held || r.took < 2*c.foot.took), c.level > max(1, c.last.among/8):
+	case c.foot.serial == 0, !r.inOrder(), r.took > leapFactor*c.last.took+4*noise, quicker && (!held || r.took < 2*c.foot.took), c.level > max(1, c.last.among/8):
 		*c = climb{foot: r, last: r}
 	case quicker:
 		c.last = r
