@@ -33,7 +33,8 @@ func TestOneStallIsNoSlowRedis(t *testing.T) {
 	fill := func(times, keys int, took time.Duration, wantSlow bool) {
 		t.Helper()
 		for range times {
-			p.filled(keys, took, true)
+			p.timeFill(keys, took)
+			p.earnCredit(took)
 		}
 		if p.slow() != wantSlow {
 			t.Fatalf("after %d fills of %d keys in %v, slow is %t", times, keys, took, p.slow())

@@ -168,7 +168,13 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 	began := time.Now()
 	outcomes := l.remote.Commit(&b.attempt, fills)
 	endCalls(span, calls, nil)
-	l.pace.filled(len(fills), time.Since(began), fillings != nil && outcomes[0] == wire.Stored)
+	took := time.Since(began)
+	if b.kind.sharedRead() { // a warm-up's fills wait for one another, and so do not show how long a reader's would take
+		l.pace.timeFill(len(fills), took)
+	}
+	if fillings != nil && outcomes[0] == wire.Stored {
+		l.pace.earnCredit(took)
+	}
 	for i, c := range calls {
 		if c.State.granted() {
 			if fillings != nil && fillings[i].value != nil {

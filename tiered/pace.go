@@ -20,14 +20,16 @@ type redisPace struct {
 	average     atomic.Int64 // of the time that a fill takes
 }
 
-// filled is called when Redis has answered a fill, or has had its time to.
-func (p *redisPace) filled(keys int, took time.Duration, stored bool) {
+// timeFill is called when Redis has answered a fill, or has had its time to.
+func (p *redisPace) timeFill(keys int, took time.Duration) {
 	// One stall, however long, must not pass for a slow Redis: it takes three.
 	sample, average := min(took/time.Duration(1+keys/keysPerRoundTrip), 4*slowFill), time.Duration(p.average.Load())
 	p.average.Store(int64(average + (sample-average)/8))
-	if stored { // allow as many claims as together cost the one round trip that a claim would have saved
-		p.claimCredit.Store(min(max(int64(took/claimCost), 1), readWindow))
-	}
+}
+
+// earnCredit follows a fill that was stored. It allows as many claims as together cost the one round trip that a claim would have saved.
+func (p *redisPace) earnCredit(took time.Duration) {
+	p.claimCredit.Store(min(max(int64(took/claimCost), 1), readWindow))
 }
 
 // slow reports whether fills take long enough for a reader to notice. While they do not, readers
