@@ -2,6 +2,10 @@ package wire
 
 import "time"
 
+// LagThreshold is for how long a link that shows no fault may be silent before that
+// counts as lag. An idle log is known to have been read to its end only a few times a second.
+const LagThreshold = time.Second
+
 // Status is the Redis tier's state and counters.
 type Status struct {
 	Health

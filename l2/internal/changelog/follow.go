@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/wait"
+	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
@@ -19,22 +20,32 @@ const (
 	// An idle Redis ends a blocking read only at its next tick, by default ten a second.
 	serverTick = 100 * time.Millisecond
 	pollEvery  = 50 * time.Millisecond
-	// maxLag is how far behind an instance may be and still count as following.
-	maxLag = time.Second
+	// maxSilence is for how long the log may go without being read to its end while the instance still counts as following.
+	maxSilence = 1500 * time.Millisecond
 )
 
 // Following reports whether this instance is hearing of the fleet's writes.
 func (l *Log) Following() bool {
-	return l.t.Up() && !l.broken.Load() && !l.Recovering.Load() && l.caughtUpAt.Load() != nil && l.lag() < maxLag
+	at := l.caughtUpAt.Load()
+	return !l.faulty() && at != nil && time.Since(*at) < maxSilence
 }
 
-// lag is the time since the log was last read to its end, less what an idle read takes.
-func (l *Log) lag() time.Duration {
-	if at := l.caughtUpAt.Load(); at != nil {
-		return max(0, time.Since(*at)-2*heartbeatEvery)
+// Lag is for how long writes may have gone unheard, or 0 while all is well. It reads
+// the clock, and so needs no goroutine to notice a frozen link or a paused process.
+func (l *Log) Lag() time.Duration {
+	// The fault is read first. The reader clears it only after it has moved heardUpTo.
+	faulty := l.faulty()
+	unheard := time.Since(l.began) - time.Duration(l.heardUpTo.Load())
+	if !faulty && unheard < wire.LagThreshold {
+		return 0
 	}
-	return 0
+	return max(unheard, 1)
 }
+
+func (l *Log) faulty() bool { return !l.t.Up() || l.broken.Load() || l.Recovering.Load() }
+
+// settled reports whether the log has all the writes that Redis has confirmed, as far as this instance knows.
+func (l *Log) settled() bool { return !l.Recovering.Load() && !l.unchecked.Load() }
 
 // Follow starts the reader, which sits out each outage until the transport has the shard in use again. Call it once the transport has started.
 func (l *Log) Follow() {
@@ -68,7 +79,9 @@ func (l *Log) readNext() error {
 	if from.ID == (ID{}) {
 		return l.Heartbeat()
 	}
-	records, follows, err := l.readAfter(from)
+	// The read vouches for the time at which it was sent. Its reply may be held up, or the process paused, for any time.
+	asked, settled, block := time.Since(l.began), l.settled(), l.blockFor()
+	records, follows, err := l.readAfter(from, block)
 	if transport.IsRefusal(err) {
 		l.broken.Store(true)
 		wait.Sleep(l.t.Life, heartbeatEvery)
@@ -82,6 +95,12 @@ func (l *Log) readNext() error {
 	}
 	return l.Do(func(c *Cursor) error {
 		caughtUp, err := c.advance(from, records, effects, follows)
+		if caughtUp && settled && l.settled() {
+			if len(records) == 0 {
+				asked += block // Redis has waited that long for a record
+			}
+			l.heardUpTo.Store(int64(asked))
+		}
 		if caughtUp {
 			l.caughtUpAt.Store(new(time.Now()))
 			l.broken.Store(false)
@@ -92,11 +111,11 @@ func (l *Log) readNext() error {
 
 // readAfter also reports whether the records are sure to follow on from. XREAD alone does not show that:
 // it passes over trimmed entries in silence, and may be answered by a Redis that has lost the entry at from.
-func (l *Log) readAfter(from Position) (records []Record, follows bool, err error) {
+func (l *Log) readAfter(from Position, block time.Duration) (records []Record, follows bool, err error) {
 	ctx, cancel := context.WithTimeout(l.t.Life, l.t.IOTimeout)
 	defer cancel()
-	read, blocks := l.xread(ctx, from.ID)
-	if err := l.t.ReadLog(ctx, read); errors.Is(err, redis.Nil) && !blocks {
+	read := l.xread(ctx, from.ID, block)
+	if err := l.t.ReadLog(ctx, read); errors.Is(err, redis.Nil) && block == 0 {
 		wait.Sleep(l.t.Life, pollEvery)
 	} else if err != nil && !errors.Is(err, redis.Nil) {
 		return nil, false, err
@@ -118,18 +137,24 @@ func (l *Log) readAfter(from Position) (records []Record, follows bool, err erro
 	return records, false, err
 }
 
-// xread builds the command by hand, since go-redis's XRead would add ten seconds to the client's
-// read timeout. It blocks only if Redis can end the wait well within that timeout.
-func (l *Log) xread(ctx context.Context, after ID) (read *redis.XStreamSliceCmd, blocks bool) {
+// blockFor returns for how long a read is to wait for a record. It is 0 unless Redis can end the wait well within the client's read timeout.
+func (l *Log) blockFor() time.Duration {
+	switch {
+	case l.t.ReadTimeout() < 2*serverTick:
+		return 0
+	case l.broken.Load() || l.caughtUpAt.Load() == nil:
+		return time.Millisecond // to learn at once that there is nothing to catch up on
+	}
+	return min(heartbeatEvery, (l.t.ReadTimeout()-serverTick)/2)
+}
+
+// xread builds the command by hand, since go-redis's XRead would add ten seconds to the client's read timeout.
+func (l *Log) xread(ctx context.Context, after ID, block time.Duration) *redis.XStreamSliceCmd {
 	args := []any{"xread", "count", ReadBatch}
-	if blocks = l.t.ReadTimeout() >= 2*serverTick; blocks {
-		block := min(heartbeatEvery, (l.t.ReadTimeout()-serverTick)/2)
-		if l.broken.Load() || l.caughtUpAt.Load() == nil {
-			block = time.Millisecond // to learn at once that there is nothing to catch up on
-		}
+	if block > 0 {
 		args = append(args, "block", block.Milliseconds())
 	}
-	read = redis.NewXStreamSliceCmd(ctx, append(args, "streams", l.keys[0], after.String())...)
+	read := redis.NewXStreamSliceCmd(ctx, append(args, "streams", l.keys[0], after.String())...)
 	read.SetFirstKeyPos(int8(len(args) + 1))
-	return read, blocks
+	return read
 }

@@ -65,6 +65,7 @@ type Log struct {
 	Recovering atomic.Bool
 
 	t            *transport.Transport
+	began        time.Time
 	keys         []string // with which every script starts
 	hooks        Hooks
 	appendScript *transport.Script
@@ -78,9 +79,10 @@ type Log struct {
 	progress       wait.Broadcast // of the snapshot, or of the flags below
 	server         atomic.Pointer[string]
 	caughtUpAt     atomic.Pointer[time.Time]
-	broken         atomic.Bool // the last read failed
-	unchecked      atomic.Bool // the log has told of a recovery, and no heartbeat has looked at it yet
-	serving        atomic.Bool // Follow has been called, so L1 may have entries
+	heardUpTo      atomic.Int64 // every write that came within this time of began has been applied
+	broken         atomic.Bool  // the last read failed
+	unchecked      atomic.Bool  // the log has told of a recovery, and no heartbeat has looked at it yet
+	serving        atomic.Bool  // Follow has been called, so L1 may have entries
 	stopped        atomic.Bool
 	sent, received atomic.Uint64
 	gaps           atomic.Uint64
@@ -94,7 +96,7 @@ type Log struct {
 // New sends nothing. appendLua must define the functions that lua/append.lua names.
 func New(t *transport.Transport, instance, appendLua string) *Log {
 	l := &Log{
-		Instance: instance, t: t, appendScript: Script(appendLua + transport.Lua(lua, "append")),
+		Instance: instance, t: t, began: time.Now(), appendScript: Script(appendLua + transport.Lua(lua, "append")),
 		appends: make(chan *Append, 4096), cleared: map[string]*atomic.Uint64{},
 	}
 	for _, name := range []string{"log", "state", "members", "roster1", "tags1"} {
@@ -122,7 +124,7 @@ func (l *Log) Server() string { return *l.server.Load() }
 
 // Status returns the log's part of the tier's status.
 func (l *Log) Status() wire.Status {
-	return wire.Status{Following: l.Following(), Lag: l.lag(), Gaps: l.gaps.Load(), Sent: l.sent.Load(), Received: l.received.Load()}
+	return wire.Status{Following: l.Following(), Lag: l.Lag(), Gaps: l.gaps.Load(), Sent: l.sent.Load(), Received: l.received.Load()}
 }
 
 // Epoch returns the generation below which the entries of all caches are misses. It is 0 before the first contact.
