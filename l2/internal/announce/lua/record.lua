@@ -1,0 +1,18 @@
+-- The start of every script that works on one instance's record. docs/formats.md has the layout.
+-- The head is a field of the shared state, and the body is a hash of its own.
+local state, body, field = KEYS[1], KEYS[2], ARGV[1]
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+-- A head that is damaged has lapsed, and is older than any other.
+local head = redis.call('HGET', state, field)
+local deadline, revision, caches = string.match(head or '', '^(%d+) (%d+)(.*)$')
+deadline, revision, caches = tonumber(deadline or 0), revision or '0', caches or ''
+
+-- The body has the head's revision, unless Redis has evicted it.
+local whole = redis.pcall('HGET', body, 'revision') == revision
+
+local function setHead(ms, newRevision, newCaches)
+  redis.call('HSET', state, field, string.format('%.0f', now + tonumber(ms)) .. ' ' .. newRevision .. newCaches)
+end
