@@ -21,7 +21,7 @@ import (
 	"github.com/tiercache/tiercache/internal/testserver"
 )
 
-var readyLine = regexp.MustCompile(`ready to accept connections`)
+var readyLine = regexp.MustCompile(`ready to accept (read.only )?connections`)
 
 var defaults = []string{
 	"listen_addresses=" + testserver.Host, "unix_socket_directories=", "wal_level=logical", "max_replication_slots=40", "max_wal_senders=40",
@@ -39,6 +39,7 @@ type Server struct {
 	attr             *syscall.SysProcAttr
 	process          *testserver.Process
 	databasesCreated atomic.Int64
+	standbysStarted  atomic.Int64
 }
 
 // Start makes a cluster that is set up for logical replication, and returns when it accepts connections.
@@ -47,15 +48,20 @@ func Start(t testserver.TB, settings ...string) *Server {
 	t.Helper()
 	s := &Server{t: t, bin: findBin(t), password: rand.Text(), settings: slices.Concat(defaults, settings)}
 	must(t, "make the cluster", s.initialize())
-	must(t, "start", testserver.OnFreePort(t, func(port string) error {
-		s.addr = net.JoinHostPort(testserver.Host, port)
-		return s.launch()
-	}))
-	t.Cleanup(s.Crash)
+	s.start()
 	return s
 }
 
-func (s *Server) initialize() (err error) {
+func (s *Server) start() {
+	s.t.Helper()
+	must(s.t, "start", testserver.OnFreePort(s.t, func(port string) error {
+		s.addr = net.JoinHostPort(testserver.Host, port)
+		return s.launch()
+	}))
+	s.t.Cleanup(s.Crash)
+}
+
+func (s *Server) makeDir() (err error) {
 	// Under root the server runs as the user nobody, who cannot enter t.TempDir and may not be able to enter root's TMPDIR.
 	var parent string
 	if os.Geteuid() == 0 {
@@ -65,14 +71,23 @@ func (s *Server) initialize() (err error) {
 		return err
 	}
 	s.t.Cleanup(func() { _ = os.RemoveAll(s.dir) })
-	if s.attr, err = handOver(s.dir); err != nil {
+	s.attr, err = handOver(s.dir)
+	return err
+}
+
+func (s *Server) initialize() error {
+	if err := s.makeDir(); err != nil {
 		return err
 	}
 	if err := os.WriteFile(filepath.Join(s.dir, "password"), []byte(s.password), 0o644); err != nil {
 		return err
 	}
-	output, err := s.command("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1",
-		"--username=postgres", "--auth=scram-sha-256", "--pwfile=password").CombinedOutput()
+	return s.run("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1",
+		"--username=postgres", "--auth=scram-sha-256", "--pwfile=password")
+}
+
+func (s *Server) run(program string, args ...string) error {
+	output, err := s.command(program, args...).CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("%w\n%s", err, output)
 	}
