@@ -90,7 +90,7 @@ func newFixture(t *testing.T, state ...string) *fixture {
 	store, err := open(cfg, wire.Instance{Name: "THISINSTANCE", Logger: slog.New(slog.DiscardHandler), Listener: f.heard, Board: f.board})
 	f.must(err)
 	t.Cleanup(func() { store.Close() })
-	f.store, f.remote = store.(*tier), store.Cache("users", time.Minute).(remote)
+	f.store, f.remote = store.(*tier), store.Cache("users", time.Minute, wire.DefaultSettle).(remote)
 	return f
 }
 

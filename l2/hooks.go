@@ -33,6 +33,7 @@ func (t *tier) heartbeat(c *changelog.Cursor) (settled bool, err error) {
 	c.Adopt(state)
 	t.Fleet.Adopt(state)
 	t.Tags.Adopt(state)
+	t.Caches.AdoptSettle(state.Fields)
 	return t.recovery.Proceed(c, state)
 }
 
@@ -48,11 +49,18 @@ func (t *tier) prepare(r changelog.Record) func() {
 	case r.Writer() == t.Log.Instance:
 		return nil
 	}
-	drop, repeat := t.Listener.Invalidation(r.Cache(), r.Key()), t.Outbox.Respelling(r)
-	if repeat == nil {
-		return drop
+	return inTurn(inTurn(t.Tags.Noting(r), t.Listener.Invalidation(r.Cache(), r.Key())), t.Outbox.Respelling(r))
+}
+
+// inTurn joins two effects, of which one may be nil.
+func inTurn(first, second func()) func() {
+	switch {
+	case first == nil:
+		return second
+	case second == nil:
+		return first
 	}
-	return func() { drop(); repeat() }
+	return func() { first(); second() }
 }
 
 func (t *tier) missed() {

@@ -86,8 +86,13 @@ type remote struct {
 	*outbox.Writer
 }
 
-func (t *tier) Cache(name string, tombstoneTTL time.Duration) wire.Remote {
-	t.Caches.Named(name).TombstoneMillis.Store(transport.Millis(tombstoneTTL))
+func (t *tier) Cache(name string, tombstoneTTL, settle time.Duration) wire.Remote {
+	t.Caches.Named(name).SetSettle(settle)
+	return t.remote(name, transport.Millis(tombstoneTTL))
+}
+
+func (t *tier) remote(name string, tombstoneMillis int64) remote {
+	t.Caches.Named(name).TombstoneMillis.Store(tombstoneMillis)
 	return remote{t.Caches.Named(name), t.Outbox.Writer(name)}
 }
 
@@ -104,7 +109,7 @@ func (t *tier) Declared(ctx context.Context, cache string) (_ wire.DeclaredCache
 	if err != nil {
 		return nil, "", err
 	}
-	return t.Cache(cache, time.Duration(tombstoneMillis)*time.Millisecond).(remote), keyShape, nil
+	return t.remote(cache, tombstoneMillis), keyShape, nil
 }
 
 func (t *tier) CheckTags(ctx context.Context, attempt *wire.Attempt, entries []wire.Tagged) ([]bool, error) {
@@ -119,6 +124,17 @@ func (t *tier) ExchangeShare(ctx context.Context, report wire.ShareReport) (wire
 	return t.Fleet.ExchangeShare(ctx, report)
 }
 
+func (t *tier) Applied(attempt *wire.Attempt, sources []string) uint64 {
+	return t.Tags.AppliedFor(attempt, sources)
+}
+
+func (t *tier) LastInvalidation(cache string, tagged bool) time.Time {
+	return t.Tags.LastInvalidation(cache, tagged)
+}
+
+func (t *tier) BeginWrite() uint64                                 { return t.Tags.BeginWrite() }
+func (t *tier) EndWrite(began uint64)                              { t.Tags.EndWrite(began) }
+func (t *tier) Lag() time.Duration                                 { return t.Log.Lag() }
 func (t *tier) Members(ctx context.Context) ([]wire.Member, error) { return t.Fleet.Members(ctx) }
 func (t *tier) Abort()                                             { t.Transport.Abort() }
 func (t *tier) Config() wire.Config                                { return t.Transport.Config }

@@ -163,7 +163,7 @@ func (r *reader[K, V]) answerHeld(w *waiter[K, V], e *entry.Entry[V], tier Tier,
 // answer takes a nil cause for a fresh entry.
 func (r *reader[K, V]) answer(w *waiter[K, V], e *entry.Entry[V], tier Tier, cause error) {
 	r.counters.answers[tier].Add(1)
-	w.result = r.resultOf(e, tier)
+	w.result, w.entry = r.resultOf(e, tier), e
 	if cause != nil {
 		r.counters.stale.Add(1)
 		w.result.Stale, w.result.Cause = true, cause

@@ -41,6 +41,7 @@ type Cache[K comparable, V any] struct {
 	maker    *entry.Maker[K, V]
 	local    *localCache[K, V]
 	remote   wire.Remote
+	marks    *keyMarks
 	filter   *keyfilter.Filter // nil without one
 	counters counters
 	warnings warnings
@@ -74,6 +75,10 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 		group.redis.Declare(wire.TagSpace, wire.TagShape())
 	}
 	group.redis.Declare(cfg.Name, keys.Shape())
+	// A Clear or a tag leaves no mark in Redis, and may have come just before this cache could hear of it.
+	if at := group.redis.LastInvalidation(cfg.Name, cfg.Tags != nil); !at.IsZero() {
+		c.marks.markAll(at)
+	}
 	// The filter reads its keys only once the cache hears of writes, or it could miss a new row.
 	if c.filter != nil {
 		group.life.spawn(func() { c.filter.KeepBuilt(group.life) })
@@ -90,7 +95,7 @@ func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.
 			Encoding: entry.NewEncoding[V](cfg.Codec, Codec[V](JSON[V]{}), cfg.Schema), Immutable: cfg.Immutable, Clone: cfg.Clone, Cost: cfg.Cost,
 		},
 		Keys: keys, TTL: cfg.TTL, NotFoundTTL: cfg.NotFoundTTL, StaleFor: cfg.StaleFor, Jitter: max(cfg.Jitter, 0),
-		TTLOf: cfg.TTLOf, Expiry: cfg.Expiry, Version: cfg.Version, Tags: cfg.Tags,
+		TTLOf: cfg.TTLOf, Expiry: cfg.Expiry, Version: cfg.Version, Tags: cfg.Tags, Settle: max(cfg.Settle, 0),
 		RenewAhead: max(cmp.Or(cfg.RenewAhead, defaultRenewAhead), 0),
 	}
 	if cfg.Version != nil {
@@ -102,17 +107,21 @@ func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.
 // assemble makes the cache's L1, reader, loader and writer. It runs under Group.mu.
 func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 	g, cfg := c.group, &c.cfg
-	c.local, err = local.New[K, V, callState[V]](l1.Config{MaxBytes: cfg.MaxBytes, MaxEntries: cfg.MaxEntries}, c.maker.TombstoneTTL)
+	c.local, err = local.New[K, V, callState[V]](l1.Config{MaxBytes: cfg.MaxBytes, MaxEntries: cfg.MaxEntries}, c.maker.TombstoneTTL, &g.tags.table)
 	if err != nil {
 		return nil, err
 	}
+	c.marks, c.maker.TagMarks = newKeyMarks(c.maker.Settle), &g.tags.marks
 	if cfg.Tags != nil {
-		c.local.UseTags(g.tags.tableLocked(), func() uint64 { return g.redis.Generation(cfg.Name) })
+		c.local.UseGenerations(func() uint64 { return g.redis.Generation(cfg.Name) })
+	}
+	if cfg.Tags != nil && c.maker.Settle > 0 { // a value's tags are known only once its load has ended
+		g.tags.marks.KeepFor(entry.Plus(c.maker.Settle, cfg.LoadTimeout))
 	}
 	if c.warnings.maxSize = math.MaxInt64; cfg.MaxBytes > 0 {
 		c.warnings.maxSize = c.local.Stats().Capacity - entryOverhead
 	}
-	c.remote = g.redis.Cache(cfg.Name, c.maker.TombstoneTTL)
+	c.remote = g.redis.Cache(cfg.Name, c.maker.TombstoneTTL, c.maker.Settle)
 	_, c.maker.Shared = g.redis.(wire.Redis)
 	if cfg.StaleFor == Forever {
 		c.remote.SweepCleared()
@@ -131,7 +140,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		tracer: &c.tracer, revalidating: revalidating, hasSoftTimeout: cfg.SoftTimeout > 0,
 		database: &database[K, V]{
 			name: cfg.Name, normalize: cfg.Normalize, tenant: cfg.Tenant, load: cfg.Load, loadMany: cfg.LoadMany, isFailure: cfg.IsFailure,
-			batchSize: cfg.BatchSize, timeout: cfg.LoadTimeout,
+			batchSize: cfg.BatchSize, timeout: cfg.LoadTimeout, maker: c.maker, l1: c.local.View, marks: c.marks, sources: &g.sources,
 			guard: guard, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		},
 		failing: new(backoff.Table[string]), failingAlone: new(backoff.Table[string]),
@@ -142,7 +151,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 	c.loader.database.watchdog = newWatchdog(g.life, c.loader.abandon)
 	c.reader = reader[K, V]{
 		l1: c.local.View, tagged: cfg.Tags != nil, normalize: cfg.Normalize, validKey: cfg.ValidKey, copy: c.maker.Copier(),
-		name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local,
+		name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local, sources: &g.sources,
 		loader: &c.loader, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback,
 	}
@@ -151,6 +160,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		healthy: func() bool { return g.guard.Level() == degrade.Normal && guard.Breaker() == "closed" },
 	}
 	c.writer = writer[K, V]{
+		name: cfg.Name, redis: g.redis, marks: c.marks, sources: &g.sources,
 		keys: c.keys, validKey: cfg.ValidKey, maker: c.maker, filter: c.filter, remote: c.remote, local: c.local,
 		failing: c.loader.failing, life: g.life, counters: &c.counters, warnings: &c.warnings,
 	}

@@ -3,6 +3,7 @@ package tiered
 import (
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/guard"
@@ -59,6 +60,7 @@ type outcome[V any] struct {
 type claim struct {
 	seen      []byte       // identifies the last entry that Redis had for the key, so that a claim does not return it again
 	last      wire.Outcome // of the last step
+	written   time.Time    // when the key was last written, if a mark shows that
 	lease     wire.Grant   // zero unless the call holds the key's lease or its round
 	holder    string       // who held the lease when the call last asked for it
 	holders   int          // how many loads it has waited for
@@ -100,12 +102,14 @@ type waiter[K comparable, V any] struct {
 	key      entry.Key[K]
 	place    int // among the caller's keys
 	result   Result[V]
+	entry    *entry.Entry[V] // that has answered it, if any
 	call     *call[K, V]     // the last that it has joined
 	fresh    *entry.Entry[V] // in place of a call, if another had just filled L1
 	seat     local.Seat
 	leads    bool
 	renew    bool // the answer was stale, and is to be renewed in the background
 	rejoined bool // it has seen an earlier call end, so its present call began after its wait did
+	lossy    bool // its key's text is only for this process
 	alone    bool // it cannot share a call, and loads for itself
 }
 

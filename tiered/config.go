@@ -10,15 +10,17 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/units"
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
 const (
 	// Forever as StaleFor keeps entries until they are written or evicted.
 	Forever time.Duration = math.MaxInt64
-	// Off turns off Jitter, RenewAhead, NotFoundTTL or HotKeys, whose zero means the default.
+	// Off turns off Jitter, RenewAhead, NotFoundTTL, Settle or HotKeys, whose zero means the default.
 	Off = -1
 
-	minBytes = 4 << 10
+	minBytes  = 4 << 10
+	maxSettle = time.Hour
 	// defaultRenewAhead is not put in the Config, since GetOrLoad must know whether the field was set.
 	defaultRenewAhead = 0.2
 )
@@ -32,6 +34,7 @@ type Config[K comparable, V any] struct {
 	Name string
 	// Load reads a row from the database, and returns or wraps [ErrNotFound] if
 	// there is none. Callers share its result, which must depend on the key alone.
+	// What it reads from the group's caches with its context, its result depends on: a write of that invalidates this too.
 	// Its context has the first caller's values, and LoadTimeout as its deadline.
 	// A cache with neither Load nor LoadMany is read with [Cache.GetOrLoad] or [Cache.GetIfPresent].
 	Load func(ctx context.Context, key K) (V, error)
@@ -71,6 +74,9 @@ type Config[K comparable, V any] struct {
 	// Expiry gives a value's own hard end, past which it is not served even as
 	// stale. The zero time means that it has none.
 	Expiry func(key K, value V) time.Time
+	// Settle is how long after a write the loader may still see the row from before it, as when it reads a replica. What is
+	// loaded in that time is fresh only until its end. The default is 1 s; see [Off] and [RecentlyWritten].
+	Settle time.Duration
 
 	// MaxBytes is L1's capacity, overhead included. The default is 64 MiB, the least 4 KiB.
 	MaxBytes int64
@@ -124,6 +130,7 @@ func (c Config[K, V]) withDefaults() Config[K, V] {
 	c.LoadTimeout = cmp.Or(c.LoadTimeout, 5*time.Second)
 	c.Jitter = cmp.Or(c.Jitter, 0.1)
 	c.NotFoundTTL = cmp.Or(c.NotFoundTTL, min(5*time.Second, c.TTL))
+	c.Settle = cmp.Or(c.Settle, wire.DefaultSettle)
 	c.HotKeys = cmp.Or(c.HotKeys, 50_000)
 	if c.MaxEntries == 0 {
 		c.MaxBytes = cmp.Or(c.MaxBytes, 64<<20)
@@ -158,6 +165,8 @@ func (c Config[K, V]) validate() error {
 		return fmt.Errorf("field RenewAhead is %v; it must be a share below 1, or tiered.Off", c.RenewAhead)
 	case c.NotFoundTTL < Off:
 		return fmt.Errorf("field NotFoundTTL is %v; it must be positive, or tiered.Off", c.NotFoundTTL)
+	case c.Settle < Off || c.Settle > maxSettle:
+		return fmt.Errorf("field Settle is %v; it must be positive and at most %v, or tiered.Off", c.Settle, maxSettle)
 	case c.StaleFor < 0:
 		return fmt.Errorf("field StaleFor is %v; it must not be negative", c.StaleFor)
 	case c.Revalidate && c.StaleFor == 0:
@@ -185,7 +194,7 @@ func (c Config[K, V]) checkUnits() (err error) {
 	if neverFresh := c.TTL == time.Nanosecond && c.StaleFor > 0; !neverFresh {
 		err = cmp.Or(units.CheckLife("TTL", c.TTL), err)
 	}
-	return cmp.Or(err, units.CheckLife("StaleFor", c.StaleFor), units.CheckWait("LoadTimeout", c.LoadTimeout), units.CheckWait("SoftTimeout", c.SoftTimeout))
+	return cmp.Or(err, units.CheckLife("Settle", c.Settle), units.CheckLife("StaleFor", c.StaleFor), units.CheckWait("LoadTimeout", c.LoadTimeout), units.CheckWait("SoftTimeout", c.SoftTimeout))
 }
 
 func badName(name string) error {

@@ -9,7 +9,9 @@ import (
 
 	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/guard"
+	"github.com/tiercache/tiercache/internal/local"
 )
 
 var errAbsentInBatch = errors.New("LoadMany must leave absent rows out")
@@ -25,6 +27,10 @@ type database[K comparable, V any] struct {
 	batchSize int
 	timeout   time.Duration
 	guard     *guard.Source
+	maker     *entry.Maker[K, V]
+	l1        local.View[K, V]
+	marks     *keyMarks
+	sources   *sources
 	life      *lifetime
 	counters  *counters
 	warnings  *warnings
@@ -79,8 +85,9 @@ type rows[K comparable, V any] struct {
 	many    map[K]V // from LoadMany
 	one     V       // from a loader of one key, if hasOne is set
 	hasOne  bool
-	unasked bool  // many has a key that was not asked for
-	standIn error // set if the loader read a stale value or a fallback, so that the rows are not fresh
+	unasked bool   // many has a key that was not asked for
+	standIn error  // set if the loader read a stale value or a fallback, so that the rows are not fresh
+	notes   *notes // what else it read
 }
 
 func (r *rows[K, V]) get(key K) (value V, found bool) {
@@ -111,6 +118,9 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 		group: d.life, permit: permit, outer: b.outer, cache: d.name,
 	}}
 	load, found := &q.load, &q.found
+	load.notes.begin(d.sources)
+	load.scope, load.recentlyWritten = scopeOf(ctx), d.noteWrites(calls, began)
+	load.scope.notes, found.notes = &load.notes, &load.notes
 	if len(calls) == 1 {
 		load.key = &calls[0].Key.Text
 	}
@@ -138,7 +148,7 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 		runtime.Goexit() // the watchdog has taken the batch over
 	}
 	load.release()
-	returned, found.standIn = true, load.standIns.cause()
+	returned, found.standIn = true, load.notes.standInCause()
 	if found.standIn != nil && err == nil && load.shared && !errors.Is(found.standIn, errRenewing) {
 		d.warnings.add(warnBuiltOnStandIn, calls[0].Key.Text, found.standIn)
 	}
@@ -178,6 +188,8 @@ func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls 
 	}
 	outcome = failed //nolint:wastedassign // returned if the loader panics
 	defer crash.Catch(&err)
+	openScope()
+	defer closeScope()
 	switch {
 	case b.loadOne != nil:
 		found.one, err = b.loadOne(ctx)

@@ -204,13 +204,16 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 	var tagged []wire.Tagged
 	for i, c := range calls {
 		reply, s := &replies[i], &c.State
+		if reply.Settles > 0 {
+			s.written = now.Wall.Add(min(reply.Settles-l.maker.Settle, 0))
+		}
 		switch s.last = reply.Outcome; reply.Outcome {
 		case wire.Hit:
 			if s.seen = reply.Seen; !l.decode(b, c, reply.Entry, now) {
 				break
 			}
-			if set := s.draft.Value.Tags(); set != nil {
-				toCheck, tagged = append(toCheck, c), append(tagged, wire.Tagged{Tags: set.Hashes(), Generation: reply.Entry.Generation})
+			if s.draft.Value.Tagged() {
+				toCheck, tagged = append(toCheck, c), append(tagged, taggedOf(&s.draft, reply.Entry))
 			} else {
 				l.takeEntry(b, c, now)
 			}

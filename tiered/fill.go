@@ -3,6 +3,7 @@ package tiered
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
@@ -32,8 +33,14 @@ const (
 // Readers get the value whatever Redis says, so they do not wait for a slow one. A warm-up is there for the fill, and does.
 func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[K, V], began entry.Moment) {
 	fillings := make([]filling[V], len(calls))
+	from := entry.Origin{Moment: began, Basis: rows.notes.basis(), Loaded: true}
+	// This comes before prepare checks that none of the sources has been written, which then holds up to this generation.
+	if from.Derived() && slices.ContainsFunc(calls, func(c *call[K, V]) bool { return c.State.lease.ID != "" }) {
+		from.Generation = l.redis.Applied(&b.attempt, from.Caches)
+	}
 	for i, c := range calls {
-		fillings[i] = l.prepare(b, c, rows, began)
+		from.Written = c.State.written
+		fillings[i] = l.prepare(b, c, rows, &from)
 	}
 	if l.pace.slow() && b.kind.sharedRead() {
 		for i, c := range calls {
@@ -76,30 +83,31 @@ func (l *loader[K, V]) renewsFreshEntry(b *loadBatch[K, V], c *call[K, V]) bool 
 }
 
 // prepare sets a call's answer, and returns what to do with it unless Redis says otherwise.
-func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, V], began entry.Moment) (f filling[V]) {
+func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, V], from *entry.Origin) (f filling[V]) {
 	s, d, newest := &c.State, &c.State.draft, l.local.NewestVersion(c.Key.Key)
 	s.tier, s.stale = TierSource, rows.standIn
 	var version entry.Version
 	var err error
 	switch value, found := rows.get(c.Key.Key); {
 	case !found:
-		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, newest, began), rows.unasked
+		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, newest, from), rows.unasked
 	case b.kind.alone():
-		l.maker.Unstored(d, value, began)
+		l.maker.Unstored(d, c.Key.Key, value, from)
 	default:
-		if f.value, err = l.maker.Found(d, c.Key, value, began); err == nil || entry.StaysLocal(err) {
+		if f.value, err = l.maker.Found(d, c.Key, value, from); err == nil || entry.StaysLocal(err) {
 			version = d.Value.Version()
 			break
 		}
 		// The value cannot be stored. Its readers get it all the same, and a warning says why each read loads.
-		l.maker.Unstored(d, value, began)
+		l.maker.Unstored(d, c.Key.Key, value, from)
 		f.keep = keepNothing
 	}
 	if b.kind.alone() {
 		return filling[V]{keep: keepOld}
 	}
 	l.warnings.checkValue(c.Key.Text, d.Size, err)
-	if f.value != nil && s.stale == nil && !s.unconfirmed {
+	// Other instances may have heard of writes that the sources here lack, so a derived value is no result of a round.
+	if f.value != nil && s.stale == nil && !s.unconfirmed && !from.Derived() {
 		f.result = f.value.Body
 	}
 	switch {
@@ -111,13 +119,15 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		// A value built on a stale one is not fresh. Nor is one loaded without a lease, as a write could have
 		// come between. The exception is an unversioned value that Redis cannot hold: every instance has to load
 		// that for itself, so it stays fresh and relies on the log for its invalidation.
-	case s.stale != nil, s.last == wire.Busy && (!entry.StaysLocal(err) || l.maker.Version != nil):
+	case s.stale != nil, from.Derived() && rows.notes.spansGap(), s.last == wire.Busy && (!entry.StaysLocal(err) || l.maker.Version != nil):
 		f.value, f.keep = nil, max(f.keep, keepStale)
 	case c.Invalidated():
 		f.value = nil
 	case !l.local.Holds(&d.Entry):
 		f.value = nil
 		l.local.NoteOverruled(c.Key.Key)
+	case from.Derived() && from.Generation == 0:
+		f.value = nil // Redis could not tell whether it still holds
 	case f.value == nil && (len(s.seen) > 0 || l.maker.Shared && version != noVersion):
 		// There is nothing to store in Redis, but an older entry there must go, and only Redis knows whether the version is outdated.
 		f.value = l.maker.Erasure(version)
@@ -188,7 +198,7 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 // complete ends a call that has loaded, now that Redis has had its say.
 func (l *loader[K, V]) complete(b *loadBatch[K, V], c *call[K, V], f filling[V], now time.Duration) {
 	d, versioned := cmp.Or(f.draft, &c.State.draft), l.maker.Version != nil
-	if f.keep == keepFresh && d.Value.Found && now >= d.Expires {
+	if f.keep == keepFresh && d.Value.Found && now >= d.Expires && !d.Value.Settling() {
 		l.warnings.add(warnExpiredOnArrival, c.Key.Text, nil)
 	}
 	switch {
@@ -197,6 +207,7 @@ func (l *loader[K, V]) complete(b *loadBatch[K, V], c *call[K, V], f filling[V],
 		l.warnings.add(warnOutdatedLoad, c.Key.Text, nil)
 		if c.Filled == nil { // else the readers have their answer
 			c.State.outdated = l.holdsNewer(c)
+			d.Doubt()
 		}
 		f.keep = keepOld
 	case f.outcome == wire.Refused:

@@ -22,7 +22,7 @@ func (f fleet) Invalidation(cache, key string) func() {
 	} else if c := f.g.cacheNamed(cache); c != nil {
 		return c.follower().invalidation(key)
 	}
-	return func() {}
+	return func() { f.g.sources.written(cache, key) } // Redis may have given us a value that was built from it
 }
 
 func (f fleet) Cleared(cache string) {
@@ -30,14 +30,21 @@ func (f fleet) Cleared(cache string) {
 		f.g.tags.hearAll()
 	} else if c := f.g.cacheNamed(cache); c != nil {
 		c.follower().cleared()
+	} else {
+		f.g.sources.cleared(cache)
 	}
 }
 
 func (f fleet) Missed() { f.Lost(time.Time{}) }
 
 func (f fleet) Lost(since time.Time) {
+	f.g.sources.gaps.Add(1)
+	defer f.g.sources.gaps.Add(1)
 	for _, c := range f.g.allCaches() {
 		c.follower().suspect(since)
+	}
+	if !since.IsZero() { // nobody can tell which values were built on overwritten ones, and those must not even be stale answers
+		f.g.sources.allCleared()
 	}
 }
 

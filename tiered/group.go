@@ -58,6 +58,7 @@ type Group struct {
 	switches *switches.Set
 	life     *lifetime
 	tags     groupTags
+	sources  sources
 	once     sync.Once
 	caches   atomic.Pointer[map[string]untypedCache] // replaced whole, under mu
 
@@ -84,6 +85,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	g := &Group{name: cfg.Name, instance: newInstanceName(), life: newLifetime()}
 	logger := cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
 	g.reporter.init()
+	g.sources.init(&g.tags.table)
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
 	g.queuedLogger = g.logQueue.Logger(logger)
 	defer g.logQueue.Flush(logWait)

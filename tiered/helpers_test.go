@@ -110,9 +110,9 @@ func (db *database) loadMany(ctx context.Context, keys []string) (map[string]str
 	return db.query(ctx, keys...)
 }
 
-// config is a cache of the table with a TTL of exactly one minute.
+// config is a cache of the table with a TTL of exactly one minute. Settling would hide a lost write, so it is off.
 func (db *database) config(changes ...func(*config)) config {
-	cfg := config{Name: "rows", Load: db.load, TTL: time.Minute, Jitter: tiered.Off, MaxBytes: 4 << 20}
+	cfg := config{Name: "rows", Load: db.load, TTL: time.Minute, Jitter: tiered.Off, Settle: tiered.Off, MaxBytes: 4 << 20}
 	for _, change := range changes {
 		change(&cfg)
 	}

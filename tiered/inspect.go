@@ -45,8 +45,8 @@ func (c *Cache[K, V]) inspect(ctx context.Context, text string) (status KeyStatu
 		var d entry.Draft[V]
 		status.L2Err = c.maker.Decode(&d, key, reply.Entry, c.local.Moment())
 		hold := []bool{status.L2Err == nil}
-		if set := d.Value.Tags(); hold[0] && set != nil {
-			hold, status.L2Err = c.group.redis.CheckTags(ctx, new(wire.Attempt), []wire.Tagged{{Tags: set.Hashes(), Generation: reply.Entry.Generation}})
+		if hold[0] && d.Value.Tagged() {
+			hold, status.L2Err = c.group.redis.CheckTags(ctx, new(wire.Attempt), []wire.Tagged{taggedOf(&d, reply.Entry)})
 		}
 		if hold[0] && c.local.Now() < d.StaleUntil {
 			status.L2 = c.describe(&d.Entry)

@@ -25,7 +25,9 @@ type loadContext struct {
 	cache  string
 	key    *string // nil for several keys
 
-	standIns standIns
+	scope           scope
+	notes           notes
+	recentlyWritten bool
 
 	mu    sync.Mutex      // guards the rest
 	timed context.Context // made on first use, since it costs more than the rest of a miss's bookkeeping
@@ -50,8 +52,8 @@ func (l *loadContext) Value(key any) any {
 	switch key {
 	case loadKey{}:
 		return l
-	case standInsKey{}:
-		return &l.standIns
+	case scopeKey{}:
+		return &l.scope
 	}
 	return l.context().Value(key)
 }

@@ -2,13 +2,11 @@ package tiered
 
 import (
 	"context"
-	"sync/atomic"
+	"sync"
 )
 
-type noStoreKey struct{}
-
-// noStoreUsed spares each hit a search of its context, in a program that has never called NoStore.
-var noStoreUsed atomic.Bool
+// openNoStore opens a scope for good, since nothing says when a context from NoStore is last used.
+var openNoStore = sync.OnceFunc(openScope)
 
 // NoStore returns a context that passes the caches by, for use inside a transaction.
 //
@@ -16,10 +14,10 @@ var noStoreUsed atomic.Bool
 // context and within the database's budget. Its errors are the caller's own: nothing stands in for them, and they
 // count against no breaker or level. [Cache.GetIfPresent] finds nothing, and [Cache.Set] and [Cache.Update] only invalidate.
 func NoStore(ctx context.Context) context.Context {
-	if !noStoreUsed.Load() {
-		noStoreUsed.Store(true)
-	}
-	return context.WithValue(ctx, noStoreKey{}, true)
+	openNoStore()
+	s := scopeOf(ctx)
+	s.noStore = true
+	return withScope(ctx, s)
 }
 
-func isNoStore(ctx context.Context) bool { return noStoreUsed.Load() && ctx.Value(noStoreKey{}) != nil }
+func isNoStore(ctx context.Context) bool { return scopeOf(ctx).noStore }

@@ -54,9 +54,9 @@ type Result[V any] struct {
 // can give a fresh one, it returns a stale value or the fallback with a nil error.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	var r Result[V]
-	if plain := c.reader.plain.Load(); !plain && !c.reader.plainButTags.Load() || isNoStore(ctx) {
+	if !c.reader.plain.Load() || scoped(ctx) {
 		return c.reader.get(ctx, key)
-	} else if e := c.reader.l1.Get(key); e == nil || !plain && !c.reader.l1.Confirm(e) {
+	} else if e := c.reader.l1.Get(key); e == nil || e.Value.Tagged() && !c.reader.l1.Confirm(e) {
 		r = c.reader.miss(ctx, key, request[K, V]{})
 	} else if e.Due() {
 		c.reader.renewer.renewOneEarly(ctx, key, e, nil)

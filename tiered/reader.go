@@ -15,15 +15,13 @@ import (
 
 // reader decides what a caller gets: a hit, the outcome of a call, or a stand-in.
 type reader[K comparable, V any] struct {
-	// plain is set if the cache is enabled, has a loader, and has no Tags, Normalize, ValidKey, Audit
+	// plain is set if the cache is enabled, has a loader, and has no Normalize, ValidKey, Audit
 	// or copying of values. Get then reads only l1 and plain for a hit, so they come first.
 	l1    local.View[K, V]
 	plain atomic.Bool
-	// plainButTags is set in place of plain if the cache has tags.
-	plainButTags atomic.Bool
 
 	disabled  atomic.Bool // static or closed: no tier may answer
-	tagged    bool
+	tagged    bool        // its values have tags of their own
 	normalize func(K) K
 	validKey  func(K) bool
 	copy      func(V) V      // nil if callers can share a value
@@ -35,6 +33,7 @@ type reader[K comparable, V any] struct {
 	local        *localCache[K, V]
 	loader       *loader[K, V]
 	renewer      *renewer[K, V]
+	sources      *sources
 	life         *lifetime
 	counters     *counters
 	warnings     *warnings
@@ -46,21 +45,29 @@ type reader[K comparable, V any] struct {
 
 func (r *reader[K, V]) disable(disabled bool) {
 	r.disabled.Store(disabled)
-	plain := !disabled && r.normalize == nil && r.validKey == nil && r.copy == nil && r.auditor == nil && r.loader.database.hasLoader()
-	r.plain.Store(plain && !r.tagged)
-	r.plainButTags.Store(plain && r.tagged)
+	r.plain.Store(!disabled && r.normalize == nil && r.validKey == nil && r.copy == nil && r.auditor == nil && r.loader.database.hasLoader())
 }
 
 func (r *reader[K, V]) hit(ctx context.Context, key K) *entry.Entry[V] {
 	if r.normalize != nil {
 		key = r.normalize(key)
 	}
-	if r.disabled.Load() || isNoStore(ctx) || r.validKey != nil && !r.validKey(key) {
+	var notes *notes
+	if scoped(ctx) {
+		s := scopeOf(ctx)
+		if notes = r.notesOf(s); s.noStore {
+			return nil
+		}
+	}
+	if r.disabled.Load() || r.validKey != nil && !r.validKey(key) {
 		return nil
 	}
 	e := r.l1.Get(key)
-	if e == nil || r.tagged && !r.l1.Confirm(e) {
+	if e == nil || e.Value.Tagged() && !r.l1.Confirm(e) {
 		return nil
+	}
+	if notes != nil {
+		r.noteHit(notes, key, e)
 	}
 	if r.auditor != nil {
 		r.auditor.sample(key, e)
@@ -130,11 +137,7 @@ func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req re
 	}
 	r.serveAlone(ctx, unanswered(waiters, func(i int) bool { return !waiters[i].alone }), req)
 	r.renewer.renewStale(ctx, waiters, req)
-	for i := range waiters {
-		if result := &waiters[i].result; result.Cause != nil {
-			standInsOf(ctx).note(r.name, result.Tier, result.Cause)
-		}
-	}
+	r.noteMisses(ctx, waiters)
 }
 
 // serveShared has each waiter join its key's call, or start it.
@@ -182,7 +185,8 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 			r.answer(w, &s.draft.Entry, s.tier, nil)
 		}
 	}
-	if result.Tier == 0 {
+	waiters[0].lossy = lossy
+	if r.noteMisses(ctx, waiters); result.Tier == 0 {
 		if result.Err = cmp.Or(err, ctx.Err()); result.Err == nil {
 			r.counters.misses.Add(1)
 		}
@@ -238,7 +242,7 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 // answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
 func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
 	lossy, err := r.screen(&w.key, noStore)
-	if err == nil && !noStore && r.revalidating() {
+	if w.lossy = lossy; err == nil && !noStore && r.revalidating() {
 		if e, _, _ := r.staleAnswer(w, nil); r.trusted(e) {
 			r.answerHeld(w, e, TierL1, errRenewing)
 			w.renew = w.result.Stale

@@ -5,7 +5,11 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/entryformat"
+	"github.com/tiercache/tiercache/internal/settle"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -76,35 +80,40 @@ func (g *Group) tagStats() TagStats {
 
 // groupTags is what a group knows of invalidated tags.
 type groupTags struct {
-	table                atomic.Pointer[tags.Table] // nil until a cache has tags
+	table                tags.Table
+	marks                settle.Marks[tags.Hash]
 	invalidated, pending atomic.Uint64
 }
 
-// tableLocked returns the table, and makes it on first use. The caller holds Group.mu.
-func (t *groupTags) tableLocked() *tags.Table {
-	if t.table.Load() == nil {
-		t.table.Store(new(tags.Table))
-	}
-	return t.table.Load()
-}
-
 func (t *groupTags) hear(key string) {
-	if table := t.table.Load(); table != nil {
-		if tag, ok := wire.ParseTagKey(key); ok {
-			table.Invalidate(tag)
-		}
+	if tag, ok := wire.ParseTagKey(key); ok {
+		t.marks.Mark(tag, tags.Any)
+		t.table.Invalidate(tag, tags.Any)
 	}
 }
 
 // hearAll invalidates every tag. An instance asks for that when its invalidations have overflowed its outbox.
 func (t *groupTags) hearAll() {
-	if table := t.table.Load(); table != nil {
-		table.InvalidateAll()
+	t.marks.MarkAll(time.Now())
+	t.table.InvalidateAll()
+}
+
+// taggedOf describes an entry from Redis, which was decoded into d and has tags, for a check of those.
+func taggedOf[V any](d *entry.Draft[V], found *entryformat.Entry) wire.Tagged {
+	tagged := wire.Tagged{Tags: d.Value.Tags().Hashes(), Generation: found.Generation}
+	if found.Sources.Derived() {
+		tagged.Sources, tagged.Generation = found.Sources.Caches, found.Sources.Generation
 	}
+	return tagged
 }
 
 // takeTagged is takeEntry for entries with tags. It asks Redis about the tags first, and an entry with an invalidated one is a miss.
 func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls []*call[K, V], entries []wire.Tagged) {
+	for _, e := range entries {
+		for _, cache := range e.Sources {
+			l.database.sources.use(cache)
+		}
+	}
 	since := l.local.Sequence() // Redis's answer covers the invalidations up to here, and L1 checks for later ones
 	hold, err := l.redis.CheckTags(ctx, &b.attempt, entries)
 	now := l.local.Moment()
@@ -127,12 +136,12 @@ func (l *loader[K, V]) takeTagged(ctx context.Context, b *loadBatch[K, V], calls
 // invalidated after the call began and before the read did. A write of a key keeps later reads from
 // joining the call, but an invalidation of a tag cannot: the tags are known only once the call is done.
 func (r *reader[K, V]) overtaken(c *call[K, V], began tags.Sequence) bool {
-	if began <= c.Began {
+	switch s := &c.State; {
+	case began <= c.Began:
 		return false
-	} else if c.State.err != nil {
-		return c.State.excused.Load() // an excused error has no tags, so like not-found it counts as having them all
+	case s.err == nil:
+		return !r.l1.Holds(&s.draft.Entry)
+	default: // an excused error is an answer that has no tags to check
+		return s.excused.Load() && (r.tagged || s.load.Load().notes.derived())
 	}
-	e := &c.State.draft.Entry
-	unstorable := e.Value.Found && e.StaleUntil == 0 // its tags are not known
-	return unstorable || !r.l1.Holds(e)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/wire"
 )
 
 // maxLockWait bounds the wait for a key's lock when the context does not.
@@ -16,7 +17,15 @@ const maxLockWait = 30 * time.Second
 func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool, fn func(context.Context) (V, error)) (value V, err error) {
 	w.life.updates.Add(1)
 	defer w.life.updates.Add(-1)
-	ctx = notingStandIns(ctx)
+	// If the caller is a loader, the function's reads go to its notes, since its result is built on them too.
+	s := scopeOf(ctx)
+	if s.notes == nil {
+		s.notes = new(notes)
+		s.notes.begin(w.sources)
+		ctx = withScope(ctx, s)
+	}
+	openScope()
+	defer closeScope()
 	locked, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var lost atomic.Bool // locked keeps only its first cause, which may be the caller's
@@ -41,7 +50,7 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 			err = ErrLockLost
 		}
 	}()
-	read := w.local.TagClock()
+	from := &entry.Origin{Moment: entry.Moment{Tags: w.local.TagClock()}}
 	value, err = fn(locked)
 	if lost.Load() && !errors.Is(err, ErrLockLost) {
 		return value, errors.Join(ErrLockLost, err)
@@ -50,7 +59,13 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 		return value, err
 	}
 	sure = true
-	return value, w.store(ctx, key, lossy, value, read)
+	if n := s.notes.within(w.sources); n != nil && n.derived() {
+		from.Basis = n.basis()
+		if from.Generation = w.redis.Applied(new(wire.Attempt), from.Caches); n.spansGap() {
+			return value, w.invalidate(ctx, noVersion, key)
+		}
+	}
+	return value, w.store(ctx, key, lossy, value, from)
 }
 
 func (w *writer[K, V]) lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {

@@ -24,7 +24,7 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 		return err
 	}
 	ctx, span := c.tracer.start(ctx, "set")
-	err = c.writer.store(ctx, k, lossy, value, c.local.TagClock())
+	err = c.writer.store(ctx, k, lossy, value, &entry.Origin{Moment: entry.Moment{Tags: c.local.TagClock()}})
 	span.end(1, k.Text, err)
 	return err
 }

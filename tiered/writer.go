@@ -18,11 +18,15 @@ var noVersion entry.Version
 // writer runs this instance's writes, and applies those that it hears of. It changes
 // Redis before L1: once L1 is empty, readers go there.
 type writer[K comparable, V any] struct {
+	name     string
 	keys     entry.Keys[K]
 	validKey func(K) bool
 	maker    *entry.Maker[K, V]
 	filter   *keyfilter.Filter // nil without one
+	redis    wire.Tier
 	remote   wire.Remote
+	marks    *keyMarks
+	sources  *sources
 	local    *localCache[K, V]
 	failing  *backoff.Table[string]
 	life     *lifetime
@@ -45,20 +49,20 @@ func (w *writer[K, V]) keyOf(given K) (key entry.Key[K], lossy bool, err error) 
 }
 
 // store stores a value, or only invalidates the key if that is lossy.
-func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, value V, read entry.TagClock) error {
+func (w *writer[K, V]) store(ctx context.Context, key entry.Key[K], lossy bool, value V, from *entry.Origin) error {
 	if lossy {
 		return w.invalidate(ctx, noVersion, key)
 	}
-	return w.set(ctx, key, value, read)
+	return w.set(ctx, key, value, from)
 }
 
-// set stores a value in Redis and then in L1. read is from before the value was
-// read from the database: a tag that was invalidated since then invalidates it too.
-func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read entry.TagClock) (err error) {
+// set stores a value in Redis and then in L1. The tags' clock in from is from before the value
+// was read from the database: a tag that was invalidated since then invalidates it too. set fills in the times.
+func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, from *entry.Origin) (err error) {
 	resets, now := w.local.Resets(), w.local.Moment()
-	now.Tags = read
+	from.Local, from.Wall = now.Local, now.Wall
 	e := new(entry.Draft[V])
-	shared, err := w.maker.Found(e, key, value, now)
+	shared, err := w.maker.Found(e, key, value, from)
 	w.warnings.checkValue(key.Text, e.Size, err)
 	version, altered := e.Value.Version(), errors.Is(err, entry.ErrAltered)
 	switch {
@@ -70,13 +74,16 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, read 
 		return fmt.Errorf("%w: ValidKey turns down %.100q", ErrInvalidKey, key.Text)
 	case now.Local >= e.StaleUntil || w.maker.Shared && shared == nil && !altered:
 		return w.invalidate(ctx, version, key) // past its own Expiry already
-	case isNoStore(ctx) || standInsOf(ctx).cause() != nil:
+	case isNoStore(ctx) || scopeOf(ctx).notes.standInCause() != nil:
 		return w.invalidate(ctx, version, key) // it may be uncommitted, or built on a stand-in
+	case from.Derived() && !w.local.Holds(&e.Entry):
+		return w.invalidate(ctx, version, key) // what it was built from has been written meanwhile
 	}
 	defer func() { w.counters.countWrite(&w.counters.sets, err) }()
 	e.Resets = resets
-	w.filter.Add(key.Text)
-	w.failing.Written(key.Text)
+	w.foresee(key)
+	defer w.redis.EndWrite(w.redis.BeginWrite())
+	defer w.sources.written(w.name, key.Text)
 
 	if !w.maker.Shared { // with nothing to send, it is over at once and overlaps no other write
 		if !w.local.Put(key, e, local.Write{}) {
@@ -123,17 +130,30 @@ func (w *writer[K, V]) invalidate(ctx context.Context, version entry.Version, ke
 			return ErrOutdated
 		}
 		texts[i] = key.Text
-		w.filter.Add(key.Text)
-		w.failing.Written(key.Text)
+		w.foresee(key)
 	}
+	defer w.redis.EndWrite(w.redis.BeginWrite())
 	err = w.remote.Delete(writeContext(ctx), version, texts...)
 	for _, key := range keys {
-		w.local.Drop(key, version)
+		w.drop(key, version)
 	}
 	if errors.Is(err, ErrOutdated) {
 		return err
 	}
 	return pending(err)
+}
+
+// foresee prepares for the load that will follow a write. It comes before the tiers change.
+func (w *writer[K, V]) foresee(key entry.Key[K]) {
+	w.filter.Add(key.Text)
+	w.failing.Written(key.Text)
+	w.marks.mark(key.Text)
+}
+
+// drop takes a key out of L1, and then what was built from it.
+func (w *writer[K, V]) drop(key entry.Key[K], version entry.Version) {
+	w.local.Drop(key, version)
+	w.sources.written(w.name, key.Text)
 }
 
 func (w *writer[K, V]) clear(ctx context.Context) error {
@@ -165,19 +185,21 @@ func (w *writer[K, V]) invalidation(text string) func() {
 		return func() {}
 	}
 	return func() {
-		w.filter.Add(key.Text)
-		w.failing.Written(key.Text)
-		w.local.Drop(key, noVersion)
+		w.foresee(key)
+		w.drop(key, noVersion)
 	}
 }
 
 func (w *writer[K, V]) cleared() {
 	w.filter.Distrust()
 	w.failing.Clear()
+	w.marks.markAll(time.Now())
 	w.local.Clear()
+	w.sources.cleared(w.name)
 }
 
 func (w *writer[K, V]) suspect(since time.Time) {
 	w.filter.Distrust()
+	w.marks.markAll(time.Now())
 	w.local.Suspect(since)
 }

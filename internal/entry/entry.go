@@ -2,7 +2,7 @@
 //
 //   - Keys: keys.go (to text and back) and shape.go (their description for programs that lack the key type).
 //   - Entries: entry.go (what L1 holds), maker.go (making one from a loaded value or from Redis, with its deadlines)
-//     and tags.go (its tags).
+//     tags.go (its tags) and origin.go (what it was built from).
 //   - Values: values.go (copying and measuring), limits.go (the check of size and depth before encoding) and
 //     encoding.go (to bytes and back).
 package entry
@@ -35,7 +35,13 @@ type Item[V any] struct {
 	extra  *extra
 }
 
-type extra struct{ version Version }
+type extra struct {
+	version Version
+	// What is built from the item takes these on.
+	ends     time.Duration // the value's hard end, on L1's clock, if hasEnd is set
+	hasEnd   bool
+	settling bool // it may be the value from before a recent write, and so expires early
+}
 
 // Version returns the zero Version if the item has none.
 func (it *Item[V]) Version() Version {
@@ -45,11 +51,19 @@ func (it *Item[V]) Version() Version {
 	return it.extra.version
 }
 
-// SetVersion is for an item that is not stored yet, and has no tags.
+// SetVersion is for an item that is not stored yet.
 func (it *Item[V]) SetVersion(v Version) {
 	if v != (Version{}) {
-		it.extra = &extra{version: v}
+		it.ownExtra().version = v
 	}
+}
+
+// ownExtra makes the item's extra part if it has none.
+func (it *Item[V]) ownExtra() *extra {
+	if it.extra == nil {
+		it.extra = new(extra)
+	}
+	return it.extra
 }
 
 // SetFetched notes that the item, which has no tags yet, has come from Redis now.
@@ -57,7 +71,7 @@ func (it *Item[V]) SetFetched(now time.Duration) { it.word = max(uint32(now.Mill
 
 // fetched is when the item came from Redis, in milliseconds that wrap around, or else 0.
 func (it *Item[V]) fetched() uint32 {
-	if it.tagged() {
+	if it.Tagged() {
 		return it.taggedExtra().fetched
 	}
 	return it.word
@@ -88,10 +102,12 @@ type Version = entryformat.Version
 type Moment struct {
 	Local time.Duration
 	Wall  time.Time
-	Tags  TagClock // zero in a cache without tags
+	Tags  TagClock
 }
 
 func (m Moment) localOf(t time.Time) time.Duration { return Plus(m.Local, t.Sub(m.Wall)) }
+
+func (m Moment) wallOf(local time.Duration) time.Time { return m.Wall.Add(Plus(local, -m.Local)) }
 
 // Plus adds without overflowing.
 func Plus(a, b time.Duration) time.Duration {

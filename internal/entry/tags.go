@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/tags"
 )
 
@@ -14,36 +15,43 @@ import (
 type taggedExtra struct {
 	extra   // must come first
 	tags    tags.Set
+	sources []string // the caches that it was built from
 	fetched uint32
 }
 
-func (it *Item[V]) tagged() bool { return it.summary != tags.Summary{} }
+// Tagged reports whether the item has tags: its own, or those of what it was built from.
+func (it *Item[V]) Tagged() bool { return it.summary != tags.Summary{} }
 
 func (it *Item[V]) taggedExtra() *taggedExtra { return (*taggedExtra)(unsafe.Pointer(it.extra)) }
 
 // Tags returns nil if the item has none.
 func (it *Item[V]) Tags() *tags.Set {
-	if !it.tagged() {
+	if !it.Tagged() {
 		return nil
 	}
 	return &it.taggedExtra().tags
 }
 
-// Holds reports whether none of the item's tags has been invalidated. Without tags the table may be nil.
+// Holds reports whether none of the item's tags has been invalidated.
 func (it *Item[V]) Holds(table *tags.Table) bool {
-	if !it.tagged() || table.Untouched(it.summary, tags.Sequence(atomic.LoadUint32(&it.word))) {
+	return !it.Tagged() || it.untouched(table) || table.Holds(&it.taggedExtra().tags)
+}
+
+func (it *Item[V]) untouched(table *tags.Table) bool {
+	return table.Untouched(it.summary, tags.Sequence(atomic.LoadUint32(&it.word)))
+}
+
+// Confirm is Holds for a hit on an item with tags. It records the check, so that the next hit need not look at the tags.
+func (it *Item[V]) Confirm(table *tags.Table) bool {
+	if it.untouched(table) {
 		return true
 	}
-	set := &it.taggedExtra().tags
-	if !table.Holds(set) {
-		return false
+	since, holds := table.Confirm(&it.taggedExtra().tags)
+	// A sequence beyond 32 bits does not fit. Hits then check the set itself, which is only slower.
+	if since != 0 && since <= math.MaxUint32 {
+		atomic.StoreUint32(&it.word, uint32(since))
 	}
-	// Record the check, so that the next hit can take the fast path above. A sequence beyond 32 bits does not fit, and
-	// hits then check the set itself, which is only slower.
-	if checked := set.Checked(); checked <= math.MaxUint32 {
-		atomic.StoreUint32(&it.word, uint32(checked))
-	}
-	return true
+	return holds
 }
 
 // TagClock says which invalidations of tags had happened when a value was read from its source. Later ones apply to the
@@ -53,38 +61,47 @@ type TagClock struct {
 	Generation uint64
 }
 
-// tag sets a draft's tags from its row. Invalidations up to heldAt do not affect the entry. A not-found entry gets
-// [tags.All]: it has no row to take tags from, and any invalidated tag may belong to the row's insertion.
-func (m *Maker[K, V]) tag(d *Draft[V], key K, heldAt tags.Sequence) (err error) {
-	if m.Tags == nil {
-		return nil
+var anyTag = []tags.Hash{tags.Any}
+
+// ownTags returns the tags that the user gives an item. Not-found gets [tags.Any]: it has no row
+// to take tags from, and any invalidated tag may belong to the row's insertion.
+func (m *Maker[K, V]) ownTags(key K, it *Item[V]) ([]tags.Hash, error) {
+	switch {
+	case m.Tags == nil:
+		return nil, nil
+	case !it.Found:
+		return anyTag, nil
 	}
-	hashes := tags.All
-	if d.Value.Found {
-		if hashes, err = tags.OfEntry(m.Tags(key, d.Value.Row)); err != nil || len(hashes) == 0 {
-			return err
-		}
-	}
-	x := &taggedExtra{extra: extra{version: d.Value.Version()}, fetched: d.Value.fetched()}
-	d.Size += int64(unsafe.Sizeof(*x)) + x.tags.Init(hashes)
-	x.tags.ValidAt(heldAt)
-	d.Value.extra, d.Value.summary, d.Value.word = &x.extra, x.tags.Summary(), 0
-	return nil
+	return tags.OfEntry(m.Tags(key, it.Row))
 }
 
-// encode encodes the draft's row, and fails if the decoded row would have other tags. Tags are not stored in Redis:
-// other instances compute them from the decoded value.
-func (m *Maker[K, V]) encode(d *Draft[V], key K) (Encoded, error) {
+// tag gives a draft its own tags and those of its sources. Invalidations up to heldAt do not affect it.
+func (d *Draft[V]) tag(own []tags.Hash, sources entryformat.Sources, heldAt tags.Sequence) {
+	hashes := tags.Union(own, sources.Tags)
+	if len(hashes) == 0 {
+		return
+	}
+	x := &taggedExtra{sources: sources.Caches, fetched: d.Value.fetched()}
+	if d.Value.extra != nil {
+		x.extra = *d.Value.extra
+	}
+	d.Size += int64(unsafe.Sizeof(*x)) + x.tags.Init(hashes)
+	for _, cache := range sources.Caches {
+		d.Size += int64(unsafe.Sizeof(cache)) + int64(len(cache))
+	}
+	x.tags.ValidAt(heldAt)
+	d.Value.extra, d.Value.summary, d.Value.word = &x.extra, x.tags.Summary(), 0
+}
+
+// encode encodes the draft's row, and fails if the decoded row would have other tags than own. Those are not
+// stored in Redis: other instances compute them from the decoded value.
+func (m *Maker[K, V]) encode(d *Draft[V], key K, own []tags.Hash) (Encoded, error) {
 	if m.Tags == nil {
 		return m.Encode(d.Value.Row)
 	}
 	encoded, back, err := m.roundTrip(d.Value.Row)
 	if err != nil {
 		return encoded, err
-	}
-	var own []tags.Hash
-	if set := d.Value.Tags(); set != nil {
-		own = set.Hashes()
 	}
 	if theirs, _ := tags.OfEntry(m.Tags(key, back)); !slices.Equal(theirs, own) {
 		return encoded, fmt.Errorf("%w: its tags differ", ErrAltered)

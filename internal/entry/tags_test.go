@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/tags"
 )
 
@@ -14,9 +15,11 @@ func taggedItem(t *testing.T, fetched time.Duration, names ...string) *Item[int]
 	if fetched != 0 {
 		d.Value.SetFetched(fetched)
 	}
-	if err := (&Maker[int, int]{Tags: func(int, int) []string { return names }}).tag(d, 0, 0); err != nil {
+	own, err := tags.OfEntry(names)
+	if err != nil {
 		t.Fatal(err)
 	}
+	d.tag(own, entryformat.Sources{}, 0)
 	return &d.Value
 }
 
@@ -36,11 +39,11 @@ func TestAnItemEndsWithAnyOfItsTags(t *testing.T) {
 			it.Tags().ValidAt(table.Now())
 			invalidate("other")
 			for range 2 { // the second check relies on what the first noted
-				if !it.Holds(table) {
+				if !it.Confirm(table) {
 					t.Errorf("an item with %d tags ends with another", count)
 				}
 			}
-			if end(); it.Holds(table) {
+			if end(); it.Confirm(table) {
 				t.Errorf("an item with %d tags outlives %q", count, name)
 			}
 		}
@@ -53,7 +56,7 @@ func TestATaggedItemKnowsWhenItCameFromRedis(t *testing.T) {
 	fetched, loaded := taggedItem(t, time.Hour, "a"), taggedItem(t, 0, "a")
 	for _, it := range []*Item[int]{fetched, loaded} {
 		it.Tags().ValidAt(table.Now())
-		it.Holds(table)
+		it.Confirm(table)
 	}
 	now := time.Hour + time.Minute
 	if !fetched.FetchedWithin(2*time.Minute, now) || fetched.FetchedWithin(time.Second, now) || loaded.FromRedis() {

@@ -5,7 +5,11 @@
 // a head without a body.
 //
 //	head  "tc1"  generation:16  version:21  lease id:18  lease deadline:13
-//	body  crc32c:4  schema:8  loaded:8  expires:8  ends:8  flags:1  value
+//	body  crc32c:4  schema:8  loaded:8  expires:8  ends:8  flags:1  sources  value
+//
+// Only a derived value has sources (sources.go). A key that was just written has a mark in place of a body:
+//
+//	mark  "ms1"  deadline:13
 package entryformat
 
 import (
@@ -23,7 +27,15 @@ const (
 	generationEnd = len(Magic) + 16
 	headSize      = generationEnd + 21 + 18 + 13
 	bodyStartSize = 4 + 8 + 8 + 8 + 8 + 1
-	flagNotFound  = 1
+	markMagic     = "ms1"
+	markSize      = len(markMagic) + 13
+)
+
+const (
+	flagNotFound = 1 << iota
+	flagSources
+	flagSettling
+	allFlags = flagNotFound | flagSources | flagSettling
 )
 
 // Why Decode found no entry.
@@ -41,6 +53,9 @@ type Entry struct {
 	Expires  time.Time
 	Ends     time.Time // the value's own hard end; zero if it has none
 	NotFound bool
+	// Settling is set if a write was so recent that the value may be the one from before it. Expires allows for that.
+	Settling bool
+	Sources  Sources
 	Value    []byte
 	// Generation is from the head, so Body leaves it out.
 	Generation uint64
@@ -57,7 +72,15 @@ func (e Entry) Body() []byte {
 	if e.NotFound {
 		flags = flagNotFound
 	}
-	body = append(append(body, flags), e.Value...)
+	if e.Settling {
+		flags |= flagSettling
+	}
+	if e.Sources.Derived() {
+		body = e.Sources.appendTo(append(body, flags|flagSources))
+	} else {
+		body = append(body, flags)
+	}
+	body = append(body, e.Value...)
 	binary.BigEndian.PutUint32(body, crc32.Checksum(body[4:], castagnoli))
 	return body
 }
@@ -79,28 +102,39 @@ func Decode(data []byte) (e Entry, generation uint64, err error) {
 }
 
 // DecodeBody undoes [Entry.Body]. The entry's Value shares body's memory.
-func DecodeBody(body []byte) (Entry, error) {
-	if len(body) == 0 {
+func DecodeBody(body []byte) (e Entry, err error) {
+	if isEmpty(body) {
 		return Entry{}, ErrEmpty
 	}
-	if len(body) < bodyStartSize || body[bodyStartSize-1] > flagNotFound ||
+	if len(body) < bodyStartSize || body[bodyStartSize-1] > allFlags ||
 		binary.BigEndian.Uint32(body) != crc32.Checksum(body[4:], castagnoli) {
 		return Entry{}, ErrCorrupt
 	}
-	return Entry{
+	flags := body[bodyStartSize-1]
+	e = Entry{
 		Schema:   binary.BigEndian.Uint64(body[4:]),
 		Loaded:   time.UnixMicro(int64(binary.BigEndian.Uint64(body[12:]))),
 		Expires:  time.UnixMicro(int64(binary.BigEndian.Uint64(body[20:]))),
 		Ends:     time.UnixMicro(int64(binary.BigEndian.Uint64(body[28:]))),
-		NotFound: body[bodyStartSize-1] == flagNotFound,
+		NotFound: flags&flagNotFound != 0,
+		Settling: flags&flagSettling != 0,
 		Value:    body[bodyStartSize:],
-	}, nil
+	}
+	if flags&flagSources != 0 {
+		e.Sources, e.Value, err = cutSources(e.Value)
+	}
+	return e, err
+}
+
+// isEmpty reports whether what follows a head is nothing, or only a mark.
+func isEmpty(body []byte) bool {
+	return len(body) == 0 || len(body) == markSize && string(body[:len(markMagic)]) == markMagic
 }
 
 // BodyStart returns the start of an entry's body, which tells it from any other body
 // under the same key. A reader sends it back to say "I have seen this one".
 func BodyStart(data []byte) []byte {
-	if len(data) <= headSize {
+	if len(data) <= headSize || isEmpty(data[headSize:]) {
 		return nil
 	}
 	return data[headSize:min(len(data), headSize+bodyStartSize)]

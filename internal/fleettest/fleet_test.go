@@ -102,6 +102,7 @@ func startGroup(t testing.TB, db *database, cfg tiered.GroupConfig, options ...o
 	cache := tiered.Config[int, row]{
 		Name: "rows", Load: db.load, LoadMany: db.loadMany, TTL: ttl, NotFoundTTL: ttl, StaleFor: ttl,
 		IsFailure: func(err error) bool { return !errors.Is(err, errInjected) },
+		Settle:    tiered.Off, // it would heal a lost write, as expiry would
 	}
 	for _, apply := range options {
 		apply(&cache)

@@ -42,19 +42,18 @@ type shard[K comparable, V, S any] struct {
 	_          [24]byte
 }
 
-// New starts a cache, which remembers a removed entry's version for tombstoneTTL. Close it when done.
-func New[K comparable, V, S any](cfg l1.Config, tombstoneTTL time.Duration) (*Cache[K, V, S], error) {
+// New starts a cache, which remembers a removed entry's version for tombstoneTTL. table has the invalidations of its entries' tags.
+// Close it when done.
+func New[K comparable, V, S any](cfg l1.Config, tombstoneTTL time.Duration, table *tags.Table) (*Cache[K, V, S], error) {
 	entries, err := l1.New[K, entry.Item[V]](cfg)
 	if err != nil {
 		return nil, err
 	}
-	return &Cache[K, V, S]{View: View[K, V]{l1: entries}, tombstoneTTL: tombstoneTTL, seed: maphash.MakeSeed()}, nil
+	return &Cache[K, V, S]{View: View[K, V]{entries, table, new(tagging)}, tombstoneTTL: tombstoneTTL, seed: maphash.MakeSeed()}, nil
 }
 
-// UseTags lets entries have tags, whose invalidations are noted in table. Call it before anything else.
-func (c *Cache[K, V, S]) UseTags(table *tags.Table, generation func() uint64) {
-	c.tags, c.tagging = table, &tagging{generation: generation}
-}
+// UseGenerations is for a cache whose values have tags of their own: see [entry.TagClock]. Call it before anything else.
+func (c *Cache[K, V, S]) UseGenerations(generation func() uint64) { c.tagging.generation = generation }
 
 // Close frees the entries.
 func (c *Cache[K, V, S]) Close() { c.l1.Close() }

@@ -8,6 +8,7 @@ import (
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/local"
+	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/l1"
 )
 
@@ -24,7 +25,7 @@ type fixture struct {
 func run(t *testing.T, steps func(f fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		c, err := local.New[string, string, struct{}](l1.Config{MaxEntries: 10}, time.Minute)
+		c, err := local.New[string, string, struct{}](l1.Config{MaxEntries: 10}, time.Minute, new(tags.Table))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -12,22 +12,22 @@ import (
 // View reads L1, and takes no lock.
 type View[K comparable, V any] struct {
 	l1      *l1.Cache[K, entry.Item[V]]
-	tags    *tags.Table // nil in a cache without tags, as is tagging
+	tags    *tags.Table
 	tagging *tagging
 }
 
 type tagging struct {
-	generation func() uint64
+	generation func() uint64 // nil unless values have tags of their own
 	// refused counts L1's hits on entries with an invalidated tag. hits is the highest count that Stats has reported.
 	refused, hits atomic.Uint64
 }
 
-// Get returns the key's entry if it is fresh, and counts that as a hit. In a cache with tags, Confirm must follow.
+// Get returns the key's entry if it is fresh, and counts that as a hit. If the entry has tags, Confirm must follow.
 func (v View[K, V]) Get(key K) *entry.Entry[V] { return v.l1.Get(key) }
 
 // Confirm reports whether none of the tags of an entry from Get has been invalidated. If one has, the hit is not counted.
 func (v View[K, V]) Confirm(e *entry.Entry[V]) bool {
-	if v.Holds(e) {
+	if e.Value.Confirm(v.tags) {
 		return true
 	}
 	v.tagging.refused.Add(1)
@@ -41,6 +41,14 @@ func (v View[K, V]) Holds(e *entry.Entry[V]) bool { return e.Value.Holds(v.tags)
 func (v View[K, V]) Peek(key K) *entry.Entry[V] {
 	if e := v.l1.Peek(key); e != nil && v.Holds(e) {
 		return e
+	}
+	return nil
+}
+
+// TagsOf returns the tags of whatever L1 has for the key, even if one of them has been invalidated.
+func (v View[K, V]) TagsOf(key K) []tags.Hash {
+	if e := v.l1.Peek(key); e != nil && e.Value.Tagged() {
+		return e.Value.Tags().Hashes()
 	}
 	return nil
 }
@@ -82,13 +90,13 @@ func (v View[K, V]) Moment() entry.Moment {
 // TagClock says how far the invalidations of tags have got. Read it before a value is
 // read from its source, so that any later invalidation counts against that value.
 func (v View[K, V]) TagClock() entry.TagClock {
-	if v.tags == nil {
-		return entry.TagClock{}
+	if v.tagging.generation == nil {
+		return entry.TagClock{Sequence: v.tags.Now()}
 	}
 	return entry.TagClock{Sequence: v.tags.Now(), Generation: v.tagging.generation()}
 }
 
-// Sequence grows with each invalidation of a tag, and stays at 0 in a cache without tags.
+// Sequence grows with each invalidation of a tag.
 func (v View[K, V]) Sequence() tags.Sequence { return v.tags.Now() }
 
 // Hottest returns the most read keys that have a value.
@@ -98,22 +106,15 @@ func (v View[K, V]) Hottest(limit int) []l1.Hot[K] {
 
 // Stats returns L1's counters.
 func (v View[K, V]) Stats() l1.Stats {
-	stats := v.l1.Stats()
-	if t := v.tagging; t != nil {
-		// A hit is counted a moment before it is taken back, and the count must not fall.
-		hits := stats.Hits - min(t.refused.Load(), stats.Hits)
-		for most := t.hits.Load(); most < hits && !t.hits.CompareAndSwap(most, hits); {
-			most = t.hits.Load()
-		}
-		stats.Hits = t.hits.Load()
+	stats, t := v.l1.Stats(), v.tagging
+	// A hit is counted a moment before it is taken back, and the count must not fall.
+	hits := stats.Hits - min(t.refused.Load(), stats.Hits)
+	for most := t.hits.Load(); most < hits && !t.hits.CompareAndSwap(most, hits); {
+		most = t.hits.Load()
 	}
+	stats.Hits = t.hits.Load()
 	return stats
 }
 
 // Refused is how many reads have found an entry with an invalidated tag.
-func (v View[K, V]) Refused() uint64 {
-	if v.tagging == nil {
-		return 0
-	}
-	return v.tagging.refused.Load()
-}
+func (v View[K, V]) Refused() uint64 { return v.tagging.refused.Load() }

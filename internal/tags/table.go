@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// A table takes 4 MiB, and has room for 245,760 tags.
+// A table takes 4 MiB from its first invalidation on, and has room for 245,760 tags.
 const buckets, ways = 1 << 14, 15
 
 // Each tag belongs to a group, and the table keeps each group's latest invalidation. If that is older than an entry's
@@ -13,11 +13,10 @@ const buckets, ways = 1 << 14, 15
 const (
 	groupBits = 12
 	groups    = 1 << groupBits
-	// No tag is in group 0. Every tag is in groupOfAll, and in one of the rest.
-	groupOfAll = 1
 )
 
-func groupOf(tag Hash) uint32 { return 2 + uint32(tag%(groups-2)) }
+// groupOf never returns 0, so that a [Summary] is not zero.
+func groupOf(tag Hash) uint32 { return 1 + uint32(tag%(groups-1)) }
 
 // Sequence counts the invalidations that a table has seen. It serves as the table's clock: a "time" in this package is
 // a Sequence.
@@ -33,9 +32,11 @@ type Table struct {
 	floor atomic.Uint64 // of all buckets
 	_     [48]byte
 
-	mu      sync.Mutex            // orders the writers
 	newest  [groups]atomic.Uint64 // small enough to stay in the processor's cache
-	buckets [buckets]bucket
+	watches watches
+
+	mu      sync.Mutex       // orders the writers
+	buckets *[buckets]bucket // is set before any group has an invalidation
 }
 
 type bucket struct {
@@ -44,19 +45,46 @@ type bucket struct {
 }
 
 // Now returns the current time. Call it before reading a value from its source, so that an invalidation during the read
-// applies to the value. A nil table stays at 0.
-func (t *Table) Now() Sequence {
-	if t == nil {
-		return 0
-	}
-	return Sequence(t.now.Load())
-}
+// applies to the value.
+func (t *Table) Now() Sequence { return Sequence(t.now.Load()) }
 
-// Invalidate invalidates every set that has the tag.
-func (t *Table) Invalidate(tag Hash) {
+// Invalidate invalidates every set that has one of the tags.
+func (t *Table) Invalidate(hashes ...Hash) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now, b := t.now.Load()+1, &t.buckets[tag%buckets]
+	now := t.tickLocked()
+	for _, tag := range hashes {
+		t.buckets[tag%buckets].note(tag, now)
+		t.newest[groupOf(tag)].Store(now)
+		t.watches.alertLocked(tag, now)
+	}
+	t.now.Store(now)
+}
+
+// InvalidateAll invalidates every set.
+func (t *Table) InvalidateAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.tickLocked()
+	t.floor.Store(now)
+	t.watches.floor.Store(now)
+	for group := range groups {
+		t.newest[group].Store(now)
+	}
+	t.now.Store(now)
+}
+
+// tickLocked returns the time of the next invalidation, which the caller stores in t.now once it has noted that everywhere.
+func (t *Table) tickLocked() uint64 {
+	if t.buckets == nil {
+		t.buckets = new([buckets]bucket)
+	}
+	now := t.now.Load() + 1
+	t.watches.keepUpLocked(now)
+	return now
+}
+
+func (b *bucket) note(tag Hash, now uint64) {
 	slot := &b.slots[0]
 	for i := range b.slots {
 		if other := &b.slots[i]; other.hash.Load() == uint64(tag) {
@@ -73,21 +101,6 @@ func (t *Table) Invalidate(tag Hash) {
 		slot.hash.Store(uint64(tag))
 	}
 	slot.at.Store(now)
-	t.newest[groupOf(tag)].Store(now)
-	t.newest[groupOfAll].Store(now)
-	t.now.Store(now)
-}
-
-// InvalidateAll invalidates every set.
-func (t *Table) InvalidateAll() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now := t.now.Load() + 1
-	t.floor.Store(now)
-	for group := groupOfAll; group < groups; group++ {
-		t.newest[group].Store(now)
-	}
-	t.now.Store(now)
 }
 
 // Holds reports whether none of a set's tags has been invalidated since the set was made.
@@ -95,7 +108,7 @@ func (t *Table) Holds(s *Set) bool { return s.checked.Load() == t.now.Load() || 
 
 func (t *Table) check(s *Set) bool {
 	now, checked := t.now.Load(), s.checked.Load()
-	if t.floor.Load() > checked || IsAll(s.hashes) && now > checked {
+	if t.floor.Load() > checked {
 		return false
 	}
 	for _, tag := range s.hashes {
@@ -116,52 +129,4 @@ func (b *bucket) invalidatedAfter(tag Hash, checked uint64) bool {
 		}
 	}
 	return b.floor.Load() > checked
-}
-
-// Set is an entry's tags, and the last time at which none of them had been invalidated.
-type Set struct {
-	checked atomic.Uint64
-	hashes  []Hash
-	few     [2]Hash // backs hashes if they fit, which saves a check one cache miss
-}
-
-// Init sets the tags of a set that is not shared yet. It may keep the slice, and returns the heap that the set holds by
-// that.
-func (s *Set) Init(hashes []Hash) (heap int64) {
-	if len(hashes) <= len(s.few) {
-		s.hashes = append(s.few[:0], hashes...)
-		return 0
-	}
-	s.hashes = hashes
-	return 8 * int64(cap(hashes))
-}
-
-// ValidAt makes a set ignore the invalidations up to the given time. The set must not be shared yet.
-func (s *Set) ValidAt(at Sequence) { s.checked.Store(uint64(at)) }
-
-// Checked is the last time at which the set was found to hold.
-func (s *Set) Checked() Sequence { return Sequence(s.checked.Load()) }
-
-// Hashes returns the tags, which must not be changed.
-func (s *Set) Hashes() []Hash { return s.hashes }
-
-// Summary names two groups that between them contain all of a set's tags. It fits into an entry's padding, so most hits
-// need not follow the pointer to the set, which in a large cache costs as much as finding the entry. It is never zero.
-type Summary [3]byte
-
-// Summary returns the summary of a set, which must not be empty. A set of more than two tags gets the group of all
-// tags.
-func (s *Set) Summary() Summary {
-	both := uint32(groupOfAll)
-	if !IsAll(s.hashes) && len(s.hashes) <= 2 {
-		both = groupOf(s.hashes[0]) | groupOf(s.hashes[len(s.hashes)-1])<<groupBits
-	}
-	return Summary{byte(both), byte(both >> 8), byte(both >> 16)}
-}
-
-// Untouched reports whether no tag in the summary's groups has been invalidated after since. If one has, the set may
-// still be valid, and [Table.Holds] decides.
-func (t *Table) Untouched(s Summary, since Sequence) bool {
-	both := uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16
-	return max(t.newest[both%groups].Load(), t.newest[both>>groupBits].Load()) <= uint64(since)
 }

@@ -27,6 +27,11 @@ func (NoRedis) ShareSwitches(context.Context) error       { return nil }
 func (NoRedis) Following() bool                           { return true }
 func (n NoRedis) Token() string                           { return n.OwnToken }
 func (NoRedis) Generation(string) uint64                  { return 0 }
+func (NoRedis) Lag() time.Duration                        { return 0 }
+func (NoRedis) Applied(*Attempt, []string) uint64         { return 0 }
+func (NoRedis) BeginWrite() uint64                        { return 0 }
+func (NoRedis) EndWrite(uint64)                           {}
+func (NoRedis) LastInvalidation(string, bool) time.Time   { return time.Time{} }
 func (NoRedis) TagsHeard() uint64                         { return 0 }
 func (NoRedis) Report(context.Context, string) error      { return nil }
 func (NoRedis) Members(context.Context) ([]Member, error) { return nil, nil }
@@ -51,7 +56,7 @@ func (NoRedis) CheckTags(_ context.Context, _ *Attempt, entries []Tagged) ([]boo
 	return make([]bool, len(entries)), nil
 }
 
-func (n NoRedis) Cache(name string, _ time.Duration) Remote {
+func (n NoRedis) Cache(name string, _, _ time.Duration) Remote {
 	return &noRemote{cleared: func() { n.Listener.Cleared(name) }}
 }
 

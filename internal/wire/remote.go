@@ -58,6 +58,8 @@ type Reply struct {
 	Writing bool               // with Holder, if that is a Set and no load
 	Result  *RoundResult       // for a contended claim, with Miss, Hit or Busy
 	Err     error              // with Unavailable, the cause
+	// Settles, with Lease or Busy, is how much longer the mark lasts that a write has left on the key.
+	Settles time.Duration
 	// Seen is the start of the body that was found, usable or not. It tells that entry from any other of the key.
 	Seen []byte
 	// Corrupt is set if what was found is no entry.

@@ -24,7 +24,9 @@ func ParseTagKey(key string) (tag tags.Hash, ok bool) {
 
 // Tagged is an entry from Redis that has tags.
 type Tagged struct {
-	Tags []tags.Hash // or tags.All
-	// Generation is the newest that its writer knew of before the value was read from its source.
+	Tags []tags.Hash // sorted
+	// Sources names the caches that it was built from, if any.
+	Sources []string
+	// Generation is one up to which its writer can have missed no invalidation of the tags.
 	Generation uint64
 }

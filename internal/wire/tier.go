@@ -31,7 +31,8 @@ type Tier interface {
 	// Config has the defaults filled in, and the client in place of the URL.
 	Config() Config
 	// Cache returns a cache's part. If the cache has versions, tombstoneTTL is how long a deleted entry's is kept.
-	Cache(name string, tombstoneTTL time.Duration) Remote
+	// settle is how long the mark of a write lasts, and 0 for no marks.
+	Cache(name string, tombstoneTTL, settle time.Duration) Remote
 	// Declare tells the fleet of a cache. It waits for Redis, because if the fleet has been
 	// spelling the keys another way, the entries under our spelling must be cleared before they are read.
 	Declare(cache string, keys KeyShape)
@@ -40,11 +41,21 @@ type Tier interface {
 
 	// Following reports whether this instance is hearing of the fleet's writes.
 	Following() bool
+	// Lag is for how long writes may have gone unheard here.
+	Lag() time.Duration
 	Token() string
 	WaitFor(ctx context.Context, token string) error
 
 	// Generation is the one to store with a tagged entry whose value is about to be read.
 	Generation(cache string) uint64
+	// Applied returns a generation up to which L1 has been told of all invalidations, those of the keys
+	// of the given sources included. It returns 0 if there is none for now. The first use of a source waits for Redis.
+	Applied(attempt *Attempt, sources []string) uint64
+	// BeginWrite keeps Applied from passing a write of a key until EndWrite, which gets its result, says that L1 has been changed.
+	BeginWrite() uint64
+	EndWrite(uint64)
+	// LastInvalidation returns when the cache was last cleared, or with tagged when a tag may last have been invalidated. It is zero for never.
+	LastInvalidation(cache string, tagged bool) time.Time
 	InvalidateTags(context.Context, []tags.Hash) error
 	// CheckTags reports of each entry whether it is later than the last invalidation of all its tags.
 	CheckTags(context.Context, *Attempt, []Tagged) (hold []bool, err error)

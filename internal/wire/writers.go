@@ -14,6 +14,9 @@ var (
 // DeclarationLife is how long an invalidator goes by what it has read of a cache, which a deploy can change.
 const DeclarationLife = 10 * time.Second
 
+// DefaultSettle is that of a cache which has not said otherwise.
+const DefaultSettle = time.Second
+
 // KeyShape describes a cache's keys.
 type KeyShape struct {
 	// Text lets a program without the key type check a key's text, and instances see whether they spell keys alike.

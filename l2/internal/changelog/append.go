@@ -159,10 +159,12 @@ func (l *Log) adoptAppends(batch []*Append, epoch uint64, reply []string) error 
 			l.adoptClear(a.Clear, generation)
 		}
 		for i, w := range a.Writes {
+			// The reply does not say which caches are sources. To take a write for that of one does no harm.
+			if w.Generation = generation; generation != 0 {
+				tags = append(tags, w)
+			}
 			switch {
 			case w.Cache() == wire.TagSpace:
-				w.Generation = generation
-				tags = append(tags, w)
 			case a.Deletions != nil:
 				a.Deletions[i].SetVal(verdicts[i])
 			case server != "" && a.Server != server:

@@ -35,7 +35,7 @@ func follow(t *testing.T, url, name string) *reader {
 	tr, err := transport.New(wire.Config{URL: url, Prefix: "shop", Timeout: 3 * time.Second, LogLength: 10}, slog.New(slog.DiscardHandler))
 	succeed(t, err)
 	t.Cleanup(tr.Close)
-	r := &reader{Log: New(tr, name, "local function clearDisputed() end\n"), keys: make(chan string)}
+	r := &reader{Log: New(tr, name, "local function clearDisputed() end\nlocal function isSource() end\n"), keys: make(chan string)}
 	script := HeartbeatScript("redis.call('HSET', roster, instance, digits(now + 60000))\n")
 	r.Start(Hooks{
 		Prepare: func(w Record) func() {

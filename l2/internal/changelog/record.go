@@ -1,6 +1,7 @@
 package changelog
 
 import (
+	"cmp"
 	"crypto/sha1"
 	"encoding/hex"
 	"fmt"
@@ -66,7 +67,7 @@ const respeltVersion = "r"
 // Record is an entry of the log. Tens of thousands are kept, so its texts are parts of its message.
 type Record struct {
 	ID ID
-	// Generation is the one that a Clear, an epoch or the invalidation of a tag began.
+	// Generation is the one that a Clear, an epoch, the invalidation of a tag or a write of a source began.
 	Generation, Rewound uint64
 	Cause               string
 	Kind                Kind
@@ -142,8 +143,10 @@ func (r Record) At(epoch uint64, server string) Position {
 func recordOf(entry redis.XMessage) Record {
 	field := func(name string) string { text, _ := entry.Values[name].(string); return text }
 	r := Parse(entry.ID, field("1"))
-	if r.version, r.Cause = field("v"), field("why"); r.Kind == Write && field("g") != "" {
-		r.Generation = transport.Number(field("g"))
+	if r.version, r.Cause = field("v"), field("why"); r.Kind == Write {
+		if digits := cmp.Or(field("g"), field("s")); digits != "" {
+			r.Generation = transport.Number(digits)
+		}
 	} else if r.Kind == Joining && r.Cause == "switch" {
 		r.Kind = Switching
 	}

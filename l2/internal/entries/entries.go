@@ -1,13 +1,14 @@
 // Package entries reads and fills the caches' entries in Redis, under leases.
 //
 // read.go looks entries up and takes their leases, fill.go renews and ends leases, and many.go does both
-// for batches of absent keys. invalidate.go makes the commands of a write, which package outbox sends.
+// for batches of absent keys. invalidate.go makes the commands of a write, which package outbox sends, and
+// settle.go says how long their marks last.
 // rounds.go has the fleet take turns at loading a key that is written all the time.
 // sizes.go guesses how large a reply will be, so that large values travel apart.
 //
 // Its Redis keys, each after the prefix and a colon:
 //
-//	@<cache>:<key>                     an entry, a tombstone or a lease; package entryformat has the layout
+//	@<cache>:<key>                     an entry, a tombstone, a mark or a lease; package entryformat has the layout
 //	#lock:<cache>:<key>                the lock of an Update (lock.go)
 //	#rounds1:<cache>:<key>             the rounds of a key, and the last one's result (rounds.go)
 //	#swept:<cache>, #sweeping:<cache>  how far cleared entries have been removed, and who is at it (sweep.go)
@@ -94,6 +95,7 @@ func (all *Caches) Named(name string) *Cache {
 		all.byName[name] = &Cache{
 			Name: name, Floor: all.rules.Floor(name), all: all, t: all.t, keyPrefix: all.t.Config.Prefix + ":@" + name + ":",
 		}
+		all.byName[name].settleMillis.Store(transport.Millis(wire.DefaultSettle))
 	}
 	return all.byName[name]
 }
@@ -110,6 +112,9 @@ type Cache struct {
 	t         *transport.Transport
 	keyPrefix string
 	sizes     valueSizes
+
+	settleMillis atomic.Int64
+	ownsSettle   bool // this instance has the cache; all.mu guards it
 }
 
 // Readable reports whether reads use Redis at present, or at least one of its shards.

@@ -14,18 +14,22 @@ const writerMark = "0"
 
 var (
 	invalidateScript = entryScript("invalidate")
+	markScript       = transport.NewScript(transport.Lua(lua, "leave_mark", "mark"))
 
-	// InvalidateLua defines the function invalidate, by which another script can run the commands that this file makes.
-	InvalidateLua = "local function invalidate(KEYS, ARGV)\n" + invalidateScript.Source + "end\n"
+	// InvalidateLua defines the functions invalidate and leaveMark, by which another script can run the commands that this file makes.
+	InvalidateLua = transport.Lua(lua, "leave_mark") + "local function invalidate(KEYS, ARGV)\n" + invalidateScript.Source + "end\n"
 )
 
-// Deletion returns the command that removes a key's entry and voids its lease.
+// Deletion returns the command that removes a key's entry, voids its lease and leaves a mark.
 // Unless forced, it changes nothing if Redis has a newer version.
 func (c *Cache) Deletion(key string, version entryformat.Version, forced bool) transport.Command {
-	if c.TombstoneMillis.Load() == 0 {
-		return transport.Plain("del", c.keyPrefix+key)
+	switch settle := c.settleMillis.Load(); {
+	case c.TombstoneMillis.Load() != 0:
+		return c.invalidation(key, version, forced, "")
+	case settle != 0:
+		return markScript.On(c.keys(key), settle)
 	}
-	return c.invalidation(key, version, forced, "")
+	return transport.Plain("del", c.keyPrefix+key)
 }
 
 // DeletionWithLease is Deletion for a write that has a value to store, which [Cache.Replace] does next.
@@ -37,7 +41,7 @@ func (c *Cache) DeletionWithLease(key string, version entryformat.Version) trans
 func (c *Cache) invalidation(key string, version entryformat.Version, forced bool, nonce string) transport.Command {
 	// A lease need only last until the fleet has been told and the value has arrived.
 	leaseLife := transport.Millis(max(time.Second, 3*c.t.Config.Timeout))
-	return invalidateScript.On(c.keys(key), c.Floor(), version.String(), forced, c.TombstoneMillis.Load(), nonce, leaseLife)
+	return invalidateScript.On(c.keys(key), c.Floor(), version.String(), forced, c.TombstoneMillis.Load(), nonce, leaseLife, c.settleMillis.Load())
 }
 
 // Outdated reports whether a deletion that Redis has answered changed nothing, because Redis has a newer version.

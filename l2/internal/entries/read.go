@@ -117,7 +117,8 @@ func (c *Cache) acquisition(claim wire.Claim, offer leaseOffer) transport.Comman
 func (c *Cache) examineAcquisition(acquire transport.Command, claim wire.Claim, offer leaseOffer) (reply wire.Reply, large bool) {
 	switch letter, rest, err := verdict(acquire); letter {
 	case replyLease:
-		return wire.Reply{Outcome: wire.Lease, Grant: wire.Grant{Key: claim.Key, ID: rest, Generation: offer.generation}}, false
+		id, settles := cutMark(rest)
+		return wire.Reply{Outcome: wire.Lease, Grant: wire.Grant{Key: claim.Key, ID: id, Generation: offer.generation}, Settles: settles}, false
 	case replyCorrupt, replyNothing:
 		return wire.Reply{Corrupt: letter == replyCorrupt}, false
 	case replyEntry:
@@ -126,7 +127,8 @@ func (c *Cache) examineAcquisition(acquire transport.Command, claim wire.Claim, 
 		}
 		return c.examine(rest), false
 	case replyBusy:
-		return wire.Reply{Outcome: wire.Busy, Holder: rest, Writing: strings.HasPrefix(rest, writerMark)}, false
+		id, settles := cutMark(rest)
+		return wire.Reply{Outcome: wire.Busy, Holder: id, Writing: strings.HasPrefix(id, writerMark), Settles: settles}, false
 	default:
 		return unavailable(err), false
 	}

@@ -111,12 +111,14 @@ func (o *Outbox) Unsent(cache, key string) bool {
 	return o.ask(cache, func(w *Writer) bool { return w.clear != 0 || w.unsent[key].sequence != 0 }) || o.log.Recovering.Load()
 }
 
-// UnsentTag is Unsent for the invalidation of any of an entry's tags.
-func (o *Outbox) UnsentTag(hashes []tags.Hash) bool {
+// UnsentTag is Unsent for the invalidation of any of an entry's tags. The outbox does not know
+// its keys by their tags, so any unsent write of a cache that the entry was built from counts.
+func (o *Outbox) UnsentTag(e wire.Tagged) bool {
+	hasWrites := func(w *Writer) bool { return w.clear != 0 || len(w.unsent) > 0 }
 	return o.ask(wire.TagSpace, func(w *Writer) bool {
-		return w.clear != 0 || tags.IsAll(hashes) && len(w.unsent) > 0 ||
-			slices.ContainsFunc(hashes, func(tag tags.Hash) bool { return w.unsent[wire.TagKey(tag)].sequence != 0 })
-	}) || o.log.Recovering.Load()
+		return w.clear != 0 || tags.HasAny(e.Tags) && len(w.unsent) > 0 ||
+			slices.ContainsFunc(e.Tags, func(tag tags.Hash) bool { return w.unsent[wire.TagKey(tag)].sequence != 0 })
+	}) || slices.ContainsFunc(e.Sources, func(cache string) bool { return o.ask(cache, hasWrites) }) || o.log.Recovering.Load()
 }
 
 // outranked reports whether a newer version of the key is waiting.

@@ -35,7 +35,7 @@ func refusing(t *testing.T) rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(tr.Close)
-	log := changelog.New(tr, "a", entries.InvalidateLua+"local function clearDisputed() end\n")
+	log := changelog.New(tr, "a", entries.InvalidateLua+"local function clearDisputed() end\nlocal function isSource() end\n")
 	script := changelog.HeartbeatScript("redis.call('HSET', roster, instance, digits(now + 60000))\n")
 	log.Start(changelog.Hooks{Cleared: func(string) {}, Heartbeat: func(c *changelog.Cursor) (bool, error) {
 		state, err := c.Exchange(script, changelog.Position{}, nil, nil)

@@ -4,9 +4,10 @@
 // any write. It removes no entry. Redis gives the tag a new generation, and a tagged entry holds only if its own
 // generation is no lower than that of any of its tags. Most entries can be cleared of doubt by what this instance has
 // read in the log (heard.go); for the others it asks Redis (this file).
+// An entry that was built from other entries has a tag for each of their keys, which a write of that key invalidates (sources.go).
 //
 // Its Redis key is "<prefix>:#{<prefix>}:tags1", a hash of buckets that lua/note.lua writes. The shared state has a
-// copy of that hash's floor in the field "tags1".
+// copy of that hash's floor in the field "tags1", and lists the sources in "sources1".
 //
 // Invariant: whatever is forgotten, evicted or damaged can only make an entry fail the check, never pass it.
 package tagindex
@@ -35,7 +36,7 @@ var lua embed.FS
 
 // This part's Lua for the log's two scripts.
 var (
-	AppendLua    = transport.Lua(lua, "note")
+	AppendLua    = transport.Lua(lua, "note", "sources")
 	HeartbeatLua = transport.Lua(lua, "heartbeat")
 )
 
@@ -48,18 +49,22 @@ var (
 func bucketOf(tag tags.Hash) int { return int(tag>>48) % bucketCount }
 
 // Check reports of each entry whether it is later than the last invalidation of all its tags, as far as those have been made
-// or heard here. An entry does not hold if unsent says that Redis has yet to get one of its tags, or after an error if in doubt.
-func (x *Index) Check(ctx context.Context, attempt *wire.Attempt, entries []wire.Tagged, unsent func([]tags.Hash) bool) (hold []bool, err error) {
+// or heard here. An entry does not hold if unsent says that Redis has yet to get one of them, or after an error if in doubt.
+func (x *Index) Check(ctx context.Context, attempt *wire.Attempt, entries []wire.Tagged, unsent func(wire.Tagged) bool) (hold []bool, err error) {
+	x.learnSources(ctx, attempt, entries)
 	hold = make([]bool, len(entries))
-	following, buckets, doubtful := x.log.Following(), map[int]string{}, []int(nil)
+	following, buckets, doubtful := x.log.Following(), map[int]string{}, map[int][]tags.Hash{}
 	for i, e := range entries {
-		switch {
-		case unsent(e.Tags), e.Generation < x.floor(): // unsent comes first, since a tag leaves the outbox only once it shows here
-		case following && x.heardNothingAgainst(e):
-			hold[i] = true
-		case tags.IsAll(e.Tags): // Redis's index is by tag, and cannot say that none was invalidated
-		default:
-			doubtful = append(doubtful, i)
+		// unsent comes first, since a write leaves the outbox only once it shows here.
+		if unsent(e) || e.Generation < x.floor() || e.Generation < x.sourceFloor(e.Sources) {
+			continue
+		}
+		if following {
+			e.Tags = x.inDoubt(e)
+		}
+		// Redis's index is by tag, and cannot say that none was invalidated.
+		if hold[i] = len(e.Tags) == 0; !hold[i] && !tags.HasAny(e.Tags) {
+			doubtful[i] = e.Tags
 			for _, tag := range e.Tags {
 				buckets[bucketOf(tag)] = ""
 			}
@@ -69,9 +74,9 @@ func (x *Index) Check(ctx context.Context, attempt *wire.Attempt, entries []wire
 		return hold, nil
 	}
 	floor, err := x.readBuckets(ctx, attempt, buckets)
-	for _, i := range doubtful {
+	for i, hashes := range doubtful {
 		last := floor
-		for _, tag := range entries[i].Tags {
+		for _, tag := range hashes {
 			last = max(last, lastInvalidation(buckets[bucketOf(tag)], tag))
 		}
 		hold[i] = err == nil && entries[i].Generation >= last

@@ -38,7 +38,7 @@ func TestRedisIndexFailsOnlyWhatItCannotShowToHold(t *testing.T) {
 	tr.Start(func(*transport.Shard) error { return log.Heartbeat() }, func(bool) {})
 	redistest.Eventually(t, "Redis is in use", tr.Up)
 	holds := func(tag tags.Hash, generation uint64, unsent bool) bool {
-		hold, err := x.Check(ctx, new(wire.Attempt), []wire.Tagged{{Tags: []tags.Hash{tag}, Generation: generation}}, func([]tags.Hash) bool { return unsent })
+		hold, err := x.Check(ctx, new(wire.Attempt), []wire.Tagged{{Tags: []tags.Hash{tag}, Generation: generation}}, func(wire.Tagged) bool { return unsent })
 		must(err)
 		return hold[0]
 	}

@@ -1,7 +1,8 @@
 -- Appends writes, and first changes their entries where these are on this server.
 -- A write is a message, a version, the number of arguments for invalidate, and those. A number of 0
--- stands for DEL, and -1 for no entry. A message that starts with "c " clears a cache and gets its generation here, as does a tag.
--- Other parts define invalidate, whose 'o' keeps an outdated write out of the log, and tagFloor, noteTag and clearDisputed.
+-- stands for DEL, 1 for leaveMark, and -1 for no entry. A message that starts with "c " clears a cache and gets its generation here,
+-- as do a tag and a key of a source. Other parts define invalidate, whose 'o' keeps an outdated write
+-- out of the log, and leaveMark, tagFloor, noteTag, isSource, noteKey and clearDisputed.
 
 -- The caller must be on the roster and know the epoch, and Redis must still have its last append. Otherwise it needs a heartbeat.
 local lapse = tonumber(redis.call('HGET', roster, instance) or '') or 0
@@ -14,24 +15,42 @@ local function beginGeneration()
   previous = digits(topGeneration())
   generation = newGeneration()
 end
+local function beginTagging()
+  if not floor then floor = tagFloor() end
+  beginGeneration()
+end
+local function announceSourced(message, version)
+  local fields = {'1', message, 's', generation}
+  if version ~= '' then fields[5], fields[6] = 'v', version end
+  if not announced and tipId ~= '' then
+    fields[#fields + 1] = 'p'
+    fields[#fields + 1] = digest(tipId, tipMessage)
+  end
+  tipId, tipMessage, announced = redis.call('XADD', log, '*', unpack(fields)), message, true
+end
 while i <= #ARGV do
   local message, version, count = ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2])
   local outcome = 'd'
   if count >= 0 then entries = entries + 1 end
   if count == 0 then
     redis.call('DEL', KEYS[entries])
-  elseif count > 0 then
+  elseif count == 1 then
+    leaveMark(KEYS[entries], ARGV[i + 3], now)
+  elseif count > 1 then
     outcome = invalidate({KEYS[entries]}, {unpack(ARGV, i + 3, i + 2 + count)})
   end
-  local tag = count < 0 and string.match(message, '^k %S+ #tags1 (%x+)$')
-  if tag then
-    if not floor then floor = tagFloor() end
-    beginGeneration()
-    announce(message, 'g', generation)
-    noteTag(tag, generation)
-  elseif string.sub(message, 1, 2) == 'c ' then
+  local cache, keyAt = string.match(message, '^k %S+ (%S+) ()')
+  if not cache then
     beginGeneration()
     clear(string.sub(message, 3), generation)
+  elseif cache == '#tags1' then
+    beginTagging()
+    announce(message, 'g', generation)
+    noteTag(string.sub(message, keyAt), generation)
+  elseif outcome ~= 'o' and isSource(cache) then
+    beginTagging()
+    announceSourced(message, version)
+    noteKey(cache, string.sub(message, keyAt), generation)
   elseif outcome ~= 'o' then
     announce(message, version ~= '' and 'v', version)
   end

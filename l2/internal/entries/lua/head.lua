@@ -8,17 +8,23 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local kind = redis.call('TYPE', key).ok
 
+-- A write leaves a mark in place of a body. read finds it in any generation, and sets these while it lasts.
+local mark, markLeft = '', 0
+
 -- Returns the entry's head, unless it is foreign or older than the generation.
 local function read(generation)
   if kind ~= 'string' then return nil end
   local s = redis.call('GETRANGE', key, 0, 107)
   if #s < 71 or not string.find(string.sub(s, 1, 71), '^tc1%d+$') then return nil end
+  local bodyStart = string.sub(s, 72)
+  local markEnd = #bodyStart == 16 and tonumber(string.match(bodyStart, '^ms1(%d+)$') or '')
+  if markEnd and markEnd > now then mark, markLeft = bodyStart, markEnd - now end
   if tonumber(string.sub(s, 4, 19)) < tonumber(generation) then return nil end
   return {
     version = string.sub(s, 20, 40),
     leaseID = string.sub(s, 41, 58),
     deadline = tonumber(string.sub(s, 59, 71)),
-    bodyStart = string.sub(s, 72),
+    bodyStart = markEnd and '' or bodyStart,
   }
 end
 
@@ -59,7 +65,7 @@ local function replace(newHead, ms)
 end
 
 local function release(r)
-  if r.bodyStart == '' and r.version == NO_VERSION then
+  if r.bodyStart == '' and r.version == NO_VERSION and mark == '' then
     redis.call('DEL', key)
   elseif type(redis.pcall('SETRANGE', key, LEASE_OFFSET, NO_LEASE)) == 'table' then
     redis.call('PEXPIRE', key, 0, 'GT') -- changes nothing, but a full Redis counts it as a write
