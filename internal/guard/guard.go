@@ -13,6 +13,8 @@
 // Four times a second the guard adds up the results (series.go, crowding.go), decides which
 // level they call for (judge.go), and moves to it (levels.go). A key that fails while
 // others load is a bad row, and counts against neither breaker nor level (history.go).
+//
+// The loads by which an instance checks its entries while it cannot hear writes have a pace of their own (checks.go).
 package guard
 
 import (
@@ -44,6 +46,7 @@ type Guard struct {
 	levels   levels
 	trickle  *rate.Limiter // lets the probes through at the severe level
 	timeline timeline
+	checks   checkPace
 
 	stop    context.CancelFunc
 	running sync.WaitGroup

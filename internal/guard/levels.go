@@ -99,7 +99,8 @@ func (l *levels) judgeLocked() {
 
 	everyone := e.redisDown || l.auto.overloaded
 	for _, s := range l.sources {
-		s.affected.Store(l.auto.level > degrade.Normal && (everyone || s.affected.Load() || s.past.staysNear(l.cfg.WarningBelow)))
+		s.failing.Store(s.past.staysNear(l.cfg.WarningBelow))
+		s.affected.Store(l.auto.level > degrade.Normal && (everyone || s.affected.Load() || s.failing.Load()))
 	}
 }
 

@@ -16,6 +16,7 @@ func (s *Source) record(p *Permit, outcome Outcome, took time.Duration) (history
 	switch outcome {
 	case Succeeded:
 		s.measureLocked(p.reading.start, took)
+		s.peak.add(p.reading.start, p.reading.start.Add(took))
 		s.recordSuccessLocked(p, tenant)
 	case Failed:
 		s.measureLocked(p.reading.start, took)

@@ -20,6 +20,7 @@ type Source struct {
 	name     string
 	optional bool
 	affected atomic.Bool
+	failing  atomic.Bool  // more than a few of its recent loads have failed
 	demand   atomic.Int64 // during this tick
 	past     series       // guarded by levels.mu
 	// gate.mu guards the tenant of the loads that have none, and the cache's quickest recent load.
@@ -43,6 +44,7 @@ type Source struct {
 	measuredAt time.Time
 	remeasure  bool // the next load may pass, to be timed
 	outdated   bool // the next time measured replaces loadTime, and is not averaged with it
+	peak       peak
 }
 
 // Source adds a cache. An optional one is the first to lose the database.
