@@ -100,7 +100,7 @@ func TestOneInstanceThatRemembersALostWriteIsEnough(t *testing.T) {
 	})
 }
 
-// The manual's advice for a restore that no instance notices.
+// The manual's advice for a restore that cannot be noticed, because Redis does not give its id.
 func TestDeletingTheStateKeyVoidsAnUnnoticedRestore(t *testing.T) {
 	t.Parallel()
 	server, a, b := pair(t, l2.Config{})

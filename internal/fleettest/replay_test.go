@@ -221,14 +221,17 @@ func TestLeaseThatComesBackStoresNothing(t *testing.T) {
 func TestValueReadBeforeTheLossWasNoticedIsDropped(t *testing.T) {
 	t.Parallel()
 	server, a, b := pair(t, l2.Config{})
-	hearAll(a, b)
+	unaware := joinByProxy(t, a.db, server, l2.Config{})
+	hearAll(a, b, unaware)
+	unaware.disconnect()
 	rdb := server.Backup()
 	must(t, a.overwrite(1))
 	converge([]int{1}, b)
 	a.disconnect()
 	b.disconnect()
 	server.Restore(rdb)
-	unaware := join(t, a.db, l2.Config{URL: server.URL()})
+	unaware.link.Accept()
+	settle(unaware)
 	if unaware.disagreement(1) == nil {
 		t.Fatal("Redis did not come back with the old value")
 	}

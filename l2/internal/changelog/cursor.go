@@ -14,6 +14,10 @@ import (
 // maxExchanges bounds one heartbeat, in which each step of a recovery is followed by another look.
 const maxExchanges = 8
 
+// askForServer takes the place of the server's id until a script has failed to find that. Such a script then returns
+// it at once, because a heartbeat that went on without the id would overwrite the signs of what preceded a restart.
+const askForServer = "?"
+
 var errClosing = errors.New("the group is closing")
 
 // Cursor is how far this instance has read. Only a step of [Log.Do] has it, and the hooks that such a step calls.
@@ -184,17 +188,20 @@ func (c *Cursor) Exchange(script *transport.Script, further Position, keys []str
 	if err != nil {
 		return nil, err
 	}
+	if !c.identity.Needed {
+		server = askForServer
+	}
 	last := l.unread.last()
 	expected := Expected{server, []Position{c.position, last.end, further}}
 	reply, err := l.t.RunOne(l.Command(script, expected, keys, append([]any{*l.tokens.secret.Load()}, args...)...)).StringSlice()
 	switch {
 	case err != nil:
 		return nil, err
-	case len(reply) < headFields || len(reply[3]) != len(expected.Positions):
-		return nil, fmt.Errorf("the heartbeat's script returned %q", reply)
-	case reply[2] == "" && !c.identity.Needed:
+	case len(reply) == 1 && reply[0] == askForServer:
 		c.identity.Needed = true
 		return c.Exchange(script, further, keys, args)
+	case len(reply) < headFields || len(reply[3]) != len(expected.Positions):
+		return nil, fmt.Errorf("the heartbeat's script returned %q", reply)
 	}
 	s := &State{
 		AskedAt: askedAt, Epoch: transport.Number(reply[0]), Rewound: transport.Number(reply[1]), Server: reply[2],

@@ -5,13 +5,16 @@
 // An invalidator is an instance without caches. It is on the roster, so that a recovery waits for its writes, but it
 // is no member, so it takes no part of the budget.
 //
+// Heartbeats also keep the list of awaited instances, which may have writes that Redis lacks (awaited.go).
+//
 // Its Redis keys, each after "<prefix>:#{<prefix>}:", are "roster1" (members and invalidators), "members" (the members
 // alone, to be counted), "left1:<instance>", "caches1", "reports1" and "shares1". In the shared state it has the fields
-// "switch1:<name>", "disputes1", "length1" and "heard1".
+// "switch1:<name>", "disputes1", "awaited1", "length1" and "heard1".
 //
 // Invariants:
 //   - Only an instance on the roster can append, and the log has a record of its joining before any of its writes.
 //   - An instance that has left is not listed again, unless Redis goes back to before it left.
+//   - An instance that was running when an outage began, or has reported unsent writes, is awaited until it reports that it has none.
 //   - While instances spell a cache's keys differently, each write of it clears it.
 package fleet
 
@@ -46,15 +49,18 @@ var lua embed.FS
 // This part's Lua for the log's two scripts.
 var (
 	AppendLua    = transport.Lua(lua, "disputes")
-	HeartbeatLua = transport.Lua(lua, "disputes", "declare", "heartbeat")
+	HeartbeatLua = transport.Lua(lua, "disputes", "declare", "awaited", "outage", "heartbeat")
 )
 
-var leaveScript = changelog.Script(transport.Lua(lua, "leave"))
+var leaveScript = changelog.Script(transport.Lua(lua, "awaited", "leave"))
 
 func isInvalidator(instance string) bool { return strings.HasPrefix(instance, InvalidatorPrefix) }
 
 // Fleet is what one instance knows of the others.
 type Fleet struct {
+	// HasUnsent reports whether this instance's outbox has writes. Set it before the first heartbeat.
+	HasUnsent func() bool
+
 	// Roster, and the methods for heartbeats and records, may be used only in a step of [changelog.Log.Do].
 	Roster Roster
 	size   int       // as the listener was told it, which errs on the high side
@@ -75,11 +81,12 @@ type Fleet struct {
 type view struct {
 	members int
 	heard   changelog.ID // the furthest that a member has said it has read
+	millis  uint64       // Redis's clock
 }
 
 // New sends nothing. The instance joins with its first heartbeat.
 func New(t *transport.Transport, log *changelog.Log, listener wire.Listener, board *wire.Board) *Fleet {
-	f := &Fleet{t: t, log: log, listener: listener, board: board, caches: map[string]string{}}
+	f := &Fleet{t: t, log: log, listener: listener, board: board, caches: map[string]string{}, HasUnsent: func() bool { return false }}
 	f.view.Store(new(view))
 	return f
 }
@@ -101,7 +108,8 @@ func (f *Fleet) scriptKeys() []string {
 	return []string{f.t.ControlKey("caches1"), f.t.ControlKey("left1:" + f.log.Instance)}
 }
 
-// HeartbeatArgs returns what this instance tells Redis in a heartbeat: its caches, its switches, and whether it needs the roster.
+// HeartbeatArgs returns what this instance tells Redis in a heartbeat: its caches, its switches, whether it needs the roster, and
+// whether writes are held up.
 // An invalidator names a cache only while hasUnsent says that it has keys of it to send, since it reads the shape again for new ones.
 func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string, args []any) {
 	knownCount := f.Roster.count
@@ -116,7 +124,10 @@ func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string,
 		}
 	}
 	f.mu.Unlock()
-	args = append([]any{transport.Millis(MemberLife), knownCount, transport.Millis(disputeLife), len(caches)}, caches...)
+	args = append([]any{
+		transport.Millis(MemberLife), knownCount, transport.Millis(disputeLife),
+		f.view.Load().millis, f.HasUnsent() || f.t.ShardAway(), f.t.FailingFor().Milliseconds(), transport.Millis(ReturnWait), len(caches),
+	}, caches...)
 	for name, sw := range f.board.All() {
 		args = append(args, switchField+name, sw.Encode())
 	}
@@ -141,7 +152,7 @@ func (f *Fleet) Adopt(s *changelog.State) {
 		*r = Roster{Names: names, count: count, asOf: s.Tip.ID}
 	}
 	members := slices.DeleteFunc(slices.Clone(f.Roster.Names), isInvalidator)
-	f.view.Store(&view{len(members), changelog.ParseID(s.Fields["heard1"])})
+	f.view.Store(&view{len(members), changelog.ParseID(s.Fields["heard1"]), s.Millis})
 
 	if count >= f.size || !f.sizeAt.IsZero() && time.Since(f.sizeAt) > shrinkAfter {
 		f.size, f.sizeAt = count, time.Now()
@@ -169,6 +180,7 @@ func (f *Fleet) Interrupted() {
 }
 
 // Leave takes this instance off the roster, so that no recovery waits for it. If that fails, it lapses after MemberLife.
+// If it has unsent writes, the fleet is told that they are lost.
 func (f *Fleet) Leave(ctx context.Context) {
-	f.t.Do(ctx, f.log.Command(leaveScript, changelog.Expected{}, f.scriptKeys(), transport.Millis(keepSilent)))
+	f.t.Do(ctx, f.log.Command(leaveScript, changelog.Expected{}, f.scriptKeys(), transport.Millis(keepSilent), f.view.Load().millis, f.HasUnsent()))
 }

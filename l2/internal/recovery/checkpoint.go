@@ -15,8 +15,8 @@ import (
 
 const (
 	checkpointKey = "checkpoint1"
-	// A checkpoint is moved on this often while the log grows. It expires, since resharding leaves old ones behind.
-	checkpointEvery, checkpointLife = 500 * time.Millisecond, 10 * time.Minute
+	// A checkpoint is moved on this often while the log grows. Otherwise it is stored again after checkpointRenewal, in case it was evicted.
+	checkpointEvery, checkpointRenewal = 500 * time.Millisecond, time.Minute
 	// unknownServer stands for the replication id of a master that does not give one.
 	unknownServer = "-"
 )
@@ -25,6 +25,7 @@ var checkpointScript = transport.NewScript(transport.Lua(lua, "checkpoint"))
 
 // checkpoint says that the master with that id and address had all its writes up to a position in the log. It is
 // stored on the shard and replicated with its entries, so a promoted replica has the one that is true of its data.
+// It never expires, so a backup of any age has it too.
 type checkpoint struct {
 	server, addr string
 	position     changelog.Position
@@ -61,7 +62,7 @@ func (s *Shards) keepCheckpointing() {
 func (s *Shards) advanceCheckpoint(sh *transport.Shard) {
 	m, cursor := s.masterOf(sh), s.r.Log.Position()
 	progress := sh.Key(checkpointKey) + cursor.ID.String()
-	if cursor.ID == (changelog.ID{}) || progress == m.advancedTo && time.Since(m.advancedAt) < checkpointLife/10 {
+	if cursor.ID == (changelog.ID{}) || progress == m.advancedTo && time.Since(m.advancedAt) < checkpointRenewal {
 		return
 	}
 	found, err := s.exchangeCheckpoint(sh, shardState{}, "")
@@ -98,7 +99,7 @@ func (s *Shards) exchangeCheckpoint(sh *transport.Shard, seen shardState, next s
 		return shardState{}, err
 	}
 	// If the slot has moved, another master's answer would say nothing of this one.
-	reply, err := sh.RunOnlyHere(checkpointScript.On([]string{key}, told, seen.server, seen.text, next, transport.Millis(checkpointLife))).StringSlice()
+	reply, err := sh.RunOnlyHere(checkpointScript.On([]string{key}, told, seen.server, seen.text, next)).StringSlice()
 	switch {
 	case err != nil || len(reply) != 3:
 		return shardState{}, cmp.Or(err, fmt.Errorf("the checkpoint's script returned %q", reply))

@@ -22,6 +22,9 @@ const (
 	causeAway      cause = "away"
 	causeNoInfo    cause = "noinfo"
 	causeShard     cause = "shard"
+	causeVanished  cause = "vanished"
+	causeUnsent    cause = "unsent"
+	causeRestarted cause = "restarted"
 )
 
 // explanations has the words of the scripts too.
@@ -38,6 +41,9 @@ var explanations = map[cause]string{
 	causeAway:      "Redis came back empty after too long to be sure who else has written",
 	causeNoInfo:    "INFO is not allowed or has no master_replid, so a restart cannot be told from a trimmed or flushed log",
 	causeShard:     "a Cluster shard has another master, and the log does not show what that one lacks",
+	causeVanished:  "an instance did not come back after an outage of Redis, and may have had writes that Redis lacks",
+	causeUnsent:    "an instance has closed or died while it could not send its writes",
+	causeRestarted: "Redis restarted or failed over while no instance was running, so it may have older data",
 }
 
 func (c cause) String() string { return cmp.Or(explanations[c], string(c)) }
@@ -51,6 +57,7 @@ const (
 	replay                        // send the lost writes again
 	newEpoch                      // make misses of all entries, since a replay could not be shown to be complete
 	awaitReplay                   // another instance is replaying for the shard
+	awaitReturn                   // read nothing from Redis until the instances that knew it before its outage have checked it
 	refuseMaster                  // the shard's master has been replaced
 	beginCheckpoint               // the shard can have lost nothing, but has no checkpoint of its own master's
 )
@@ -114,6 +121,33 @@ func decide(f facts) (action, cause) {
 		return newEpoch, causeForgotten
 	}
 	return replay, ""
+}
+
+// awaitedFacts is all that decideAwaited goes by.
+type awaitedFacts struct {
+	awaited      []fleet.Awaited
+	instance     string // our own name
+	newcomer     bool   // we have never used this Redis, so we cannot tell whether it has lost writes
+	recoveryOpen bool
+}
+
+// decideAwaited says what to do about the instances that may have writes which Redis lacks.
+func decideAwaited(f awaitedFacts) (next action, why cause) {
+	for _, a := range f.awaited {
+		switch overdue := a.For > fleet.ReturnWait; {
+		case a.Name == f.instance, a.Reason == fleet.Silent:
+		case f.recoveryOpen: // it has a deadline of its own, and a later roster than Redis may have
+		case a.Name == fleet.Nobody:
+			return newEpoch, causeRestarted
+		case overdue && a.Reason == fleet.Unsent:
+			return newEpoch, causeUnsent
+		case overdue:
+			return newEpoch, causeVanished
+		case f.newcomer && a.Reason == fleet.Outage:
+			next = awaitReturn
+		}
+	}
+	return next, ""
 }
 
 // shardFacts is all that decideShard goes by.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/l2/internal/changelog"
+	"github.com/tiercache/tiercache/l2/internal/fleet"
 )
 
 func TestDecide(t *testing.T) {
@@ -90,6 +91,36 @@ func TestDecideShard(t *testing.T) {
 	} {
 		if got := decideShard(c.facts); got != c.want {
 			t.Errorf("%s: got action %d, want %d", c.name, got, c.want)
+		}
+	}
+}
+
+func TestDecideAwaited(t *testing.T) {
+	const soon, late = time.Second, fleet.ReturnWait + time.Millisecond
+	one := func(name string, reason fleet.Reason, waited time.Duration) []fleet.Awaited {
+		return []fleet.Awaited{{Name: name, Reason: reason, For: waited}}
+	}
+	for _, c := range []struct {
+		name   string
+		facts  awaitedFacts
+		action action
+		cause  cause
+	}{
+		{"all is well", awaitedFacts{newcomer: true}, carryOn, ""},
+		{"a silence was no outage", awaitedFacts{awaited: one("b", fleet.Silent, late), newcomer: true}, carryOn, ""},
+		{"an instance may yet return", awaitedFacts{awaited: one("b", fleet.Outage, soon)}, carryOn, ""},
+		{"and we never saw this Redis", awaitedFacts{awaited: one("b", fleet.Outage, soon), newcomer: true}, awaitReturn, ""},
+		{"it has not returned", awaitedFacts{awaited: one("b", fleet.Outage, late)}, newEpoch, causeVanished},
+		{"but a recovery is open", awaitedFacts{awaited: one("b", fleet.Outage, late), recoveryOpen: true}, carryOn, ""},
+		{"we are the late one", awaitedFacts{awaited: one("a", fleet.Outage, late)}, carryOn, ""},
+		{"an instance is sending its outbox", awaitedFacts{awaited: one("b", fleet.Unsent, soon), newcomer: true}, carryOn, ""},
+		{"and has gone", awaitedFacts{awaited: one("b", fleet.Unsent, late)}, newEpoch, causeUnsent},
+		{"nobody saw the restart", awaitedFacts{awaited: one(fleet.Nobody, fleet.Outage, 0), newcomer: true}, newEpoch, causeRestarted},
+		{"one may return, and one has gone", awaitedFacts{awaited: append(one("b", fleet.Outage, soon), one("c", fleet.Unsent, late)...), newcomer: true}, newEpoch, causeUnsent},
+	} {
+		c.facts.instance = "a"
+		if action, cause := decideAwaited(c.facts); action != c.action || cause != c.cause {
+			t.Errorf("%s: got action %d (%s), want %d (%s)", c.name, action, cause, c.action, c.cause)
 		}
 	}
 }

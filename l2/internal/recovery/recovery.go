@@ -3,6 +3,7 @@
 // If the log has lost them too, the instances that notice open a recovery. Each then replays its lost writes as deletes
 // (this file, loss.go). If only another Cluster shard has, one instance replays the log from that shard's checkpoint
 // (shard.go, checkpoint.go). If a replay cannot be shown to be complete, a new epoch makes misses of all entries.
+// So it does if an instance vanishes that may have had writes in its outbox, or if nobody saw Redis restart (awaited.go).
 // decide.go chooses among these, and does no I/O.
 //
 // Its Redis key is "<prefix>:#checkpoint1", in a slot of each Cluster shard. In the shared state it has the fields
@@ -10,6 +11,7 @@
 //
 // Invariants:
 //   - An instance that knows of a loss reads nothing from Redis until it has read all replays, or a new epoch has begun.
+//   - An instance that starts after an outage reads nothing from Redis until all that ran before it are back, or a new epoch has begun.
 //   - A recovery ends without an epoch only if all who may have written have replayed, and each of them was named by an
 //     instance that had read the log from the fork on. The fork is the last record that Redis has kept.
 package recovery
@@ -34,8 +36,8 @@ import (
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
-// replayWait is how long another instance's replay is waited for. It covers go-redis's pause between dials and ours between probes.
-const replayWait, replayRetry = 5 * time.Second, 100 * time.Millisecond
+// replayWait is how long another instance's replay is waited for.
+const replayWait, replayRetry = fleet.ReturnWait, 100 * time.Millisecond
 
 //go:embed lua
 var lua embed.FS
@@ -69,10 +71,13 @@ type Recovery struct {
 	// verified is the last heartbeat that found Redis with all that we knew of.
 	verified changelog.State
 	current  participation
+	// doubting is set while we have yet to use Redis, and wait for the instances that knew it before its outage.
+	doubting bool
 }
 
 // participation is what we know of the loss at hand.
 type participation struct {
+	noticed bool               // there is one, and it is not made good yet
 	rewound bool               // we have seen Redis with an older history
 	emptied bool               // it had restarted empty
 	id      string             // of the recovery that we have joined
@@ -95,11 +100,13 @@ type openRecovery struct {
 	done         bool // this instance has done its part
 }
 
-// New starts the goroutine that keeps a Cluster's checkpoints.
+// New starts the goroutines that look after a Cluster's shards.
 func New(parts Parts) *Recovery {
 	r := &Recovery{Parts: parts}
+	r.Fleet.HasUnsent = func() bool { return r.Outbox.Size.Load() > 0 }
 	if r.Shards = (&Shards{r: r, masters: map[*transport.Shard]*master{}}); r.Transport.Clustered() {
 		r.Transport.Go(r.Shards.keepCheckpointing)
+		r.Transport.Go(r.keepReportingShards)
 	}
 	return r
 }
@@ -127,15 +134,16 @@ func (r *Recovery) Check(c *changelog.Cursor, s *changelog.State) (lost bool, er
 	f := facts{
 		epoch: s.Epoch, cause: causeIn(s.Fields["cause1"]), server: s.Server, cursor: s.Cursor, lastAppend: s.LastAppend, joining: s.Further,
 		open: r.openIn(s), knownEpoch: r.Log.Epoch(), knownServer: r.Log.Position().Server,
-		recovering: r.Log.Recovering.Load(), joined: r.current.id != "", rewound: r.current.rewound,
+		recovering: r.current.noticed, joined: r.current.id != "", rewound: r.current.rewound,
 		sinceVerified: time.Since(r.verified.AskedAt), rosterHolds: r.Fleet.Roster.HoldsAfter(r.Log.Position().ID),
 	}
 	next, why := decide(f)
 	if next == carryOn {
 		r.AdoptEpoch(s.Epoch, s.Rewound, string(f.cause))
-		return false, nil
+		return r.checkAwaited(c, s)
 	}
-	r.Log.Recovering.Store(true)
+	r.current.noticed = true
+	r.publish()
 	if r.current.rewound = f.rewound || !f.emptied(); next == measure {
 		if f.loss, err = r.measure(c, s, f); err != nil {
 			return true, err
@@ -240,7 +248,8 @@ func (r *Recovery) Proceed(c *changelog.Cursor, s *changelog.State) (settled boo
 	open, ours, owing := r.openIn(s), &r.current, r.owed.Load() != nil
 	switch {
 	case open.id != "":
-		r.Log.Recovering.Store(true)
+		ours.noticed = true
+		r.publish()
 		if ours.endsAt = (changelog.ID{}); ours.id != open.id {
 			ours.id, ours.joining = open.id, changelog.Parse(open.id, changelog.RecoveryMessage).At(s.Epoch, s.Server)
 		}
@@ -269,8 +278,15 @@ func (r *Recovery) Proceed(c *changelog.Cursor, s *changelog.State) (settled boo
 func (r *Recovery) end() {
 	r.current = participation{}
 	r.owed.Store(nil)
-	r.Log.Recovering.Store(false)
-	r.Outbox.Wake.Ring()
+	r.publish()
+}
+
+// publish tells the other parts whether Redis may be read. The outbox is not sent meanwhile, so it is woken afterwards.
+func (r *Recovery) publish() {
+	unsafe := r.current.noticed || r.doubting
+	if was := r.Log.Recovering.Swap(unsafe); was && !unsafe {
+		r.Outbox.Wake.Ring()
+	}
 }
 
 // beginEpoch makes sure of an epoch later than the given one. rewound says that Redis may have served replaced values.
@@ -298,6 +314,7 @@ func (r *Recovery) AdoptEpoch(epoch, rewound uint64, why string) {
 	}
 	r.Tags.Missed()
 	r.Listener.Lost(since)
+	r.doubting = false
 	r.end()
 	r.Transport.Logger.Warn("Redis lost writes; a new epoch makes misses of its entries", "cause", cause(why).String(), "rewound", !since.IsZero())
 	r.Losses.Add(1) // last, so that whoever sees the count is already safe

@@ -26,7 +26,7 @@ func TestRecoveryIsWrittenAsGolden(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer tr.Close()
-	r := New(Parts{Transport: tr, Log: changelog.New(tr, "A", "")})
+	r := &Recovery{Parts: Parts{Transport: tr, Log: changelog.New(tr, "A", "")}}
 
 	joined, err := r.runStep(changelog.Expected{}, "join", epoch, "", 5000, 0, "-", true, "A B", "C:1-0")
 	if err != nil {

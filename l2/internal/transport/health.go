@@ -22,6 +22,7 @@ type health struct {
 	// tried is set once the log's shard has come into use or failed to, and contacted once it has come into use.
 	tried, contacted atomic.Bool
 	changed          wait.Broadcast
+	failingFor       atomic.Int64 // a time.Duration
 
 	reporting sync.Mutex // guards reported, and keeps the calls of reachable in order
 	reported  *bool

@@ -4,7 +4,7 @@
 // one of its lanes (lane.go), whose workers send all that has piled up in one pipeline (exchange.go).
 // A shard goes out of use when it fails or falls silent (shard.go, watchdog.go), and one goroutine
 // for each shard watches it and brings it back (watch.go). slow.go says when one that answers is slow,
-// and health.go adds up the shards' states.
+// health.go adds up the shards' states, and outage.go times an outage.
 // command.go makes commands and sorts their errors, and identity.go tells one server from its successor.
 //
 // Its one Redis key is "#watch", in a slot of each shard. Nothing is ever stored under it.
@@ -76,6 +76,7 @@ func New(cfg wire.Config, logger *slog.Logger) (*Transport, error) {
 // A shard comes into use once check has passed it. reachable is told whenever the log's shard comes into use or goes out of it.
 func (t *Transport) Start(check func(*Shard) error, reachable func(up bool)) {
 	t.check, t.health.reachable = check, reachable
+	t.Go(t.timeOutages)
 	if t.Clustered() {
 		t.Go(t.keepRouting)
 	} else {

@@ -51,20 +51,22 @@ local tipId, tipMessage = first(redis.call('XREVRANGE', log, '+', '-', 'COUNT', 
 -- The replication id changes with each restart and promotion. Scripts may not be allowed to ask.
 local info = redis.pcall('INFO', 'replication')
 local server = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or toldServer
+if server == '?' then return {server} end -- the caller will ask for the id itself, and call again
 
-local stored = redis.call('HMGET', meta, 'epoch', 'rewound', 'tip1', 'former1', 'recovery1', 'deposed1', 'disputes1')
+local stored = redis.call('HMGET', meta, 'epoch', 'rewound', 'tip1', 'former1', 'recovery1', 'deposed1', 'disputes1', 'awaited1', 'restarted1')
 local epoch, rewound = tonumber(stored[1] or ''), tonumber(stored[2] or '') or 0
 local emptied, storedRecovery, storedDisputes = not epoch or tipId == '', stored[5] or '', stored[7] or ''
+local storedEpoch, storedAwaited, restarted = epoch, stored[8] or '', stored[9] == '1'
 
 -- The ids of Cluster masters that were replaced a short time ago, each after a space.
 local replacedUntil, replaced = string.match(stored[6] or '', '^(%d+)(.*)$')
 if not replacedUntil or tonumber(replacedUntil) < now then replaced = '' end
 
--- A new server notes how much of the former one's log it came with.
+-- A new server notes how much of the former one's log it came with, and leaves word of the restart for the next heartbeat.
 local tip, former = stored[3] or '', stored[4] or ''
 if server ~= '' and tip ~= '' and string.match(tip, '^%x+') ~= server then
-  former = tip
-  redis.call('HSET', meta, 'former1', former)
+  former, restarted = tip, true
+  redis.call('HSET', meta, 'former1', former, 'restarted1', '1')
 end
 
 local function noteTip()

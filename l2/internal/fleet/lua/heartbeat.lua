@@ -1,17 +1,25 @@
--- The fleet's part of a heartbeat: the instance is listed, merges its switches and declares its caches.
+-- The fleet's part of a heartbeat: the instance is listed, reports on its outbox, merges its switches and declares its caches.
 -- It leaves the number of members in extra, and then the roster's names if the caller may not know them.
 local memberMs, knownCount, disputeMs = tonumber(ARGV[FIRST_ARG + 1]), tonumber(ARGV[FIRST_ARG + 2]), tonumber(ARGV[FIRST_ARG + 3])
-local FIRST_CACHE = FIRST_ARG + 5
-local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 4])
+local answeredAt, hasUnsent = tonumber(ARGV[FIRST_ARG + 4]), ARGV[FIRST_ARG + 5] == '1'
+local failingMs, returnMs = tonumber(ARGV[FIRST_ARG + 6]), tonumber(ARGV[FIRST_ARG + 7])
+local FIRST_CACHE = FIRST_ARG + 9
+local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 8])
 
 -- A heartbeat that timed out can arrive after its instance has left.
 local left = KEYS[7]
 if redis.pcall('GET', left) == '1' then noteTip() return {} end
 
+local listedUntil = tonumber(redis.call('HGET', roster, instance) or '') or 0
+acknowledge(answeredAt)
+noteOutage(listedUntil, memberMs, failingMs, returnMs)
+if hasUnsent then awaited[instance] = {reason = UNSENT, since = now} end
+saveAwaited()
+
 expect(members, 'zset')
 redis.call('ZREMRANGEBYSCORE', members, '-inf', digits(now))
 local joined = isMember(instance) and redis.call('ZADD', members, digits(now + memberMs), instance) == 1
-joined = (tonumber(redis.call('HGET', roster, instance) or '') or 0) <= now or joined
+joined = listedUntil <= now or joined
 redis.call('HSET', roster, instance, digits(now + memberMs))
 local count = redis.call('ZCARD', members)
 

@@ -56,6 +56,9 @@ local function done()
   if not complete then return abandonRecovery('unwitnessed') end
   announce('w r')
   redis.call('HSET', meta, 'recovery1', '')
+  -- Redis may be awaiting instances from an old roster. Those that took no part in the recovery had gone before the loss.
+  local stillAwaited = string.gsub(storedAwaited, ' ([^ =]+)=%S+', function(name) return not values['d:' .. name] and '' end)
+  if stillAwaited ~= storedAwaited then redis.call('HSET', meta, 'awaited1', stillAwaited) end
   if emptiedEpoch ~= '0' then redis.call('HSET', meta, 'cause1', digits(epoch) .. ' replayed') end
 end
 
