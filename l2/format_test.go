@@ -156,6 +156,7 @@ func TestRecordIsWrittenAsGolden(t *testing.T) {
 	f.wantStored("tc1" + goldenEpoch + noVersion + noLease + goldenBody)
 	f.must(f.Set(ctx, "42", &wire.Value{Body: goldenEntry.Body(), Version: entryformat.Written(7)}))
 	f.wantStored(goldenRecord)
+	f.SetSettle(0) // or the tombstone would have a mark
 	f.must(f.Delete(ctx, entryformat.Deleted(7), "42"))
 	f.wantStored("tc1" + goldenEpoch + deletedAt7 + noLease)
 }

@@ -18,6 +18,7 @@ import (
 func TestChanges(t *testing.T) {
 	parts(t, map[string]func(func(string) *fleet){
 		"plain SQL reaches another instance":   plainSQL,
+		"a value that is built from others":    derivedValue,
 		"old and new rows":                     oldAndNew,
 		"unchanged TOAST values":               toast,
 		"column types":                         columnTypes,
@@ -55,6 +56,18 @@ func plainSQL(newFleet func(string) *fleet) {
 	other.await(other.users, 3, absent)
 	stats := active.feed.Stats()
 	must(f.t, differs("rows, and clears with the new slot's", [2]uint64{stats.Rows, stats.Clears}, [2]uint64{4, 1}))
+}
+
+func derivedValue(newFleet func(string) *fleet) {
+	f := newFleet(usersTable + threeUsers + published)
+	f.startActive()
+	other := f.open()
+	cards := other.addCache(tiered.Config[int64, string]{Name: "cards", Load: other.users.Get})
+	other.warmIn(cards, 1, 2)
+	f.db.Exec(`UPDATE users SET name = 'A' WHERE id = 1`)
+	other.await(cards, 1, "A")
+	f.db.Exec(`TRUNCATE users`)
+	other.await(cards, 2, absent)
 }
 
 func oldAndNew(newFleet func(string) *fleet) {

@@ -1,6 +1,7 @@
 package pgfeed_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -115,6 +116,7 @@ func (f *fleet) via(p *faultproxy.Proxy, addr, url string) string {
 
 func (in *instance) addCache(cfg tiered.Config[int64, string]) *tiered.Cache[int64, string] {
 	cfg.TTL, cfg.NotFoundTTL, cfg.MaxEntries = time.Hour, time.Hour, 10_000
+	cfg.Settle = cmp.Or(cfg.Settle, tiered.Off) // it would hide an invalidation that comes too early
 	cache, err := tiered.New(in.group, cfg)
 	must(in.t, err)
 	return cache

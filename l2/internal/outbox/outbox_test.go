@@ -73,6 +73,7 @@ func TestUnconfirmedWriteIsSentAgainAsADelete(t *testing.T) {
 	r := refusing(t)
 	r.redis.Set(ctx, "shop:@users:1", "old", 0)
 	users := r.Writer("users")
+	users.cache.SetSettle(0) // so that a delete leaves nothing
 	if err := users.Set(ctx, "1", &wire.Value{Body: []byte("new"), Version: entryformat.Written(2)}); !transport.IsRefusal(err) {
 		t.Fatalf("Set returned %v", err)
 	}

@@ -86,10 +86,8 @@ func (x *Index) addSources(attempt *wire.Attempt, caches []string) {
 		return
 	}
 	// The list counts only once a heartbeat has brought it, since that also checks that Redis has lost nothing.
-	for x.log.Following() {
-		if progress := x.progress.Next(); x.complete() >= x.notedSince(caches) || !wait.Until(ctx, progress) {
-			return
-		}
+	for progress := x.progress.Next(); x.complete() < x.notedSince(caches) && wait.Until(ctx, progress); {
+		progress = x.progress.Next()
 	}
 }
 
