@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/redistest"
-	"github.com/tiercache/tiercache/tiered"
 )
 
 func rowTag(key int) string { return "row:" + strconv.Itoa(key) }
@@ -29,7 +27,6 @@ func tagged(cfg config, count int) config {
 // BenchmarkTaggedHit reads Zipf keys from three caches in turns, so that a machine's changing speed affects them alike: one
 // without tags, one with, and one whose group invalidates a thousand tags a second. Those are no entry's, so every read is a hit.
 func BenchmarkTaggedHit(b *testing.B) {
-	const turn = drawCount / 2
 	for _, size := range []struct{ entries, tags int }{{10_000, 2}, {100_000, 2}, {1_000_000, 2}, {10_000, 20}, {100_000, 20}} {
 		b.Run(fmt.Sprintf("entries=%d/tags=%d", size.entries, size.tags), func(b *testing.B) {
 			ctx, db, draws := context.Background(), new(table), zipf(size.entries)
@@ -42,51 +39,21 @@ func BenchmarkTaggedHit(b *testing.B) {
 				}
 			}
 			liveHeap()
-			defer keepInvalidating(b, caches[2].Group(), size.entries+size.tags)()
+			defer keepWriting(b, 1000, func(n int) error { return caches[2].Group().Invalidate(ctx, rowTag(size.entries+size.tags+n)) })()
 
-			var spent [3]time.Duration
-			b.ReportAllocs()
-			for i, began := 0, time.Now(); b.Loop(); i++ {
-				which := i / turn % len(caches)
-				if _, err := caches[which].Get(ctx, draws[i%drawCount]); err != nil {
-					b.Fatal(err)
-				}
-				if (i+1)%turn == 0 {
-					spent[which], began = spent[which]+time.Since(began), time.Now()
-				}
+			var readers []func(int)
+			for _, c := range caches {
+				readers = append(readers, func(key int) { read(b, c, key) })
 			}
+			took := inTurns(b, draws, readers...)
 			if loads := db.loads.Load(); loads > 0 {
 				b.Fatalf("%d reads were no hits", loads)
 			}
-			if b.N < len(caches)*turn {
-				return // too short a run for each cache to have a turn
-			}
-			perHit := func(which int) float64 {
-				return float64(spent[which]) / float64((b.N/turn+len(caches)-1-which)/len(caches)*turn)
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(perHit(0), "untagged-ns")
-			b.ReportMetric(perHit(1)/perHit(0), "x-tagged")
-			b.ReportMetric(perHit(2)/perHit(0), "x-invalidating")
+			b.ReportMetric(took[0], "untagged-ns")
+			b.ReportMetric(took[1]/took[0], "x-tagged")
+			b.ReportMetric(took[2]/took[0], "x-invalidating")
 		})
 	}
-}
-
-// keepInvalidating invalidates the tags of rows from first on. It makes up for the ticks that busy cores cost it.
-func keepInvalidating(b *testing.B, group *tiered.Group, first int) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		for start, done := time.Now(), 0; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-			for ; done < int(time.Since(start).Milliseconds()); done++ {
-				if err := group.Invalidate(context.Background(), rowTag(first+done)); err != nil {
-					b.Error(err)
-					return
-				}
-			}
-		}
-	})
-	return func() { cancel(); writer.Wait() }
 }
 
 // BenchmarkInvalidate invalidates a tag that every entry in L1 and in Redis has.

@@ -65,6 +65,7 @@ func (m member) Equal(other member) bool { return m.ID == other.ID }
 func checkStaysLocal[V any](t *testing.T, place string, value V) {
 	t.Run(place, func(t *testing.T) {
 		server, cfg := redistest.Start(t), giving(func() V { return value })
+		cfg.Settle = tiered.Off // so that a write leaves nothing in Redis
 		a, b, single := instance(t, server.Addr(), cfg), instance(t, server.Addr(), cfg), alone(t, cfg)
 		for _, c := range []*tiered.Cache[int, V]{a, b, single} {
 			expectDeep(t, c, 1, value, tiered.TierSource)

@@ -31,8 +31,8 @@ func hearEachOther(fleet ...*instance) {
 	}
 }
 
-// deafen keeps all instances from reading the log, and lets them use the rest of Redis.
-func deafen(server *redistest.Server, fleet ...*instance) (undo func()) {
+// denyTheLog keeps all instances from reading the log, and lets them use the rest of Redis.
+func denyTheLog(server *redistest.Server, fleet ...*instance) (undo func()) {
 	t := fleet[0].t
 	must(t, server.Client().Do(ctx, "acl", "setuser", "default", "-xread").Err())
 	for _, in := range fleet {
@@ -123,7 +123,7 @@ func TestAValueBuiltOnAnUnheardWriteIsNeverSharedAsFresh(t *testing.T) {
 			server, a, b := taggedPair(t, l2.Config{})
 			aCopies, bCopies := a.derive("copies"), b.derive("copies")
 			bCopies.wantFrom(tiered.TierSource, 0)
-			hearAgain := deafen(server, a, b)
+			hearAgain := denyTheLog(server, a, b)
 			must(t, write(a, aCopies, bCopies))
 			_, err := bCopies.Get(ctx, 1)
 			must(t, err)

@@ -50,7 +50,7 @@ func TestAnInstanceThatHasNotHeardAWriteStillLetsItSettle(t *testing.T) {
 			redistest.Eventually(t, "Redis knows the Settle", func() bool { return server.Client().HGet(ctx, stateKey, "settle1:rows").Val() != "" })
 			must(t, startJob(t, db, server).overwrite(2))
 			late := join(t, db, cfg, options...) // it has only Redis's mark to go by
-			deafen(server, a, b)
+			denyTheLog(server, a, b)
 			must(t, a.overwrite(1))
 			b.wantSettling("1", true)
 			b.wantSettling("3", false)
