@@ -34,6 +34,9 @@ func (t *tier) heartbeat(c *changelog.Cursor) (settled bool, err error) {
 	t.Fleet.Adopt(state)
 	t.Tags.Adopt(state)
 	t.Caches.AdoptSettle(state.Fields)
+	if !t.Log.Recovering.Load() { // a recovery comes first, as it does for the outbox
+		t.announcer.Adopt(state.Fields, state.Millis)
+	}
 	return t.recovery.Proceed(c, state)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/announce"
 	"github.com/tiercache/tiercache/l2/internal/changelog"
 	"github.com/tiercache/tiercache/l2/internal/entries"
 	"github.com/tiercache/tiercache/l2/internal/fleet"
@@ -18,12 +19,17 @@ import (
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
+// carryWait is how long a new instance waits for the lapsed announcements that it has found to be carried out.
+const carryWait = 500 * time.Millisecond
+
 func init() { wire.OpenRedis = open }
 
 // tier passes each call to the part whose job it is. [wire.Redis] documents its methods.
 type tier struct {
 	recovery.Parts
-	recovery *recovery.Recovery
+	recovery  *recovery.Recovery
+	announcer *announce.Announcer
+	cfg       Config // as it was given, with the defaults
 }
 
 func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
@@ -43,6 +49,7 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 	t.Tags = tagindex.New(t.Transport, t.Log, in.Listener)
 	t.Outbox = outbox.New(t.Transport, t.Log, t.Caches, in.Listener)
 	t.recovery = recovery.New(t.Parts)
+	t.announcer, t.cfg = announce.New(t.Transport, carrier{t.Outbox, t}, instance), cfg
 
 	t.Log.Start(changelog.Hooks{
 		Prepare: t.prepare, AppendedTags: t.Tags.Appended, Cleared: in.Listener.Cleared,
@@ -50,6 +57,11 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 	})
 	t.Transport.Start(t.checkShard, in.Listener.Reachable)
 	t.Log.Follow()
+	t.announcer.Start()
+	// If the last instance died during a Write, Redis still has the old values.
+	ctx, cancel := context.WithTimeout(t.Transport.Life, carryWait)
+	defer cancel()
+	t.announcer.AwaitCarried(ctx)
 	return t, nil
 }
 
@@ -61,10 +73,11 @@ func (t *tier) Close() (unsent int) {
 		}
 		t.briefly(func(ctx context.Context) { _ = t.Log.Sync(ctx) })
 	}
+	unsent = t.announcer.Close(func() (*transport.Transport, error) { return reconnect(t.cfg) })
 	t.Log.Stop()
 	t.briefly(t.Fleet.Leave)
 	t.Transport.Close()
-	return int(t.Outbox.Size.Load())
+	return unsent + int(t.Outbox.Size.Load())
 }
 
 func (t *tier) briefly(call func(context.Context)) {

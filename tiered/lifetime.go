@@ -14,6 +14,7 @@ type lifetime struct {
 	began           time.Time
 	draining        atomic.Bool  // Shutdown has begun, so only a load under way may start another
 	updates         atomic.Int64 // calls of Update under way, which Shutdown waits for
+	writes          atomic.Int64 // likewise, not zero while a call of Write is under way that is this group's or has announced in it
 
 	mu   sync.RWMutex // orders work's Add before its Wait
 	work sync.WaitGroup

@@ -8,7 +8,7 @@ import (
 // openNoStore opens a scope for good, since nothing says when a context from NoStore is last used.
 var openNoStore = sync.OnceFunc(openScope)
 
-// NoStore returns a context that passes the caches by, for use inside a transaction.
+// NoStore returns a context that passes the caches by, for a transaction that only reads. One that writes belongs in [Group.Write].
 //
 // A read with it asks no tier and stores nothing. It calls the loader on the caller's goroutine, with the caller's
 // context and within the database's budget. Its errors are the caller's own: nothing stands in for them, and they
@@ -16,7 +16,7 @@ var openNoStore = sync.OnceFunc(openScope)
 func NoStore(ctx context.Context) context.Context {
 	openNoStore()
 	s := scopeOf(ctx)
-	s.noStore = true
+	s.underNoStore = true
 	return withScope(ctx, s)
 }
 

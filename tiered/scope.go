@@ -7,7 +7,10 @@ import (
 
 // scope is what a context asks of the reads that are made with it. It is never changed once it is in a context.
 type scope struct {
-	noStore bool
+	// noStore is set under NoStore, and by scopeOf while write is running. underNoStore is the first alone.
+	noStore, underNoStore bool
+	// write is the call of Write whose context this is. scopeOf gives only one that is running.
+	write *transaction
 	// notes is set for a loader and for the function of an Update, whose results depend on what they read.
 	notes *notes
 }
@@ -29,7 +32,10 @@ func scoped(ctx context.Context) bool { return openScopes.Load() != 0 && ctx.Val
 func scopeOf(ctx context.Context) scope {
 	if openScopes.Load() != 0 {
 		if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
-			return *s
+			now := *s
+			now.write = s.write.running()
+			now.noStore = s.underNoStore || now.write != nil
+			return now
 		}
 	}
 	return scope{}

@@ -46,22 +46,36 @@ type DropStats struct {
 
 // Invalidate drops every entry that has one of the tags, in all of the group's caches and on all instances.
 // In caches with Tags it also ends every remembered not-found, since a tag may be that of a new row.
-// Call it after the database write has committed. It is a write like [Cache.Delete], and takes the same time
+// Call it within [Group.Write], or else after the database write has committed. It is a write like [Cache.Delete], and takes the same time
 // however many entries have the tags. If a tag is invalid, it invalidates the others and returns [ErrInvalidTag].
 func (g *Group) Invalidate(ctx context.Context, tags ...string) (err error) {
-	if !g.life.enter() {
+	if g.life.ended() {
 		return ErrClosed
 	}
-	defer g.life.leave()
 	ctx, span := g.tracer.start(ctx, "invalidate")
 	defer func() { span.end(len(tags), "", err) }()
-	return g.invalidateTags(writeContext(ctx), tags)
+	hashes, bad := hashTags(tags)
+	if tx := scopeOf(ctx).write; tx != nil {
+		return cmp.Or(bad, g.tagTarget().announce(ctx, tx, false, hashes...))
+	}
+	return cmp.Or(bad, g.invalidateTags(ctx, hashes))
+}
+
+// hashTags is for [Group.Invalidate], whose parameter hides the package.
+func hashTags(names []string) ([]tags.Hash, error) { return tags.Hashes(names) }
+
+func (g *Group) tagTarget() target[tags.Hash] {
+	return target[tags.Hash]{space: space{g.life, wire.TagSpace}, redis: g.redis, text: wire.TagKey, invalidate: g.invalidateTags}
 }
 
 // invalidateTags does not change L1 itself. The Redis tier calls groupTags.hear for that
 // after it has tried to write, so that no reader can refill L1 from an entry that is about to go.
-func (g *Group) invalidateTags(ctx context.Context, names []string) error {
-	hashes, bad := tags.Hashes(names)
+func (g *Group) invalidateTags(ctx context.Context, hashes []tags.Hash) error {
+	if !g.life.enter() {
+		return ErrClosed
+	}
+	defer g.life.leave()
+	ctx = writeContext(ctx)
 	var writing span
 	if g.redis.Config().Client != nil {
 		_, writing = g.tracer.startInner(ctx, "redis.write")
@@ -71,7 +85,7 @@ func (g *Group) invalidateTags(ctx context.Context, names []string) error {
 	if g.tags.invalidated.Add(uint64(len(hashes))); err != nil {
 		g.tags.pending.Add(uint64(len(hashes)))
 	}
-	return cmp.Or(bad, pending(err))
+	return pending(err)
 }
 
 func (g *Group) tagStats() TagStats {

@@ -22,7 +22,7 @@ type Tracer interface {
 
 // Step is something that a cache does.
 type Step struct {
-	// Name is "read", "set", "delete", "update", "clear" or "invalidate" for what a caller has asked for.
+	// Name is "read", "set", "delete", "update", "clear", "invalidate" or "write" for what a caller has asked for.
 	// Inner steps are "redis.lookup", "redis.claim", "redis.fill", "redis.write",
 	// "redis.lock", "wait.shared", "wait.lease", "wait.budget" and "load".
 	Name  string

@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,8 +35,12 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 		cancel(ErrLockLost)
 	})
 	if err != nil {
-		_ = w.invalidate(ctx, noVersion, key)
+		_ = w.delete(ctx, s.write, noVersion, key)
 		return value, err
+	}
+	if s.write != nil {
+		defer unlock()
+		return w.updateInWrite(locked, s.write, key, lossy, fn, &lost)
 	}
 
 	// A function that fails or panics may have committed all the same.
@@ -66,6 +71,24 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 		}
 	}
 	return value, w.store(ctx, key, lossy, value, from)
+}
+
+// updateInWrite announces the key before fn runs, since fn may commit. If the Write has ended first, it invalidates the key itself.
+func (w *writer[K, V]) updateInWrite(
+	ctx context.Context, tx *transaction, key entry.Key[K], lossy bool, fn func(context.Context) (V, error), lost *atomic.Bool,
+) (value V, err error) {
+	if err := w.delete(ctx, tx, noVersion, key); errors.Is(err, ErrClosed) {
+		return value, err
+	}
+	defer func() {
+		if tx.running() == nil {
+			err = cmp.Or(err, w.invalidate(ctx, noVersion, key))
+		}
+	}()
+	if value, err = fn(ctx); lost.Load() && !errors.Is(err, ErrLockLost) {
+		return value, errors.Join(ErrLockLost, err)
+	}
+	return value, cmp.Or(err, w.checkKey(key, lossy))
 }
 
 func (w *writer[K, V]) lock(ctx context.Context, key string, lost func()) (unlock func(), err error) {

@@ -10,8 +10,8 @@ import (
 )
 
 // Set stores a copy of a value in both tiers and invalidates it on the other instances.
-// Call it after the database write has committed. Without Version, writers of
-// one key that may overlap must use [Cache.Delete] or [Cache.Update] instead.
+// Call it after the database write has committed, or within [Group.Write], where it only deletes. Without Version,
+// writers of one key that may overlap must use [Cache.Delete] or [Cache.Update] instead.
 //
 // Whatever Set returns but [ErrOutdated] and [ErrClosed], no later read in this
 // process gets the older value. The same holds for the other writes.
@@ -24,13 +24,17 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 		return err
 	}
 	ctx, span := c.tracer.start(ctx, "set")
-	err = c.writer.store(ctx, k, lossy, value, &entry.Origin{Moment: entry.Moment{Tags: c.local.TagClock()}})
+	if tx := scopeOf(ctx).write; tx != nil {
+		err = cmp.Or(c.writer.target().announce(ctx, tx, false, k), c.writer.checkKey(k, lossy))
+	} else {
+		err = c.writer.store(ctx, k, lossy, value, &entry.Origin{Moment: entry.Moment{Tags: c.local.TagClock()}})
+	}
 	span.end(1, k.Text, err)
 	return err
 }
 
 // Delete invalidates keys in both tiers and on the other instances. Call it
-// after the database write has committed.
+// within [Group.Write], or else after the database write has committed.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	var bad error
 	valid := make([]entry.Key[K], 0, len(keys))
@@ -44,8 +48,9 @@ func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 }
 
 func (c *Cache[K, V]) delete(ctx context.Context, version entry.Version, keys ...entry.Key[K]) error {
+	tx := scopeOf(ctx).write
 	ctx, span := c.tracer.start(ctx, "delete")
-	err, only := c.writer.invalidate(ctx, version, keys...), ""
+	err, only := c.writer.delete(ctx, tx, version, keys...), ""
 	if len(keys) == 1 {
 		only = keys[0].Text
 	}
@@ -54,7 +59,7 @@ func (c *Cache[K, V]) delete(ctx context.Context, version entry.Version, keys ..
 }
 
 // DeleteVersion is [Cache.Delete] for a cache with Version, when the row is
-// gone: from now on, values up to and including that version are outdated.
+// gone: from now on, values up to and including that version are outdated. Within [Group.Write] it is a plain Delete.
 func (c *Cache[K, V]) DeleteVersion(ctx context.Context, key K, version int64) error {
 	k, lossy, err := c.writer.keyOf(key)
 	if err != nil {
@@ -75,6 +80,9 @@ func (c *Cache[K, V]) DeleteVersion(ctx context.Context, key K, version int64) e
 func (c *Cache[K, V]) Clear(ctx context.Context) (err error) {
 	ctx, span := c.tracer.start(ctx, "clear")
 	defer func() { span.end(0, "", err) }()
+	if tx := scopeOf(ctx).write; tx != nil {
+		return c.writer.target().announce(ctx, tx, true)
+	}
 	return c.writer.clear(ctx)
 }
 

@@ -65,16 +65,20 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, from 
 	shared, err := w.maker.Found(e, key, value, from)
 	w.warnings.checkValue(key.Text, e.Size, err)
 	version, altered := e.Value.Version(), errors.Is(err, entry.ErrAltered)
+	noStore, badKey := isNoStore(ctx), w.checkKey(key, false)
+	if noStore { // the value may be uncommitted, and its version would then keep the real row out
+		version = noVersion
+	}
 	switch {
 	case err != nil && !altered:
 		_ = w.invalidate(ctx, noVersion, key)
 		return fmt.Errorf("%w: %w", ErrInvalidValue, err)
-	case w.validKey != nil && !w.validKey(key.Key):
+	case badKey != nil:
 		_ = w.invalidate(ctx, noVersion, key)
-		return fmt.Errorf("%w: ValidKey turns down %.100q", ErrInvalidKey, key.Text)
+		return badKey
 	case now.Local >= e.StaleUntil || w.maker.Shared && shared == nil && !altered:
 		return w.invalidate(ctx, version, key) // past its own Expiry already
-	case isNoStore(ctx) || scopeOf(ctx).notes.standInCause() != nil:
+	case noStore || scopeOf(ctx).notes.standInCause() != nil:
 		return w.invalidate(ctx, version, key) // it may be uncommitted, or built on a stand-in
 	case from.Derived() && !w.local.Holds(&e.Entry):
 		return w.invalidate(ctx, version, key) // what it was built from has been written meanwhile
@@ -141,6 +145,30 @@ func (w *writer[K, V]) invalidate(ctx context.Context, version entry.Version, ke
 		return err
 	}
 	return pending(err)
+}
+
+// delete invalidates keys, or announces them if tx is not nil. A transaction may roll back, so its version is never kept.
+func (w *writer[K, V]) delete(ctx context.Context, tx *transaction, version entry.Version, keys ...entry.Key[K]) error {
+	if tx != nil {
+		return w.target().announce(ctx, tx, false, keys...)
+	}
+	return w.invalidate(ctx, version, keys...)
+}
+
+func (w *writer[K, V]) target() target[entry.Key[K]] {
+	return target[entry.Key[K]]{
+		space: space{w.life, w.name}, redis: w.redis, clear: w.clear,
+		text:       func(key entry.Key[K]) string { return key.Text },
+		invalidate: func(ctx context.Context, keys []entry.Key[K]) error { return w.invalidate(ctx, noVersion, keys...) },
+	}
+}
+
+// checkKey returns the error that storing a value under the key would give.
+func (w *writer[K, V]) checkKey(key entry.Key[K], lossy bool) error {
+	if !lossy && w.validKey != nil && !w.validKey(key.Key) {
+		return fmt.Errorf("%w: ValidKey turns down %.100q", ErrInvalidKey, key.Text)
+	}
+	return nil
 }
 
 // foresee prepares for the load that will follow a write. It comes before the tiers change.

@@ -36,6 +36,7 @@ func (NoRedis) TagsHeard() uint64                         { return 0 }
 func (NoRedis) Report(context.Context, string) error      { return nil }
 func (NoRedis) Members(context.Context) ([]Member, error) { return nil, nil }
 func (NoRedis) Close() int                                { return 0 }
+func (NoRedis) BeginAnnouncement() Announcement           { return noAnnouncement{} }
 func (NoRedis) Abort()                                    {}
 
 func (n NoRedis) WaitFor(_ context.Context, token string) error {

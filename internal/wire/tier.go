@@ -39,6 +39,9 @@ type Tier interface {
 	// ShareSwitches waits for Redis to have the board's switches. After an error, a later heartbeat takes them there.
 	ShareSwitches(context.Context) error
 
+	// BeginAnnouncement sends nothing yet. Call End on the result.
+	BeginAnnouncement() Announcement
+
 	// Following reports whether this instance is hearing of the fleet's writes.
 	Following() bool
 	// Lag is for how long writes may have gone unheard here.

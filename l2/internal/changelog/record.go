@@ -110,6 +110,13 @@ func (l *Log) NewWrite(cache, key string, version entryformat.Version, tombstone
 	return r
 }
 
+// By returns a Write of this instance's under another writer's name.
+func (r Record) By(writer string) Record {
+	renamed := Parse("", "k "+writer+" "+r.message[r.cacheAt:])
+	renamed.version = r.version
+	return renamed
+}
+
 // Writer is the instance that made a Write.
 func (r Record) Writer() string { return r.message[len("k ") : r.cacheAt-1] }
 

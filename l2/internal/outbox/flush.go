@@ -106,7 +106,7 @@ func (w *Writer) sendAgain(keys map[string]unsentKey, evenIfDown bool) (failed [
 	var skipped []string
 	for key, unsent := range keys {
 		if evenIfDown || w.cache.ShardOf(key).Up() {
-			writes = append(writes, write{key, unsent.version, unsent.respelt, w.cache.Deletion(key, unsent.version, true)})
+			writes = append(writes, write{key: key, version: unsent.version, respelt: unsent.respelt, deletion: w.cache.Deletion(key, unsent.version, true)})
 		} else {
 			skipped = append(skipped, key)
 		}

@@ -2,6 +2,7 @@
 //
 // write.go is the way of a caller's write. What fails is queued here, and one goroutine sends it again (flush.go).
 // repeat.go sends logged writes again: those that Redis has lost, and those whose key we spell another way.
+// carry.go sends the writes that another instance has announced.
 //
 // It has no Redis keys of its own. Package entries makes its commands, and package changelog appends its records.
 //

@@ -96,6 +96,7 @@ type write struct {
 	version  entryformat.Version
 	respelt  bool // it only repeats another instance's write, under our spelling of the key
 	deletion transport.Command
+	writer   string // the name in the log, if that is not this instance's
 }
 
 // send changes the entries and then logs their keys, and returns the keys that are not confirmed. With one
@@ -155,6 +156,9 @@ func (w *Writer) logWrites(ctx context.Context, a *changelog.Append, changed, al
 	a.Writes = make([]changelog.Record, len(changed))
 	for i, write := range changed {
 		a.Writes[i] = w.o.log.NewWrite(w.cache.Name, write.key, write.version, w.cache.TombstoneMillis.Load(), write.respelt)
+		if write.writer != "" {
+			a.Writes[i] = a.Writes[i].By(write.writer)
+		}
 	}
 	if err = w.o.log.Append(ctx, a); err != nil {
 		for _, write := range all {

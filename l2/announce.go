@@ -1,0 +1,37 @@
+package l2
+
+import (
+	"log/slog"
+
+	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/l2/internal/outbox"
+	"github.com/tiercache/tiercache/l2/internal/transport"
+)
+
+func (t *tier) BeginAnnouncement() wire.Announcement { return t.announcer.Begin() }
+
+// carrier is the outbox as package announce uses it.
+type carrier struct {
+	*outbox.Outbox
+	t *tier
+}
+
+// DeleteAs changes L1 as a write of our own does. Once Redis has confirmed one of our appends, the
+// tag index takes L1 to have been told of it, and does not wait until it is read back from the log.
+func (c carrier) DeleteAs(writer, cache, terms string, keys []string) error {
+	defer c.t.Tags.EndWrite(c.t.Tags.BeginWrite())
+	err := c.Outbox.DeleteAs(writer, cache, terms, keys)
+	for _, key := range keys {
+		c.t.Listener.Invalidation(cache, key)()
+	}
+	return err
+}
+
+// reconnect returns a transport for what must go on after Close. It has no log, and reports to nobody.
+func reconnect(cfg Config) (*transport.Transport, error) {
+	t, err := transport.New(wire.Config(cfg), slog.New(slog.DiscardHandler))
+	if err == nil {
+		t.Start(func(*transport.Shard) error { return nil }, func(bool) {})
+	}
+	return t, err
+}
