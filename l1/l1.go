@@ -14,6 +14,7 @@ package l1
 
 import (
 	"errors"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -174,6 +175,19 @@ func (c *Cache[K, V]) DeleteFunc(unwanted func(*Entry[V]) bool) {
 		for n := range c.table.nodes(shard) {
 			if unwanted(&n.entry) {
 				c.policy.delete(n.key, n)
+			}
+		}
+	}
+}
+
+// Keys yields the keys of the entries, whether or not they can still be served.
+func (c *Cache[K, V]) Keys() iter.Seq[K] {
+	return func(yield func(K) bool) {
+		for shard := range shardCount {
+			for n := range c.table.nodes(shard) {
+				if !yield(n.key) {
+					return
+				}
 			}
 		}
 	}

@@ -89,7 +89,7 @@ func (r *reader[K, V]) conclude(ctx context.Context, w *waiter[K, V]) bool {
 // has since removed that entry. What the call found is then the only value, and is new enough for this waiter.
 func (r *reader[K, V]) preferNewer(ctx context.Context, w *waiter[K, V]) bool {
 	switch e, tier, barred := r.staleAnswer(w, nil); {
-	case barred, r.disabled.Load():
+	case barred, r.disabled.Load(), w.uncached && !w.call.Invalidated():
 		r.standIn(ctx, w, w.call, unavailable(ErrOutdated))
 	case e != nil:
 		r.answerHeld(w, e, tier, unavailable(ErrOutdated))
@@ -114,6 +114,8 @@ func (r *reader[K, V]) staleAnswer(w *waiter[K, V], done *call[K, V]) (e *entry.
 	e, tier = staleEntry(r.local, w.key.Key, done)
 	if c != nil && c.State.excused.Load() {
 		return nil, 0, true
+	} else if w.uncached || r.pastMaxLag() {
+		return nil, 0, false
 	}
 	return e, tier, false
 }
@@ -124,7 +126,7 @@ func (r *reader[K, V]) standIn(ctx context.Context, w *waiter[K, V], done *call[
 	e, tier, barred := r.staleAnswer(w, done)
 	cancelled := done == nil && errors.Is(ctx.Err(), context.Canceled)
 	switch {
-	case barred, cancelled, errors.Is(cause, ErrClosed), isNoStore(ctx):
+	case barred, cancelled, errors.Is(cause, ErrClosed), isNoStore(ctx), w.uncached && inUncachedLoad(ctx):
 		r.fail(w, cause)
 	case e != nil && !r.disabled.Load():
 		r.answerHeld(w, e, tier, cause)

@@ -35,7 +35,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			w.call, w.fresh = l.local.Look(w.key)
 			w.leads = w.call != nil
 		case req.kind.sharedRead():
-			w.call, w.leads, w.fresh = l.local.Join(w.key, &w.seat, false, l.initCall)
+			w.call, w.leads, w.fresh = l.local.Join(w.key, &w.seat, req.uncached(), l.initCall)
 		default:
 			w.call, w.leads, w.fresh = l.local.Join(w.key, nil, req.kind.replacesFresh(), l.initCall)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/inuse"
 	"github.com/tiercache/tiercache/internal/keyfilter"
 	"github.com/tiercache/tiercache/internal/local"
 	"github.com/tiercache/tiercache/internal/plumbing"
@@ -71,6 +72,7 @@ func New[K comparable, V any](group *Group, cfg Config[K, V]) (*Cache[K, V], err
 	if err := group.add(cfg.Name, c.assemble); err != nil {
 		return nil, err
 	}
+	group.checks.add(c.reader.checker)
 	if cfg.Tags != nil {
 		group.redis.Declare(wire.TagSpace, wire.TagShape())
 	}
@@ -153,8 +155,10 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		l1: c.local.View, tagged: cfg.Tags != nil, normalize: cfg.Normalize, validKey: cfg.ValidKey, copy: c.maker.Copier(),
 		name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local, sources: &g.sources,
 		loader: &c.loader, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
-		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback,
+		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback, maxLag: cfg.MaxLag, lag: c.lag,
 	}
+	c.reader.checker = &checker[K, V]{reader: &c.reader, used: inuse.New[K, firstHit[V]]()}
+	c.loader.watching = &c.reader.checker.watching
 	c.reader.renewer = &renewer[K, V]{
 		loader: &c.loader, screen: c.reader.screen, anyLoader: cfg.RenewAhead > 0,
 		healthy: func() bool { return g.guard.Level() == degrade.Normal && guard.Breaker() == "closed" },

@@ -54,7 +54,12 @@ type outcome[V any] struct {
 	outdated bool
 	// unconfirmed is set if the row was absent from a batch that had rows under other keys than those asked for.
 	unconfirmed bool
+	// changed is set if the database had another answer than L1, and no write had said so.
+	changed bool
 }
+
+// hasRow reports whether the draft is what the database has now for the key, if only "no such row".
+func (o *outcome[V]) hasRow() bool { return o.tier == TierSource && o.stale == nil && !o.unconfirmed }
 
 // claim is where a call stands with Redis.
 type claim struct {
@@ -111,6 +116,9 @@ type waiter[K comparable, V any] struct {
 	rejoined bool // it has seen an earlier call end, so its present call began after its wait did
 	lossy    bool // its key's text is only for this process
 	alone    bool // it cannot share a call, and loads for itself
+
+	uncached   bool  // MaxLag lets nothing cached answer it
+	passedOver uint8 // how many calls were too old for it
 }
 
 // staleEntry returns the best value that may stand in for the key. c may be nil.

@@ -62,7 +62,7 @@ type Config[K comparable, V any] struct {
 	Jitter float64
 	// RenewAhead is the last share of an entry's TTL. A hit in it renews the entry in the background, if the database has
 	// room to spare, so that readers of a key in use do not wait when it expires. The default is 0.2; see [Off].
-	// The function given to [Cache.GetOrLoad] may hold on to its request, so it renews early only if this field is set.
+	// The function given to [Cache.GetOrLoad] may hold on to its request, so it renews early, and checks, only if this field is set.
 	RenewAhead float64
 	// NotFoundTTL is how long "no such row" is remembered. The default is 5 s, or TTL if that is less; see [Off].
 	NotFoundTTL time.Duration
@@ -77,6 +77,9 @@ type Config[K comparable, V any] struct {
 	// Settle is how long after a write the loader may still see the row from before it, as when it reads a replica. What is
 	// loaded in that time is fresh only until its end. The default is 1 s; see [Off] and [RecentlyWritten].
 	Settle time.Duration
+	// MaxLag is the most [Result.Lag] at which cached answers are given. Past it each read loads or fails, and so do its
+	// loader's reads; only Fallback can stand in. It is at least 1 s. By default there is no limit.
+	MaxLag time.Duration
 
 	// MaxBytes is L1's capacity, overhead included. The default is 64 MiB, the least 4 KiB.
 	MaxBytes int64
@@ -167,6 +170,11 @@ func (c Config[K, V]) validate() error {
 		return fmt.Errorf("field NotFoundTTL is %v; it must be positive, or tiered.Off", c.NotFoundTTL)
 	case c.Settle < Off || c.Settle > maxSettle:
 		return fmt.Errorf("field Settle is %v; it must be positive and at most %v, or tiered.Off", c.Settle, maxSettle)
+	case c.MaxLag < 0:
+		return fmt.Errorf("field MaxLag is %v; it must be positive, or 0 for no limit", c.MaxLag)
+	case c.MaxLag > 0 && c.MaxLag < wire.LagThreshold:
+		return cmp.Or(units.CheckLife("MaxLag", c.MaxLag),
+			fmt.Errorf("field MaxLag is %v; it must be at least %v, since a shorter silence cannot be told from an idle log", c.MaxLag, wire.LagThreshold))
 	case c.StaleFor < 0:
 		return fmt.Errorf("field StaleFor is %v; it must not be negative", c.StaleFor)
 	case c.Revalidate && c.StaleFor == 0:

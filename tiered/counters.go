@@ -18,7 +18,7 @@ type counters struct {
 	answers                            [TierFallback + 1]atomic.Uint64
 	stale, shared, invalidKeys, errors atomic.Uint64
 
-	softTimeouts, unshared, misses, renewedAhead atomic.Uint64
+	softTimeouts, unshared, misses, renewedAhead, pastMaxLag atomic.Uint64
 
 	found, notFound, failed, timedOut, panicked atomic.Uint64
 	loadLatency                                 tally.Latency
@@ -92,7 +92,7 @@ func (c *Cache[K, V]) Stats() CacheStats {
 			L1: first.Hits + n.answers[TierL1].Load(), L2: n.answers[TierL2].Load(),
 			Source: n.answers[TierSource].Load(), Fallback: n.answers[TierFallback].Load(),
 			Stale: n.stale.Load(), Shared: n.shared.Load(), Invalid: n.invalidKeys.Load(), Errors: n.errors.Load(),
-			SoftTimeouts: n.softTimeouts.Load(), Unshared: n.unshared.Load(), Misses: n.misses.Load(),
+			SoftTimeouts: n.softTimeouts.Load(), Unshared: n.unshared.Load(), Misses: n.misses.Load(), PastMaxLag: n.pastMaxLag.Load(),
 		},
 		Loads: LoadStats{
 			Found: n.found.Load(), NotFound: n.notFound.Load(), Failed: n.failed.Load(),
@@ -107,6 +107,9 @@ func (c *Cache[K, V]) Stats() CacheStats {
 		L1:           L1Stats{Entries: first.Entries, Fill: float64(first.Used) / float64(first.Capacity), Evictions: first.Evictions},
 		Filter:       (*FilterStats)(c.filter.Stats()),
 		RenewedAhead: n.renewedAhead.Load(),
+		Lag:          c.lag(),
+		MaxLag:       c.cfg.MaxLag,
+		Checks:       c.reader.checker.stats(),
 		Undecodable:  n.undecodable.Load(),
 		Unstorable:   n.unstorable.Load(),
 		Outdated:     n.outdated.Load(),

@@ -114,8 +114,8 @@ type query[K comparable, V any] struct {
 func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *guard.Permit, began time.Time) (*rows[K, V], backoff.Result) {
 	ctx, span := d.tracer.startInner(b.ctx, "load")
 	q := &query[K, V]{batch: b, calls: calls, span: span, load: loadContext{
-		parent: ctx, shared: !b.kind.alone(), deadline: began.Add(d.timeout),
-		group: d.life, permit: permit, outer: b.outer, cache: d.name,
+		parent: ctx, shared: !b.kind.alone(), began: began, deadline: began.Add(d.timeout),
+		group: d.life, permit: permit, outer: b.outer, cache: d.name, uncached: b.uncached(), checkedHits: b.checkedHits,
 	}}
 	load, found := &q.load, &q.found
 	load.notes.begin(d.sources)
@@ -163,7 +163,10 @@ func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome g
 		load.permit.Record(guard.Inconclusive)
 		return backoff.Result{Err: ErrClosed, Outcome: guard.Inconclusive}
 	}
-	took := d.timeout - time.Until(load.deadline)
+	took := time.Since(load.began)
+	if load.checkedHits > 0 {
+		d.guard.CountCheck(len(q.calls), load.began, outcome)
+	}
 	result := backoff.Result{Outcome: outcome, History: load.permit.Record(outcome)}
 	if errors.Is(err, context.DeadlineExceeded) && took >= d.timeout {
 		err = fmt.Errorf("no result within LoadTimeout (%v): %w", d.timeout, err)

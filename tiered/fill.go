@@ -75,11 +75,11 @@ func (l *loader[K, V]) holdsNewer(c *call[K, V]) bool {
 	return held != nil && c.State.draft.Value.Version().Below(held.Value.Version())
 }
 
-// renewsFreshEntry reports whether a call is an early renewal whose entry still answers reads. No reader needs
+// renewsFreshEntry reports whether a call is an early renewal or a check whose entry still answers reads. No reader needs
 // that call, so a value that could not answer them must not take the entry away. If the key has been
-// written, the write removes the entry, as it would without the renewal.
+// written, the write removes the entry, as it would without the renewal. A check that has got the row always replaces the entry, which may be wrong.
 func (l *loader[K, V]) renewsFreshEntry(b *loadBatch[K, V], c *call[K, V]) bool {
-	return b.kind == kindEarlyRenewal && l.local.FreshEntry(c.Key.Key) != nil
+	return (b.kind == kindEarlyRenewal || b.kind == kindCheck && !c.State.hasRow()) && l.local.FreshEntry(c.Key.Key) != nil
 }
 
 // prepare sets a call's answer, and returns what to do with it unless Redis says otherwise.
@@ -222,6 +222,12 @@ func (l *loader[K, V]) complete(b *loadBatch[K, V], c *call[K, V], f filling[V],
 	}
 	if f.keep == keepStale {
 		d.Expires, d.Exact = min(d.Expires, now), true
+	}
+	if f.keep != keepOld && l.unheardChange(b, c, d) {
+		if c.Filled == nil { // else the readers have the outcome
+			c.State.changed = true
+		}
+		defer l.endDerived(c)
 	}
 	switch {
 	case f.keep == keepOld:

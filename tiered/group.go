@@ -12,7 +12,8 @@
 // answer.go). The readers that miss a key share one call, and the loader takes it
 // through Redis (fetch.go) and the database (database.go) and stores the result
 // (fill.go); fetchThenLoad in loader.go lists the steps. The writer runs this
-// instance's writes, and applies those of the others (writer.go).
+// instance's writes, and applies those of the others (writer.go). While those go
+// unheard, entries in use are checked (checks.go) or not served at all (lag.go).
 package tiered
 
 import (
@@ -59,6 +60,7 @@ type Group struct {
 	life     *lifetime
 	tags     groupTags
 	sources  sources
+	checks   checks
 	once     sync.Once
 	caches   atomic.Pointer[map[string]untypedCache] // replaced whole, under mu
 
@@ -104,6 +106,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 		}
 		g.redis = redis
 		g.life.spawn(func() { g.guard.ShareBudget(g.life, redis.ExchangeShare) })
+		g.life.spawn(func() { g.checks.keepChecking(g.life, g.guard) })
 	}
 	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: l2.Config(g.redis.Config()), Done: g.life.Done()})
 	g.life.spawn(g.keepReporting)

@@ -17,6 +17,7 @@ import (
 type loadContext struct {
 	parent   context.Context
 	shared   bool // it goes on when parent ends
+	began    time.Time
 	deadline time.Time
 
 	group  *lifetime
@@ -28,6 +29,8 @@ type loadContext struct {
 	scope           scope
 	notes           notes
 	recentlyWritten bool
+	uncached        bool   // it is for a read past MaxLag, so its own reads must load too
+	checkedHits     uint64 // as in its request
 
 	mu    sync.Mutex      // guards the rest
 	timed context.Context // made on first use, since it costs more than the rest of a miss's bookkeeping

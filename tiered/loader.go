@@ -27,11 +27,12 @@ type loader[K comparable, V any] struct {
 	tracer   *tracer
 	shed     *shedKeys
 	// The keys whose loads fail. Those that must not make a reader back off have a table of their own: loads
-	// that are not shared, since their callers may be at fault, and early renewals, which no reader has asked for.
+	// that are not shared, since their callers may be at fault, and early renewals and checks, which no reader has asked for.
 	failing, failingAlone *backoff.Table[string]
 	// revalidating reports whether reads take a stale entry at once, and renew it in the background.
 	revalidating   func() bool
 	hasSoftTimeout bool
+	watching       *atomic.Bool // the checker's
 
 	leaseLife time.Duration
 	batches   atomic.Int64
@@ -57,7 +58,9 @@ type loadBatch[K comparable, V any] struct {
 // fetchThenLoad lists the steps of a miss. Each step completes the calls that it can answer or has to refuse.
 func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	// Redis is all that most misses need, so it is asked on the caller's goroutine.
-	if b.kind != kindHurriedRead {
+	if b.skipsRedis() {
+		b.doWithoutRedis()
+	} else if b.kind != kindHurriedRead {
 		l.fetch(b.ctx, b)
 	}
 	if b.kind.redisOnly() {
@@ -86,11 +89,19 @@ func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	}
 }
 
+// doWithoutRedis lets the calls load as they would if Redis were down: without a lease, and for L1 alone.
+func (b *loadBatch[K, V]) doWithoutRedis() {
+	b.fetched = true
+	for _, c := range b.calls {
+		c.State.last = wire.Unavailable
+	}
+}
+
 // admit completes the calls whose keys are backing off, and reports whether the level and the breaker let the others load.
 func (l *loader[K, V]) admit(b *loadBatch[K, V]) bool {
 	var past guard.KeyHistory
 	b.calls, past = backoff.Screen(l.failing, b.calls, textOf, func(calls []*call[K, V], err error) {
-		if b.kind != kindEarlyRenewal {
+		if !b.kind.unasked() {
 			l.counters.refusedBackoff.Add(1)
 		}
 		l.fail(b, calls, err)
@@ -141,7 +152,7 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 }
 
 func (l *loader[K, V]) failingOf(b *loadBatch[K, V]) *backoff.Table[string] {
-	if b.kind.alone() || b.kind == kindEarlyRenewal {
+	if b.kind.alone() || b.kind.unasked() {
 		return l.failingAlone
 	}
 	return l.failing
@@ -177,7 +188,7 @@ func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
 func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) guard.Priority {
 	for _, c := range calls {
-		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.kind == kindNoStoreRead || c.State.excused.Load() {
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.kind == kindNoStoreRead || b.uncached() || c.State.excused.Load() {
 			return b.kind.priority()
 		}
 	}
@@ -236,7 +247,11 @@ func (l *loader[K, V]) fail(b *loadBatch[K, V], calls []*call[K, V], err error) 
 	l.endLeases(b, calls, l.erasures(calls))
 	for _, c := range calls {
 		if c.State.err, c.State.timedOut = err, b.attempt.TimedOut; c.State.excused.Load() {
-			l.local.CompleteEmpty(c)
+			changed := l.mayMissWrites(b) && l.local.Peek(c.Key.Key) != nil
+			c.State.changed = changed
+			if l.local.CompleteEmpty(c); changed {
+				l.endDerived(c)
+			}
 		} else {
 			l.local.Complete(c, nil)
 		}

@@ -46,6 +46,9 @@ type Result[V any] struct {
 	Cause error
 	// Age is the time since the value's load began.
 	Age time.Duration
+	// Lag is for how long writes to this cache may have gone unheard here, so that the answer may lack them.
+	// It is 0 while all is well, and without Redis. See [Config.MaxLag].
+	Lag time.Duration
 	// Err is the key's error, the same that [Cache.Lookup] returns.
 	Err error
 }
@@ -71,13 +74,15 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 
 // Lookup is [Cache.Get], and also says where the answer came from and how old it is.
 func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error) {
+	lag := c.lag() // before the entry is read, since the lag may end with a write that removes it
 	if !c.loader.database.hasLoader() {
-		r.Err = ErrNoLoader
-	} else if e := c.reader.hit(ctx, key); e != nil {
+		r.Err, r.Lag = ErrNoLoader, lag
+	} else if e := c.reader.hit(ctx, key, nil); e != nil {
 		if e.Due() {
 			c.reader.renewer.renewOneEarly(ctx, key, e, nil)
 		}
 		r = c.reader.resultOf(e, TierL1)
+		r.Lag = lag
 	} else {
 		r = c.reader.miss(ctx, key, request[K, V]{})
 	}
@@ -87,12 +92,12 @@ func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error
 // GetOrLoad is [Cache.Get] with a loader for this call. Callers share a load whichever of them
 // gave the loader, so its result must depend on the key alone. It runs on another goroutine, and
 // may run after the call has returned: when the caller leaves first, to renew a stale value,
-// or to renew a fresh one if [Config.RenewAhead] is set.
+// or to renew or check a fresh one if [Config.RenewAhead] is set.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) (value V, err error) {
 	if load == nil {
 		return value, errors.New("tiered: GetOrLoad needs a loader")
 	}
-	if e := c.reader.hit(ctx, key); e != nil {
+	if e := c.reader.hit(ctx, key, load); e != nil {
 		if e.Due() {
 			c.reader.renewer.renewOneEarly(ctx, key, e, load)
 		}
@@ -104,8 +109,9 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 
 // GetIfPresent returns the key's value if L1 or Redis has a fresh one. It never loads or waits for a load,
 // and gives no stand-in. A miss is no error, but a row that is known to be absent is [ErrNotFound].
+// Past [Config.MaxLag] it returns [ErrUnavailable].
 func (c *Cache[K, V]) GetIfPresent(ctx context.Context, key K) (value V, ok bool, err error) {
-	if e := c.reader.hit(ctx, key); e != nil {
+	if e := c.reader.hit(ctx, key, nil); e != nil {
 		value, err = c.reader.valueOf(e)
 		return value, err == nil, err
 	}
@@ -133,12 +139,13 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (values map[K]V, er
 func (c *Cache[K, V]) LookupMany(ctx context.Context, keys []K) []Result[V] {
 	results := make([]Result[V], len(keys))
 	var misses []waiter[K, V]
-	anyDue := false
+	anyDue, lag := false, c.lag()
 	for i, key := range keys {
 		if !c.loader.database.hasLoader() {
-			results[i].Err = ErrNoLoader
-		} else if e := c.reader.hit(ctx, key); e != nil {
+			results[i].Err, results[i].Lag = ErrNoLoader, lag
+		} else if e := c.reader.hit(ctx, key, nil); e != nil {
 			results[i], anyDue = c.reader.resultOf(e, TierL1), anyDue || e.Due()
+			results[i].Lag = lag
 		} else {
 			misses = append(misses, waiter[K, V]{key: entry.Key[K]{Key: key}, place: i})
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,8 +16,8 @@ import (
 
 // reader decides what a caller gets: a hit, the outcome of a call, or a stand-in.
 type reader[K comparable, V any] struct {
-	// plain is set if the cache is enabled, has a loader, and has no Normalize, ValidKey, Audit
-	// or copying of values. Get then reads only l1 and plain for a hit, so they come first.
+	// plain is set if the cache is enabled, has a loader, and has no Normalize, ValidKey, Audit, MaxLag
+	// or copying of values, and while its hits need not be noted for checks. Get then reads only l1 and plain for a hit, so they come first.
 	l1    local.View[K, V]
 	plain atomic.Bool
 
@@ -26,6 +27,10 @@ type reader[K comparable, V any] struct {
 	validKey  func(K) bool
 	copy      func(V) V      // nil if callers can share a value
 	auditor   *auditor[K, V] // nil without one
+	checker   *checker[K, V]
+	maxLag    time.Duration
+	lag       func() time.Duration
+	updating  sync.Mutex // orders the stores to plain
 
 	name         string
 	keys         entry.Keys[K]
@@ -45,21 +50,29 @@ type reader[K comparable, V any] struct {
 
 func (r *reader[K, V]) disable(disabled bool) {
 	r.disabled.Store(disabled)
-	r.plain.Store(!disabled && r.normalize == nil && r.validKey == nil && r.copy == nil && r.auditor == nil && r.loader.database.hasLoader())
+	r.updatePlain()
 }
 
-func (r *reader[K, V]) hit(ctx context.Context, key K) *entry.Entry[V] {
+func (r *reader[K, V]) updatePlain() {
+	r.updating.Lock()
+	defer r.updating.Unlock()
+	simple := r.normalize == nil && r.validKey == nil && r.copy == nil && r.auditor == nil && r.maxLag == 0
+	r.plain.Store(simple && r.loader.database.hasLoader() && !r.disabled.Load() && !r.checker.watching.Load())
+}
+
+// hit returns the key's entry if L1 may answer with it. load is the function given to GetOrLoad, or nil.
+func (r *reader[K, V]) hit(ctx context.Context, key K, load func(context.Context) (V, error)) *entry.Entry[V] {
 	if r.normalize != nil {
 		key = r.normalize(key)
 	}
 	var notes *notes
 	if scoped(ctx) {
 		s := scopeOf(ctx)
-		if notes = r.notesOf(s); s.noStore {
+		if notes = r.notesOf(s); s.noStore || inUncachedLoad(ctx) {
 			return nil
 		}
 	}
-	if r.disabled.Load() || r.validKey != nil && !r.validKey(key) {
+	if r.disabled.Load() || r.validKey != nil && !r.validKey(key) || r.maxLag > 0 && r.pastMaxLag() {
 		return nil
 	}
 	e := r.l1.Get(key)
@@ -71,6 +84,9 @@ func (r *reader[K, V]) hit(ctx context.Context, key K) *entry.Entry[V] {
 	}
 	if r.auditor != nil {
 		r.auditor.sample(key, e)
+	}
+	if r.checker.watching.Load() {
+		r.checker.note(ctx, key, load)
 	}
 	return e
 }
@@ -105,7 +121,7 @@ func (r *reader[K, V]) get(ctx context.Context, key K) (value V, err error) {
 	if !r.loader.database.hasLoader() {
 		return value, ErrNoLoader
 	}
-	if e := r.hit(ctx, key); e != nil {
+	if e := r.hit(ctx, key, nil); e != nil {
 		if e.Due() {
 			r.renewer.renewOneEarly(ctx, key, e, nil)
 		}
@@ -125,12 +141,16 @@ func (r *reader[K, V]) miss(ctx context.Context, key K, req request[K, V]) Resul
 func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
-	req.outer = loadOf(ctx)
+	defer r.reportLag(ctx, waiters, r.lag(), req.loadOne)
+	if req.outer = loadOf(ctx); req.outer != nil {
+		req.checkedHits = req.outer.checkedHits
+	}
 	if permit := req.outer.permitIn(r.life); permit != nil {
 		req.loan = permit.Lend()
 		defer req.loan.Reclaim(r.life) // the calling loader needs its slot back before it goes on
 	}
 	noStore := isNoStore(ctx)
+	r.applyMaxLag(waiters, &req)
 	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, noStore) }), req)
 	if req.kind = kindUnsharedRead; noStore {
 		req.kind = kindNoStoreRead
@@ -147,7 +167,7 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 		timer, stop := context.WithDeadline(context.Background(), cmp.Or(req.began, time.Now()).Add(r.softTimeout))
 		defer stop()
 		soft = timer.Done()
-		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trusted(r.l1.StaleEntry(w.key.Key)) }) {
+		if !req.uncached() && slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trusted(r.l1.StaleEntry(w.key.Key)) }) {
 			req.kind = kindHurriedRead
 		}
 	}
@@ -160,8 +180,17 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 		}
 		open = unanswered(open, func(i int) bool {
 			w := &open[i]
-			return !r.await(ctx, w, req.outer, soft) || r.mayUse(w, began) && r.conclude(ctx, w)
+			switch {
+			case !r.await(ctx, w, req.outer, soft):
+				return true
+			case !r.mayUse(w, began):
+				return false
+			case r.tooOld(w, &req):
+				return w.passOver()
+			}
+			return r.conclude(ctx, w)
 		})
+		r.applyMaxLag(open, &req)
 		waiting.end(0, "", ctx.Err())
 		if slices.ContainsFunc(open, func(w waiter[K, V]) bool { return w.call != nil && w.call.State.unconfirmed }) {
 			req.batch = false
@@ -175,8 +204,13 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	result := &waiters[0].result
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
-	noStore := isNoStore(ctx)
-	lossy, err := r.screen(&waiters[0].key, noStore)
+	noStore, uncached := isNoStore(ctx), !r.uncachedSince(loadOf(ctx)).IsZero()
+	lossy, err := r.screen(&waiters[0].key, noStore || uncached)
+	if err == nil && uncached && !noStore {
+		r.counters.pastMaxLag.Add(1)
+		r.counters.errors.Add(1)
+		err = unavailable(errPastMaxLag)
+	}
 	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !noStore && !r.answerFromFill(w) {
 		r.loader.startCalls(ctx, waiters, request[K, V]{kind: kindIfPresent})
 		if w.fresh != nil {
@@ -185,6 +219,7 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 			r.answer(w, &s.draft.Entry, s.tier, nil)
 		}
 	}
+	r.reportLag(ctx, waiters, 0, nil)
 	waiters[0].lossy = lossy
 	if r.noteMisses(ctx, waiters); result.Tier == 0 {
 		if result.Err = cmp.Or(err, ctx.Err()); result.Err == nil {
@@ -215,6 +250,7 @@ func (r *reader[K, V]) serveAlone(ctx context.Context, open []waiter[K, V], req 
 		r.counters.unshared.Add(uint64(len(open)))
 	}
 	for len(open) > 0 {
+		r.applyMaxLag(open, &req)
 		r.loader.loadAlone(ctx, open, req)
 		open = unanswered(open, func(i int) bool {
 			if w := &open[i]; w.call.State.err != nil && ctx.Err() != nil {
@@ -241,7 +277,7 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 
 // answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
 func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
-	lossy, err := r.screen(&w.key, noStore)
+	lossy, err := r.screen(&w.key, noStore || w.uncached)
 	if w.lossy = lossy; err == nil && !noStore && r.revalidating() {
 		if e, _, _ := r.staleAnswer(w, nil); r.trusted(e) {
 			r.answerHeld(w, e, TierL1, errRenewing)
@@ -275,7 +311,7 @@ func (r *reader[K, V]) trusted(e *entry.Entry[V]) bool { return e != nil && !r.l
 
 // screen normalizes a key and gives it its text. It returns an error if the read must go to no tier.
 // A key is lossy if its text would parse to another key. It gets a text that is only for this process.
-func (r *reader[K, V]) screen(key *entry.Key[K], noStore bool) (lossy bool, err error) {
+func (r *reader[K, V]) screen(key *entry.Key[K], unfiltered bool) (lossy bool, err error) {
 	if r.life.ended() {
 		return false, ErrClosed
 	}
@@ -302,8 +338,8 @@ func (r *reader[K, V]) screen(key *entry.Key[K], noStore bool) (lossy bool, err 
 		}
 		return false, unavailable(errStatic)
 	}
-	// The filter does not know the rows that a transaction has yet to commit.
-	if r.filter != nil && !noStore && hasText && r.l1.StaleEntry(key.Key) == nil && r.filter.Rejects(canonical.Text) {
+	// The filter does not know the rows that a transaction has yet to commit, nor those whose writes have gone unheard.
+	if r.filter != nil && !unfiltered && hasText && r.l1.StaleEntry(key.Key) == nil && r.filter.Rejects(canonical.Text) {
 		return false, ErrNotFound
 	}
 	return lossy, nil

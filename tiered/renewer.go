@@ -27,7 +27,7 @@ const (
 // Only reads start renewals, so an idle key is left alone.
 type renewer[K comparable, V any] struct {
 	loader *loader[K, V]
-	screen func(key *entry.Key[K], noStore bool) (lossy bool, err error)
+	screen func(key *entry.Key[K], unfiltered bool) (lossy bool, err error)
 	// healthy reports whether the level is normal and the cache's breaker closed.
 	healthy func() bool
 	// anyLoader is set if a function given to GetOrLoad may renew early too.

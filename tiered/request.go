@@ -16,7 +16,15 @@ type request[K comparable, V any] struct {
 	loan      *guard.Loan                      // the slot of the nearest loader of this group that is waiting for the caller
 	notBefore time.Time                        // entries in Redis that were loaded earlier count as misses
 	began     time.Time                        // set for a read that is served in parts, which share one SoftTimeout
+
+	uncachedSince time.Time // set past MaxLag: see reader.uncachedSince
+	checkedHits   uint64    // set for a check and the loads that it needs: the hits on the hottest of its keys
 }
+
+func (r *request[K, V]) uncached() bool { return !r.uncachedSince.IsZero() }
+
+// skipsRedis reports whether the calls go straight to the database, because Redis may have missed the same writes as L1.
+func (r *request[K, V]) skipsRedis() bool { return r.kind == kindCheck || r.uncached() }
 
 // requestKind says what the calls are for, and so which of the steps of a miss they take.
 type requestKind uint8
@@ -38,6 +46,8 @@ const (
 	kindRenewal
 	// kindEarlyRenewal replaces a fresh entry in the background, and leaves it alone unless it gets a fresh one.
 	kindEarlyRenewal
+	// kindCheck loads a fresh entry again because a write of it may have gone unheard, and leaves it alone if that fails.
+	kindCheck
 	// kindIfPresent asks Redis and never loads.
 	kindIfPresent
 	// kindPreload fills both tiers, even if L1 has a fresh entry.
@@ -77,7 +87,10 @@ func (k requestKind) alone() bool {
 
 func (k requestKind) redisOnly() bool { return k == kindIfPresent || k == kindPreloadLookup }
 
+// unasked reports whether the calls replace entries that still answer reads, so that no reader needs them.
+func (k requestKind) unasked() bool { return k == kindEarlyRenewal || k == kindCheck }
+
 // replacesFresh reports whether a call begins even if L1 has a fresh entry.
 func (k requestKind) replacesFresh() bool {
-	return k == kindEarlyRenewal || k == kindPreload || k == kindPreloadLookup || k == kindPreloadMissing
+	return k.unasked() || k == kindPreload || k == kindPreloadLookup || k == kindPreloadMissing
 }

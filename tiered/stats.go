@@ -36,7 +36,7 @@ type RedisStats struct {
 	RoundTrip time.Duration `json:"round_trip_ns"`
 	// Following is set while this instance hears of the others' writes.
 	Following bool `json:"following"`
-	// LogLag is the time since the log was last read to its end, less half a second.
+	// LogLag is for how long the writes in the log may have gone unheard. It is 0 while all is well.
 	LogLag time.Duration `json:"log_lag_ns"`
 	// Outbox is how many writes Redis has yet to get.
 	Outbox int `json:"outbox"`
@@ -98,6 +98,10 @@ type CacheStats struct {
 	Filter *FilterStats `json:"filter"`
 	// RenewedAhead counts the entries that were replaced before they expired, by a load or by a newer entry from Redis.
 	RenewedAhead uint64 `json:"renewed_ahead"`
+	// Lag is what [Result.Lag] is at present, and MaxLag is [Config.MaxLag].
+	Lag    time.Duration `json:"lag_ns"`
+	MaxLag time.Duration `json:"max_lag_ns"`
+	Checks CheckStats    `json:"checks"`
 	// Undecodable counts entries in Redis that were damaged, foreign or of another schema.
 	Undecodable uint64 `json:"undecodable"`
 	// Unstorable counts values that were too long or too deep, or had invalid tags.
@@ -134,6 +138,8 @@ type AnswerStats struct {
 	SoftTimeouts uint64 `json:"soft_timeouts"`
 	// Unshared counts reads that loaded for themselves, as under NoStore.
 	Unshared uint64 `json:"unshared"`
+	// PastMaxLag counts reads that nothing cached could answer, because of this cache's MaxLag or that of the cache whose loader made them.
+	PastMaxLag uint64 `json:"past_max_lag"`
 	// Misses counts calls of GetIfPresent that found nothing.
 	Misses uint64 `json:"misses"`
 }

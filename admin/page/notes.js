@@ -13,10 +13,19 @@ function auditNote({ right, wrong }) {
   return el("p", wrong > 0 && "warn", `${share}% of answers were right: ${whole(right)} of ${whole(checked)} that the audit compared with the database.`);
 }
 
+function lagNote({ lag_ns: lag, max_lag_ns: most, checks }) {
+  const unheard = `Other instances' writes have not arrived for ${millis(lag)}`;
+  if (most && lag > most) return el("p", "bad", `${unheard}, which is more than this cache allows. Each read asks the database, or fails.`);
+  if (lag < 10e9) return el("p", "warn", `${unheard}, so answers may be that old.`);
+  const waiting = checks.waiting > 0 ? ` Waiting for their turn: ${plural(checks.waiting, "key")}.` : "";
+  return el("p", "warn", `${unheard}. Entries in use are being compared with the database, as far as they can be.${waiting}`);
+}
+
 function cacheNotes(cache, now) {
   const failure = cache.last_error && explained(cache.last_error, `The last failed load, ${ago(cache.last_error_at, now)}: `);
   return [
     failure && el("div", isRecent(cache.last_error_at, now) ? "bad" : "dim", failure),
+    cache.lag_ns >= 1e9 && lagNote(cache),
     cache.backing_off > 0 && el("p", "warn", `Loads keep failing for ${plural(cache.backing_off, "key")} while others succeed, so those are tried less often.`),
     ...cache.warnings.map((warning) => warningNote(warning, now)),
     cache.audit && auditNote(cache.audit),

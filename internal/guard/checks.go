@@ -36,7 +36,11 @@ func (g *Guard) CheckDelay() time.Duration {
 }
 
 // StaggerChecks delays the next check by a random part of a pause, so that the fleet's first checks do not come together.
+// It does nothing during a pause, or the delays of many caches would add up.
 func (s *Source) StaggerChecks() {
+	if s.guard.CheckDelay() > 0 {
+		return
+	}
 	s.mu.Lock()
 	took := s.loadTime
 	s.mu.Unlock()

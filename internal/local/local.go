@@ -12,6 +12,7 @@ package local
 
 import (
 	"hash/maphash"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,6 +64,9 @@ func (c *Cache[K, V, S]) Settle() { c.l1.Settle() }
 
 // WidenWindow makes room in L1 for entries that nobody has read yet.
 func (c *Cache[K, V, S]) WidenWindow() { c.l1.WidenWindow() }
+
+// Keys yields the keys that L1 holds.
+func (c *Cache[K, V, S]) Keys() iter.Seq[K] { return c.l1.Keys() }
 
 // Clear invalidates every entry and call.
 func (c *Cache[K, V, S]) Clear() { c.l1.Clear() }

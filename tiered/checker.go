@@ -1,0 +1,164 @@
+package tiered
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/inuse"
+	"github.com/tiercache/tiercache/internal/tags"
+	"github.com/tiercache/tiercache/internal/wait"
+)
+
+var warnUnchecked = &warningKind{"unchecked", "serves values that it cannot check while writes go unheard, since it has no loader to call in the background",
+	"Give it Load, set RenewAhead if the function given to GetOrLoad may run after its call, or set MaxLag."}
+
+// CheckStats counts the checks of a cache's entries, key by key. A check loads an entry
+// that is in use again, because writes have gone unheard for 10 s: see [Result.Lag].
+type CheckStats struct {
+	// Same and Changed count by what the database had.
+	Same    uint64 `json:"same"`
+	Changed uint64 `json:"changed"`
+	// Failed counts the checks that gave no row to compare with. Their entries stay.
+	Failed uint64 `json:"failed"`
+	// NoLoader counts the checks that were due, and that the cache had no loader for.
+	NoLoader uint64 `json:"no_loader"`
+	// Waiting is how many keys are due, and wait for the database to have room.
+	Waiting int `json:"waiting"`
+}
+
+// checker finds those of a cache's entries that are due for a check, and checks them when checks.go says so.
+type checker[K comparable, V any] struct {
+	// watching is set while hits have to be noted.
+	watching atomic.Bool
+	used     *inuse.Table[K, firstHit[V]]
+	reader   *reader[K, V]
+	checking bool // as of the last plan
+
+	same, changed, failed, noLoader atomic.Uint64
+	waiting                         atomic.Int64
+}
+
+// firstHit is what a check needs of the read that has asked for it.
+type firstHit[V any] struct {
+	text string
+	ctx  context.Context                  // for its values
+	load func(context.Context) (V, error) // nil if the cache has a loader, or if it may not be kept
+}
+
+// note counts a cached answer. load is the function given to GetOrLoad, or nil.
+func (c *checker[K, V]) note(ctx context.Context, key K, load func(context.Context) (V, error)) {
+	// What a check's loader reads is as hot as the value that is built from it. Counted once, it would never get its turn.
+	hits := uint64(1)
+	if scoped(ctx) {
+		if outer := loadOf(ctx); outer != nil {
+			hits = max(outer.checkedHits, 1)
+		}
+	}
+	if !c.used.Hit(key, hits) {
+		return
+	}
+	r := c.reader
+	if r.loader.database.hasLoader() {
+		load = nil
+	} else if load == nil || !r.renewer.anyLoader {
+		load, ctx = nil, nil
+	}
+	if owned, _, err := r.keys.Of(key); err == nil {
+		c.used.Add(owned.Key, hits, firstHit[V]{owned.Text, ctx, load})
+	}
+}
+
+func (c *checker[K, V]) plan(sought *soughtSources) (planned []plannedCheck) {
+	r, database := c.reader, c.reader.loader.database
+	lag, wasChecking := r.lag(), c.checking
+	if watch := lag >= watchAfter; c.watching.Swap(watch) != watch {
+		r.updatePlain()
+		c.used.Clear()
+	}
+	// Past MaxLag no entry is served, so none needs a check.
+	if c.checking = lag >= checkAfter && !r.pastMaxLag(); !c.checking {
+		c.waiting.Store(0)
+		return nil
+	} else if !wasChecking {
+		database.guard.StaggerChecks()
+	}
+	due := c.due(sought)
+	c.waiting.Store(int64(len(due)))
+	for uses := range slices.Chunk(due, database.keysPerQuery(true)) {
+		var hits uint64
+		for _, use := range uses {
+			hits += use.Hits
+		}
+		planned = append(planned, plannedCheck{hits, func() { c.check(uses) }})
+	}
+	return planned
+}
+
+// due returns the keys in use whose entries are old enough for a check, hottest first. The younger ones keep their place.
+func (c *checker[K, V]) due(sought *soughtSources) []inuse.Use[K, firstHit[V]] {
+	r, now := c.reader, c.reader.l1.Now()
+	return slices.DeleteFunc(c.used.Waiting(), func(use inuse.Use[K, firstHit[V]]) bool {
+		switch e := r.l1.Peek(use.Key); {
+		case e == nil, now >= e.Expires, r.l1.IsSuspect(e):
+			c.used.Forget(use.Key) // its next read loads it
+		case now-e.Value.Loaded < checkAfter:
+		case use.Note.ctx != nil:
+			return false
+		case c.used.Rest(use.Key, checkAfter):
+			c.noLoader.Add(1)
+			r.warnings.add(warnUnchecked, use.Note.text, nil)
+			if basis := entry.BasisOf(e, r.l1.Moment); basis.Derived() {
+				sought.add(basis.Caches, basis.Tags, use.Hits)
+			}
+		}
+		return true
+	})
+}
+
+func (c *checker[K, V]) find(sought *soughtSources) {
+	r := c.reader
+	if !c.checking || !r.loader.database.hasLoader() || !slices.Contains(sought.caches, r.name) {
+		return
+	}
+	ofAnyKey := sought.hits[r.sources.use(r.name).anyKey]
+	for key := range r.local.Keys() {
+		known, _, _ := r.keys.Of(key) // L1 holds no key without a text
+		if hits := ofAnyKey + sought.hits[tags.OfKey(r.name, known.Text)]; hits > 0 && c.used.Hit(key, hits) {
+			c.used.Add(key, hits, firstHit[V]{text: known.Text, ctx: context.Background()})
+		}
+	}
+}
+
+// check loads the keys in one query, if the database has room, and returns when that has ended.
+func (c *checker[K, V]) check(uses []inuse.Use[K, firstHit[V]]) {
+	r, l, hottest := c.reader, c.reader.loader, uses[0]
+	if r.disabled.Load() || l.life.draining.Load() || !l.database.guard.MayCheck() {
+		return
+	}
+	var waiters []waiter[K, V]
+	for _, use := range uses {
+		if l.local.CallOf(use.Key) == nil && c.used.Rest(use.Key, checkAfter) {
+			waiters = append(waiters, waiter[K, V]{key: entry.Key[K]{Key: use.Key, Text: use.Note.text}})
+		}
+	}
+	c.waiting.Add(-int64(len(waiters)))
+	req := request[K, V]{kind: kindCheck, batch: len(waiters) > 1, loadOne: hottest.Note.load, checkedHits: hottest.Hits}
+	l.startCalls(context.WithoutCancel(hottest.Note.ctx), waiters, req)
+	for _, w := range waiters {
+		switch s := &w.call.State; {
+		case !w.leads, !wait.Until(l.life, w.call.Done):
+		case s.changed:
+			c.changed.Add(1)
+		case s.err == nil && s.hasRow() && !s.outdated:
+			c.same.Add(1)
+		default:
+			c.failed.Add(1)
+		}
+	}
+}
+
+func (c *checker[K, V]) stats() CheckStats {
+	return CheckStats{Same: c.same.Load(), Changed: c.changed.Load(), Failed: c.failed.Load(), NoLoader: c.noLoader.Load(), Waiting: int(c.waiting.Load())}
+}
