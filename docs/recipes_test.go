@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"html"
 	"log"
 	"strings"
 	"testing"
@@ -43,19 +44,31 @@ func pgxLoader(pool *pgxpool.Pool) func(context.Context, []int64) (map[int64]Use
 }
 
 func rename(ctx context.Context, db *sql.DB, users *tiered.Cache[int64, User], id int64, name string) error {
-	tx, err := db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if _, err := tx.ExecContext(ctx, "UPDATE users SET name = $1 WHERE id = $2", name, id); err != nil {
-		return errors.Join(err, tx.Rollback())
-	}
-	err = tx.Commit()
-	// Even a commit that returns an error may have happened.
-	if stale := users.Delete(ctx, id); !errors.Is(stale, tiered.ErrPending) {
-		err = errors.Join(err, stale)
-	}
-	return err
+	return users.Group().Write(ctx, func(ctx context.Context) error {
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		if _, err := tx.ExecContext(ctx, "UPDATE users SET name = $1 WHERE id = $2", name, id); err != nil {
+			return err
+		}
+		if err := users.Delete(ctx, id); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}
+
+func pgxRename(ctx context.Context, pool *pgxpool.Pool, users *tiered.Cache[int64, User], id int64, name string) error {
+	return users.Group().Write(ctx, func(ctx context.Context) error {
+		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, "UPDATE users SET name = $1 WHERE id = $2", name, id); err != nil {
+				return err
+			}
+			return users.Delete(ctx, id)
+		})
+	})
 }
 
 func must[T any](value T, err error) T {
@@ -76,14 +89,22 @@ func Example_databaseSQL() {
 		Name: "users", TTL: time.Minute, Load: sqlLoader(db),
 	}))
 
-	fmt.Println(users.Get(ctx, 1))
+	pages := must(tiered.New(group, tiered.Config[int64, string]{
+		Name: "pages", TTL: time.Hour,
+		Load: func(ctx context.Context, id int64) (string, error) {
+			user, err := users.Get(ctx, id) // with the loader's context
+			return "<h1>" + html.EscapeString(user.Name) + "</h1>", err
+		},
+	}))
+
+	fmt.Println(pages.Get(ctx, 1))
 	fmt.Println(rename(ctx, db, users, 1, "Anna"))
-	fmt.Println(users.Get(ctx, 1))
+	fmt.Println(pages.Get(ctx, 1))
 	fmt.Println(users.Get(ctx, 2))
 	// Output:
-	// {1 Ann} <nil>
+	// <h1>Ann</h1> <nil>
 	// <nil>
-	// {1 Anna} <nil>
+	// <h1>Anna</h1> <nil>
 	// {0 } tiered: not found
 }
 
@@ -95,6 +116,45 @@ func Example_pgx() {
 	defer group.Close()
 	users := must(tiered.New(group, tiered.Config[int64, User]{Name: "users", TTL: time.Minute, LoadMany: pgxLoader(pool)}))
 	fmt.Println(users.GetMany(ctx, []int64{1, 2, 3}))
+	fmt.Println(pgxRename(ctx, pool, users, 1, "Anna"))
+}
+
+func Example_replicas() {
+	ctx, group := context.Background(), must(tiered.NewGroup(tiered.GroupConfig{}))
+	defer group.Close()
+	fromPrimary := func(_ context.Context, id int64) (User, error) { return User{id, "from the primary"}, nil }
+	fromReplica := func(_ context.Context, id int64) (User, error) { return User{id, "from a replica"}, nil }
+	users := must(tiered.New(group, tiered.Config[int64, User]{
+		Name: "users", TTL: time.Minute,
+		Settle: 5 * time.Second,
+		Load: func(ctx context.Context, id int64) (User, error) {
+			if tiered.RecentlyWritten(ctx) {
+				return fromPrimary(ctx, id)
+			}
+			return fromReplica(ctx, id)
+		},
+	}))
+
+	fmt.Println(users.Delete(ctx, 1))
+	fmt.Println(users.Get(ctx, 1))
+	fmt.Println(users.Get(ctx, 2))
+	// Output:
+	// <nil>
+	// {1 from the primary} <nil>
+	// {2 from a replica} <nil>
+}
+
+func Example_permissions() {
+	group := must(tiered.NewGroup(tiered.GroupConfig{}))
+	defer group.Close()
+	loadGrants := func(context.Context, int64) ([]string, error) { return []string{"read"}, nil }
+	grants := must(tiered.New(group, tiered.Config[int64, []string]{
+		Name: "grants", TTL: time.Minute, Load: loadGrants,
+		MaxLag: 2 * time.Second, // past that, ask the database or fail
+	}))
+
+	fmt.Println(grants.Get(context.Background(), 1))
+	// Output: [read] <nil>
 }
 
 type UserKey struct {

@@ -36,6 +36,15 @@ func Example() {
 		return
 	}
 	fmt.Println(names.Get(context.Background(), 42))
+
+	ctx, commit := context.Background(), func(context.Context) error { return nil }
+	err = group.Write(ctx, func(ctx context.Context) error {
+		if err := names.Delete(ctx, 42); err != nil { // takes effect when this function ends
+			return err
+		}
+		return commit(ctx) // your transaction, on any database
+	})
+	fmt.Println(err)
 }
 
 func ExampleCache_Lookup() {
