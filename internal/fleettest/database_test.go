@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -23,20 +24,25 @@ type row struct {
 type database struct {
 	// afterRead, if set, runs between a load's read and its return.
 	afterRead func() error
+	// lag, if set, says how far behind the replica is that a load reads.
+	lag func(context.Context) time.Duration
 
-	mu       sync.Mutex // guards the rest
-	versions map[int]int64
-	deleted  map[row]bool
+	mu        sync.Mutex // guards the rest
+	versions  map[int]int64
+	deleted   map[row]bool
+	committed map[row]time.Time
 }
 
-func newDatabase() *database { return &database{versions: map[int]int64{}, deleted: map[row]bool{}} }
+func newDatabase() *database {
+	return &database{versions: map[int]int64{}, deleted: map[row]bool{}, committed: map[row]time.Time{}}
+}
 
 func (db *database) commit(key int, exists bool) row {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	db.versions[key]++
 	r := row{key, db.versions[key]}
-	db.deleted[r] = !exists
+	db.deleted[r], db.committed[r] = !exists, time.Now()
 	return r
 }
 
@@ -56,10 +62,17 @@ func (db *database) lastDeletion(key int, limit int64) int64 {
 	return limit
 }
 
-func (db *database) current(key int) (row, error) {
+func (db *database) current(key int) (row, error) { return db.behind(key, 0) }
+
+// behind returns the row as it was some time ago.
+func (db *database) behind(key int, lag time.Duration) (row, error) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if r := (row{key, db.versions[key]}); !db.deleted[r] {
+	r := row{key, db.versions[key]}
+	for r.Version > 0 && time.Since(db.committed[r]) < lag {
+		r.Version--
+	}
+	if !db.deleted[r] {
 		return r, nil
 	}
 	return row{}, tiered.ErrNotFound
@@ -74,13 +87,16 @@ func (db *database) load(ctx context.Context, key int) (row, error) {
 	return r, err
 }
 
-func (db *database) loadMany(_ context.Context, keys []int) (map[int]row, error) {
+func (db *database) loadMany(ctx context.Context, keys []int) (map[int]row, error) {
 	if slices.Contains(keys, badKey) {
 		return nil, errBadRow
 	}
-	rows := map[int]row{}
+	rows, lag := map[int]row{}, time.Duration(0)
+	if db.lag != nil {
+		lag = db.lag(ctx)
+	}
 	for _, key := range keys {
-		if r, err := db.current(key); err == nil {
+		if r, err := db.behind(key, lag); err == nil {
 			rows[key] = r
 		}
 	}

@@ -12,11 +12,13 @@ import (
 )
 
 // derive adds a cache whose loader gives the rows of this one. It has no tags and no versions of its own.
-func (in *instance) derive(name string) *instance {
+func (in *instance) derive(name string) *instance { return in.deriveBy(name, in.Get) }
+
+func (in *instance) deriveBy(name string, load func(context.Context, int) (row, error)) *instance {
 	outer := *in
 	var err error
 	outer.Cache, err = tiered.New(in.Group(), tiered.Config[int, row]{
-		Name: name, TTL: ttl, NotFoundTTL: ttl, StaleFor: ttl, HotKeys: tiered.Off, Settle: tiered.Off, Load: in.Get,
+		Name: name, TTL: ttl, NotFoundTTL: ttl, StaleFor: ttl, HotKeys: tiered.Off, Settle: tiered.Off, Load: load,
 	})
 	must(in.t, err)
 	return &outer

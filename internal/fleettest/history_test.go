@@ -19,6 +19,7 @@ type event struct {
 	row        // for a read that found nothing, the newest deletion that it can have seen
 	start, end time.Duration
 	err        error
+	hit        bool   // the read was answered from L1 as fresh
 	losses     uint64 // how many the instance had noticed when a read began
 }
 
@@ -33,6 +34,8 @@ type rewind struct {
 type history struct {
 	began  time.Time
 	agreed map[int]int64
+	// settling is for how long after a write a hit may have a replica's older row. It is 0 if no load can see one.
+	settling time.Duration
 
 	mu     sync.Mutex // guards the rest
 	events []event
@@ -57,7 +60,8 @@ func (h *history) noteFault(format string, args ...any) {
 
 // oldestAllowed is the promise that a write wins: a read gets nothing older than
 // what the fleet agreed on, or than a write that had returned on its instance.
-// Writes that Redis lost count again once the instance has noticed the loss.
+// Writes that Redis lost count again once the instance has noticed the loss. With a lagging
+// replica a write binds only once it has settled, and only hits, since a load can take any time.
 func (h *history) oldestAllowed(read event) int64 {
 	if r := h.rewind; r != nil && read.end >= r.at && read.losses <= r.losses[read.instance] {
 		return r.versions[read.Key]
@@ -65,7 +69,7 @@ func (h *history) oldestAllowed(read event) int64 {
 	oldest := h.agreed[read.Key]
 	for _, w := range h.events {
 		binds := w.write && !errors.Is(w.err, tiered.ErrOutdated) && !errors.Is(w.err, tiered.ErrClosed)
-		if binds && w.instance == read.instance && w.Key == read.Key && w.end < read.start {
+		if binds && w.instance == read.instance && w.Key == read.Key && w.end+h.settling < read.start && (h.settling == 0 || read.hit) {
 			oldest = max(oldest, w.Version)
 		}
 	}
@@ -100,6 +104,16 @@ func (h *history) about(key int) string {
 		fmt.Fprintf(&text, "%12v to %12v instance %d %s version %d: %v\n", e.start, e.end, e.instance, e.what, e.Version, e.err)
 	}
 	return text.String() + strings.Join(h.faults, "\n")
+}
+
+func TestCheckerAllowsForSettling(t *testing.T) {
+	write := event{write: true, row: row{Version: 5}, start: 10, end: 20}
+	for read, wrong := range map[event]bool{{start: 120, hit: true}: false, {start: 121, hit: true}: true, {start: 121}: false} {
+		h := history{settling: 100, events: []event{write, read}}
+		if err := h.check(); (err != nil) != wrong {
+			t.Errorf("%+v: got %v", read, err)
+		}
+	}
 }
 
 func TestCheckerTellsRightFromWrong(t *testing.T) {

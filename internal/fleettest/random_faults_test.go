@@ -2,7 +2,6 @@ package fleettest
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"github.com/tiercache/tiercache/internal/faultproxy"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
-	"github.com/tiercache/tiercache/tiered"
 )
 
 // faultyRedis is a round's Redis, and what can go wrong with it.
@@ -21,7 +19,7 @@ type faultyRedis interface {
 	URL() string
 	// connect returns a way to it through links of the caller's own.
 	connect() (l2.Config, []*faultproxy.Proxy)
-	// prepare chooses an episode's fault, which is a loss of writes if an instance is departing.
+	// prepare chooses an episode's fault, which is the departure if an instance is departing.
 	prepare(departing bool) (fault func())
 	// calm returns once the instances have noticed what they must.
 	calm()
@@ -79,8 +77,7 @@ func (s *faultyServer) connect() (l2.Config, []*faultproxy.Proxy) {
 func (s *faultyServer) prepare(departing bool) func() {
 	switch choice, older := s.rng.IntN(10), s.rng.IntN(3*(len(s.backups)+1)); {
 	case departing:
-		from := s.backUp()
-		return func() { s.depart(); s.restore(from) }
+		return s.prepareDeparture()
 	case choice == 0:
 		return func() {
 			s.history.noteFault("Redis restarts with its data")
@@ -202,48 +199,11 @@ func (c *faultyCluster) prepare(bool) func() {
 
 func (c *faultyCluster) calm() { c.loss.awaitNoticed(c.round) }
 
-// departure is how the fleet's last instance leaves it.
-type departure int
-
-const (
-	stays departure = iota
-	closes
-	dies
-)
-
-const departed = fleetSize - 1
-
-func (r *round) depart() {
-	time.Sleep(episodeLength) // it has writes to lose by then
-	r.history.noteFault("instance %d departs (dies: %t)", departed, r.departure == dies)
-	if r.departure == closes {
-		_ = r.fleet[departed].Group().Close() // dismiss makes up for what it could not send
-		time.Sleep(3 * episodeLength)         // so that the others mostly know, and do not wait for it
-	}
-	for _, link := range r.links[departed] {
-		link.Close()
-	}
-}
-
-func (r *round) closedOnPurpose(i int, err error) bool {
-	return i == departed && r.departure == closes && errors.Is(err, tiered.ErrClosed)
-}
-
-// dismiss repeats the departed instance's writes that Redis never confirmed. The others are the fleet's to look after.
-func (r *round) dismiss() {
-	r.fleet = r.fleet[:departed]
-	for _, e := range r.history.events {
-		if e.write && e.instance == departed && e.err != nil {
-			eventually(r.t, func() error { return r.fleet[0].Delete(ctx, e.Key) })
-		}
-	}
-}
-
 func (r *round) disturb(i int, rng *rand.Rand) {
 	link := r.links[i][rng.IntN(len(r.links[i]))]
 	time.Sleep(upTo(rng, 150*time.Millisecond))
-	if i == departed && r.departing && r.departure == closes {
-		return // one that cannot sign off counts as dead, and a new epoch leaves nothing to replay
+	if i == departed && r.departing && r.departure != dies {
+		return // it could be left with unsent writes, and the new epoch for those would hide what its departure is to show
 	}
 	faults := []struct {
 		name       string

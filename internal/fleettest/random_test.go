@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -36,14 +37,28 @@ const (
 type plan struct {
 	logLength, outboxSize   int
 	versions, tags, cluster bool
-	// departure takes an instance out of the fleet in the last episode, just before Redis loses writes.
-	departure departure
+	departure               departure
+	// derived gives each instance two more caches, each built on the one before it, and transactions has a third of the writes use Write.
+	derived, transactions bool
+	replica               replicaUse
 	// racing lets Sets of one key overlap. Versions order them only while Redis
 	// keeps the entry, so such a round has no Clear and no loss of data.
 	racing bool
 	// contended gives key 0 all the writes of hot keys, and most reads, so that the fleet loads it in rounds.
 	contended bool
 }
+
+// replicaUse is whether loads read a replica that lags.
+type replicaUse int
+
+const (
+	noReplica replicaUse = iota
+	replicaAlways
+	replicaUnlessWritten
+)
+
+// They are short, so that a write settles within an episode.
+const replicaLag, settleTime = 40 * time.Millisecond, 50 * time.Millisecond
 
 var plans = []plan{
 	{departure: dies},
@@ -57,6 +72,13 @@ var plans = []plan{
 	{tags: true, logLength: 4}, // gaps, and no overflow of the outbox to make up for them
 	{contended: true},
 	{contended: true, cluster: true, tags: true, versions: true},
+	{derived: true, transactions: true, departure: diesInWrite},
+	{derived: true, transactions: true, tags: true, versions: true, departure: diesInOutage},
+	{derived: true, tags: true, logLength: 4, outboxSize: 2, departure: isCutOff},
+	{derived: true, transactions: true, cluster: true, tags: true},
+	{derived: true, contended: true, departure: allStop},
+	{derived: true, transactions: true, tags: true, replica: replicaAlways},
+	{derived: true, replica: replicaUnlessWritten},
 }
 
 // A seed fixes the plan and each actor's choices, but not how goroutines and servers interleave.
@@ -82,6 +104,7 @@ type round struct {
 	db     *database
 	fleet  []*instance
 	links  [][]*faultproxy.Proxy // each instance's, one for each server
+	levels sync.Map              // of each instance, its caches from the innermost on
 	stormy atomic.Bool
 	lossy  atomic.Bool // Redis has lost data in this episode, locks included
 	// sweeping lets this episode have Clears and shared tags, which hide what went wrong with other keys' writes.
@@ -114,6 +137,12 @@ func newRound(t *testing.T, seed uint64) *round {
 		}
 		return nil
 	}
+	r.db.lag = func(ctx context.Context) time.Duration {
+		if r.replica == noReplica || r.replica == replicaUnlessWritten && tiered.RecentlyWritten(ctx) {
+			return 0
+		}
+		return replicaLag
+	}
 	if r.cluster {
 		r.redis = &faultyCluster{round: r, Cluster: startManualCluster(t)}
 	} else {
@@ -122,13 +151,38 @@ func newRound(t *testing.T, seed uint64) *round {
 	for range fleetSize {
 		cfg, links := r.redis.connect()
 		cfg.Timeout, cfg.LogLength, cfg.OutboxSize = defaultTimeout, r.logLength, r.outboxSize
-		r.fleet, r.links = append(r.fleet, join(t, r.db, cfg, r.configure)), append(r.links, links)
+		r.fleet, r.links = append(r.fleet, r.join(cfg)), append(r.links, links)
 	}
 	return r
 }
 
+func (r *round) join(cfg l2.Config) *instance {
+	in := join(r.t, r.db, cfg, r.configure)
+	levels := []*instance{in}
+	if r.derived {
+		copies := in.derive("copies")
+		levels = append(levels, copies, copies.deriveBy("pairs", func(ctx context.Context, key int) (row, error) {
+			rows, err := copies.GetMany(ctx, []int{key, key ^ 1})
+			if _, found := rows[key]; !found && err == nil {
+				err = tiered.ErrNotFound
+			}
+			return rows[key], err
+		}))
+	}
+	r.levels.Store(in, levels)
+	return in
+}
+
+func (r *round) levelsOf(in *instance) []*instance {
+	levels, _ := r.levels.Load(in)
+	return levels.([]*instance)
+}
+
 func (r *round) configure(cfg *tiered.Config[int, row]) {
 	cfg.HotKeys = tiered.Off
+	if r.replica != noReplica {
+		cfg.Settle = settleTime
+	}
 	if r.versions {
 		versioned(cfg)
 	}
@@ -152,18 +206,22 @@ func (r *round) run() {
 	}
 	for left := count; left > 0 && !r.t.Failed(); left-- {
 		r.history = &history{began: time.Now(), agreed: r.versionsNow()}
-		r.quietKeys.Store(0)
+		if r.quietKeys.Store(0); r.replica == replicaAlways {
+			r.history.settling = replicaLag + settleTime + settleTime/20
+		}
 		r.sweeping, r.departing = left%2 == 0, left == 1 && r.departure != stays
 		r.storm(r.redis.prepare(r.departing))
 		must(r.t, r.history.check())
 		if r.departing {
-			r.dismiss()
+			r.redis.(*faultyServer).dismiss()
 		}
-		r.redis.calm()
+		if r.redis.calm(); r.replica != noReplica {
+			time.Sleep(replicaLag)
+		}
 		r.awaitAgreement(r.fleet...)
 
 		// A newcomer has nothing in L1 to hide an old value in Redis behind.
-		newcomer := join(r.t, r.db, l2.Config{URL: r.redis.URL(), LogLength: r.logLength}, r.configure)
+		newcomer := r.join(l2.Config{URL: r.redis.URL(), LogLength: r.logLength})
 		r.awaitAgreement(newcomer)
 		must(r.t, newcomer.Group().Close())
 		r.awaitAgreement(r.fleet...)
@@ -181,13 +239,16 @@ func (r *round) versionsNow() map[int]int64 {
 func (r *round) awaitAgreement(fleet ...*instance) {
 	settle(fleet...)
 	eventually(r.t, func() error {
-		for i, in := range fleet {
-			if in.disagreement(span(0, keyCount)...) == nil {
-				continue
-			}
-			for key := range keyCount {
-				if err := in.disagreement(key); err != nil {
-					return fmt.Errorf("once calm, instance %d disagrees on %w\n%s\n%s", i, err, r.history.about(key), in.log)
+		for i, member := range fleet {
+			// The outermost comes first, so that reading an inner one cannot have put it right.
+			for _, in := range slices.Backward(r.levelsOf(member)) {
+				if in.disagreement(span(0, keyCount)...) == nil {
+					continue
+				}
+				for key := range keyCount {
+					if err := in.disagreement(key); err != nil {
+						return fmt.Errorf("once calm, %s of instance %d disagrees on %w\n%s\n%s", in.Name(), i, err, r.history.about(key), in.log)
+					}
 				}
 			}
 		}
@@ -233,16 +294,22 @@ func (r *round) read(i int, rng *rand.Rand) {
 	case choice <= 3:
 		keys[0] = max(hotKeys, min(hotKeys+int(r.quietKeys.Load()), keyCount-1)-back)
 	}
-	e := event{what: "GetMany", instance: i, losses: in.noticed(), start: r.history.now()}
+	levels := r.levelsOf(in)
+	in = levels[rng.IntN(len(levels))]
+	e := event{what: "GetMany of " + in.Name(), instance: i, losses: in.noticed(), start: r.history.now()}
 	var rows map[int]row
 	var err error
-	if len(keys) > 1 {
+	if len(keys) > 1 && r.replica != replicaAlways {
 		rows, err = in.GetMany(ctx, keys)
 	} else {
-		var value row
-		e.what = "Get"
-		if value, err = in.Get(ctx, keys[0]); err == nil {
-			rows = map[int]row{keys[0]: value}
+		var got tiered.Result[row]
+		if keys, e.what = keys[:1], "Get of "+in.Name(); r.replica == replicaAlways {
+			got, err = in.Lookup(ctx, keys[0])
+		} else {
+			got.Value, err = in.Get(ctx, keys[0])
+		}
+		if e.hit = got.Tier == tiered.TierL1 && !got.Stale; err == nil {
+			rows = map[int]row{keys[0]: got.Value}
 		} else if errors.Is(err, tiered.ErrNotFound) {
 			err = nil
 		}
@@ -268,12 +335,12 @@ func (r *round) read(i int, rng *rand.Rand) {
 func (r *round) write(i int, rng *rand.Rand) {
 	time.Sleep(upTo(rng, 50*time.Millisecond))
 	in, key, choice, lag := r.fleet[i], rng.IntN(hotKeys), rng.IntN(100), upTo(rng, 40*time.Millisecond)
-	byTag := rng.IntN(2) == 0 && r.tags
+	byTag, inTransaction := rng.IntN(2) == 0 && r.tags, rng.IntN(3) == 0 && r.transactions
 	if r.contended {
 		key = 0
 	}
 	if rng.IntN(2) == 0 {
-		if quiet := hotKeys + int(r.quietKeys.Add(1)) - 1; quiet < keyCount {
+		if quiet := hotKeys + int(r.quietKeys.Add(1)) - 1; quiet < orphanKey {
 			key = quiet
 		}
 	}
@@ -289,6 +356,15 @@ func (r *round) write(i int, rng *rand.Rand) {
 	switch {
 	case !r.stormy.Load():
 		return
+	case inTransaction:
+		defer r.takeTurn(key)()
+		e.what, e.err = "Write", in.Group().Write(ctx, func(ctx context.Context) error {
+			err := r.announce(ctx, in, key, byTag, choice%2 == 0)
+			if time.Sleep(lag); choice < 85 { // or else it is rolled back
+				commit(key, byTag || choice < 75)
+			}
+			return err
+		})
 	case byTag:
 		defer r.takeTurn(key)()
 		e.what = "Invalidate"
@@ -334,6 +410,17 @@ func (r *round) write(i int, rng *rand.Rand) {
 			r.t.Errorf("instance %d: %s of %+v: %v", i, e.what, e.row, e.err)
 		}
 	}
+}
+
+// announce names a key inside a Write. A Set there must store nothing, so its row is one that the database never has.
+func (r *round) announce(ctx context.Context, in *instance, key int, byTag, bySet bool) error {
+	switch {
+	case byTag:
+		return in.Group().Invalidate(ctx, rowTag(key))
+	case bySet:
+		return in.Set(ctx, key, row{key, math.MaxInt32})
+	}
+	return in.Delete(ctx, key)
 }
 
 func (r *round) takeTurn(key int) (done func()) {
