@@ -338,3 +338,13 @@ func TestReadsBesideALoadAreNoDependencies(t *testing.T) {
 		expect(t, s.pages, "a", "1", tiered.TierL1)
 	})
 }
+
+func TestAPageOfARowThatIsKnownToBeOutdatedIsNotKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, func(c *config) { c.Version = func(row string) int64 { return int64(row[0] - '0') } })
+		must(t, s.rows.DeleteVersion(t.Context(), "a", 1))
+		expect(t, s.pages, "a", "1", tiered.TierSource) // the replica is behind
+		s.db.put("a", "2")
+		expect(t, s.pages, "a", "2", tiered.TierSource)
+	})
+}

@@ -49,6 +49,7 @@ func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) [
 		}
 		// Calls begin only once there is room, so that live readers do not find themselves waiting in one.
 		for chunk := range slices.Chunk(window, p.database.keysPerQuery(true)) {
+			p.awaitSettled(ctx)
 			for len(chunk) > 0 {
 				p.awaitSpare(ctx)
 				chunk = p.round(ctx, chunk, req, outcomes)
@@ -123,6 +124,12 @@ func preloaded[V any](e *entry.Entry[V], tier Tier) plumbing.Preloaded {
 		return plumbing.Preloaded{From: origins[tier], Err: ErrNotFound}
 	}
 	return plumbing.Preloaded{From: origins[tier]}
+}
+
+// awaitSettled waits out a recent Clear. What is loaded before that has settled would expire within Settle.
+func (p preloader[K, V]) awaitSettled(ctx context.Context) {
+	for written := p.database.marks.lastOfAll(); p.maker.Settling(written, time.Now()) && ctx.Err() == nil && wait.Sleep(p.life, sparePoll); {
+	}
 }
 
 func (p preloader[K, V]) awaitSpare(ctx context.Context) {

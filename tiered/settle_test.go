@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -135,4 +136,14 @@ func TestABadSettleIsRefused(t *testing.T) {
 		_, err := tiered.New(newGroup(t, tiered.GroupConfig{}), newDatabase().config(func(c *config) { c.Settle = settle }))
 		wantMention(t, err, "field Settle")
 	}
+}
+
+func TestAWarmUpAfterAClearWaitsUntilThatHasSettled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, defaultSettle)
+		must(t, s.rows.Clear(t.Context()))
+		must(t, plumbing.CacheOf(s.rows).Preload(t.Context(), []string{"a"}, false)[0].Err)
+		time.Sleep(30 * time.Second)
+		expect(t, s.rows, "a", "1", tiered.TierL1)
+	})
 }

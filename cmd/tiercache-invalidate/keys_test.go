@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
@@ -50,7 +52,11 @@ func (s *shop) redisKeys(pattern string) []string {
 
 func (s *shop) wantEntries(cache string, want int) {
 	s.t.Helper()
-	if keys := s.redisKeys("shop:@" + cache + ":*"); len(keys) != want {
+	// An invalidated key has the mark of its write for a moment.
+	keys := slices.DeleteFunc(s.redisKeys("shop:@"+cache+":*"), func(key string) bool {
+		return !entryformat.HasValue(s.Client().Get(s.t.Context(), key).Val())
+	})
+	if len(keys) != want {
 		s.t.Errorf("Redis has %q, want %d keys", keys, want)
 	}
 }

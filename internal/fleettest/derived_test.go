@@ -3,6 +3,8 @@ package fleettest
 import (
 	"context"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -210,4 +212,45 @@ func TestAnExpiryOfASourceReachesOtherInstances(t *testing.T) {
 	if must(t, err); status.L2 == nil || status.L1.FreshFor > 10*time.Minute || status.L2.FreshFor > 10*time.Minute {
 		t.Errorf("L1 has %+v, and Redis %+v", status.L1, status.L2)
 	}
+}
+
+func TestADerivedValueWhoseBuildSpansAGapIsNotShared(t *testing.T) {
+	server, a, b := taggedPair(t, l2.Config{LogLength: 4})
+	aCopies, built, gapSeen := a.derive("copies"), make(chan struct{}), make(chan struct{})
+	aCopies.wantFrom(tiered.TierSource, 0)
+	bCopies := b.deriveBy("copies", func(ctx context.Context, key int) (row, error) {
+		defer func() { close(built); <-gapSeen }()
+		return b.Get(ctx, key)
+	})
+	denyTheLog(server, a, b)
+	var building sync.WaitGroup
+	building.Go(func() { _, _ = bCopies.Get(ctx, 1) })
+	<-built
+	must(t, a.overwrite(append([]int{1}, span(100, 120)...)...))
+	must(t, server.Client().Do(ctx, "acl", "setuser", "default", "+xread").Err())
+	b.await("the gap", func(s *tiered.RedisStats) bool { return s.Gaps > 0 && s.Following })
+	close(gapSeen)
+	building.Wait()
+	aCopies.wantCurrent(1)
+}
+
+func TestADerivedValueIsNoStaleAnswerOnceRedisMayHaveServedOverwrittenRows(t *testing.T) {
+	server, a, b := taggedPair(t, l2.Config{})
+	var broken atomic.Bool
+	copies := b.deriveBy("copies", func(ctx context.Context, key int) (row, error) {
+		if broken.Load() {
+			return row{}, errBadRow
+		}
+		return b.Get(ctx, key)
+	})
+	copies.wantFrom(tiered.TierSource, 1)
+	rdb := server.Backup()
+	must(t, a.overwrite(2))
+	hearAll(a, b)
+	a.link.Close() // so it cannot replay, and an epoch begins
+	server.Restore(rdb)
+	b.await("the epoch", func(s *tiered.RedisStats) bool { return s.Losses > 0 })
+	broken.Store(true)
+	_, err := copies.Get(ctx, 1)
+	wantError(t, err, errBadRow)
 }
