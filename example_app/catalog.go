@@ -36,23 +36,13 @@ type catalog struct {
 // bestsellers are recommended when nothing better can be had.
 var bestsellers = []int64{10, 20, 30}
 
-// A cached list has a product tag for each product in it, so a change to the product invalidates the list. A price
-// band's list also has a band tag, which is invalidated when a product moves into the band.
+// Recommendations are ids that come straight from the database, so tags say which products they depend on.
 func productTag(id int64) string { return fmt.Sprint("product:", id) }
-func bandTag(band int64) string  { return fmt.Sprint("band:", band) }
 
 func recommendationTags(id int64, others []int64) []string {
 	tags := []string{productTag(id)}
 	for _, other := range others {
 		tags = append(tags, productTag(other))
-	}
-	return tags
-}
-
-func bandTags(band int64, products []product) []string {
-	tags := []string{bandTag(band)}
-	for _, p := range products {
-		tags = append(tags, productTag(p.ID))
 	}
 	return tags
 }
@@ -100,9 +90,8 @@ func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Log
 	}
 	c.bands, err = tiered.New(c.group, tiered.Config[int64, []product]{
 		Name: "bands",
-		Load: db.inBand,
+		Load: c.listBand,
 		TTL:  time.Minute,
-		Tags: bandTags,
 	})
 	if err != nil {
 		return nil, err
@@ -125,6 +114,23 @@ func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Log
 	return c, err
 }
 
+// listBand builds a price band's listing from cached products. It reads them with its
+// context, and that is all it takes for a write of any of them to invalidate the listing.
+func (c *catalog) listBand(ctx context.Context, band int64) ([]product, error) {
+	ids, err := c.db.inBand(ctx, band)
+	if err != nil {
+		return nil, err
+	}
+	found, err := c.products.GetMany(ctx, ids)
+	listing := []product{}
+	for _, id := range ids {
+		if p, ok := found[id]; ok {
+			listing = append(listing, p)
+		}
+	}
+	return listing, err
+}
+
 // follow starts the change feed, so that writes from outside this service, such as plain SQL, invalidate the same keys
 // and tags as the service's own.
 func (c *catalog) follow(ctx context.Context, dsn string) (*pgfeed.Feed, error) {
@@ -134,9 +140,8 @@ func (c *catalog) follow(ctx context.Context, dsn string) (*pgfeed.Feed, error) 
 			Name: "catalog_products", Columns: []string{"id", "price_cents"},
 			Rules: []pgfeed.Rule{
 				pgfeed.Keys(c.products, func(r pgfeed.Row) []int64 { return []int64{r.Int64("id")} }),
-				pgfeed.Tags(func(r pgfeed.Row) []string {
-					return []string{productTag(r.Int64("id")), bandTag(bandOf(r.Int64("price_cents")))}
-				}, c.recommendations.Handle(), c.bands.Handle()),
+				pgfeed.Keys(c.bands, func(r pgfeed.Row) []int64 { return []int64{bandOf(r.Int64("price_cents"))} }),
+				pgfeed.Tags(func(r pgfeed.Row) []string { return []string{productTag(r.Int64("id"))} }, c.recommendations.Handle()),
 			},
 		}},
 	})
@@ -171,29 +176,27 @@ func (c *catalog) band(ctx context.Context, band int64) (tiered.Result[[]product
 	return c.bands.Lookup(ctx, band)
 }
 
+// save also names the band that the product may enter, since that listing has not read the product yet.
 func (c *catalog) save(ctx context.Context, p product) error {
-	return c.written(ctx, p.ID, c.db.save(ctx, p), bandTag(bandOf(p.PriceCents)))
+	return c.group.Write(ctx, func(ctx context.Context) error {
+		if err := errors.Join(c.announce(ctx, p.ID), c.bands.Delete(ctx, bandOf(p.PriceCents))); err != nil {
+			return err
+		}
+		return c.db.save(ctx, p)
+	})
 }
 
 func (c *catalog) remove(ctx context.Context, id int64) error {
-	return c.written(ctx, id, c.db.remove(ctx, id))
+	return c.group.Write(ctx, func(ctx context.Context) error {
+		if err := c.announce(ctx, id); err != nil {
+			return err
+		}
+		return c.db.remove(ctx, id)
+	})
 }
 
-// written invalidates the caches after each write to the database, even a failed one, which may have committed all the
-// same. It uses Delete because two writers can reach the cache in another order than they committed, and Set would then
-// keep the older row. Delete also tells every instance's Bloom filter of a new product. The product's tag invalidates
-// the lists that had it, and joined has the tags of the lists that it now belongs in.
-func (c *catalog) written(ctx context.Context, id int64, dbErr error, joined ...string) error {
-	return errors.Join(dbErr,
-		unlessPending(c.products.Delete(ctx, id)),
-		unlessPending(c.group.Invalidate(ctx, append(joined, productTag(id))...)))
-}
-
-// unlessPending treats ErrPending as a success: the write has taken effect on this instance, and the library sends it
-// to Redis as soon as it can.
-func unlessPending(err error) error {
-	if errors.Is(err, tiered.ErrPending) {
-		return nil
-	}
-	return err
+// announce names what a change of a product invalidates. Inside Write it comes before the commit, so that it is carried out
+// afterwards even if this process dies in between. Delete also tells every instance's Bloom filter of a new product.
+func (c *catalog) announce(ctx context.Context, id int64) error {
+	return errors.Join(c.products.Delete(ctx, id), c.group.Invalidate(ctx, productTag(id)))
 }

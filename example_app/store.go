@@ -73,10 +73,10 @@ const (
 
 func bandOf(priceCents int64) int64 { return priceCents / bandCents }
 
-// inBand returns a band's 100 cheapest products. An empty band gives an empty list and not ErrNotFound, because a
-// cached not-found is dropped whenever any tag is invalidated, and the list only with the band's own tag.
-func (s *store) inBand(ctx context.Context, band int64) ([]product, error) {
-	return s.list(ctx, `WHERE price_cents >= $1 AND price_cents < $2 ORDER BY price_cents, id LIMIT 100`, band*bandCents, (band+1)*bandCents)
+// inBand returns the ids of a band's 100 cheapest products.
+func (s *store) inBand(ctx context.Context, band int64) ([]int64, error) {
+	return collect(s.ids(ctx, `SELECT id FROM catalog_products
+		WHERE price_cents >= $1 AND price_cents < $2 ORDER BY price_cents, id LIMIT 100`, band*bandCents, (band+1)*bandCents))
 }
 
 func (s *store) list(ctx context.Context, clauses string, args ...any) ([]product, error) {
@@ -98,14 +98,18 @@ func (s *store) list(ctx context.Context, clauses string, args ...any) ([]produc
 
 // similar returns the products that come next in price.
 func (s *store) similar(ctx context.Context, id int64) ([]int64, error) {
-	ids := []int64{}
-	for other, err := range s.ids(ctx, `SELECT id FROM catalog_products
+	return collect(s.ids(ctx, `SELECT id FROM catalog_products
 		WHERE price_cents >= (SELECT price_cents FROM catalog_products WHERE id = $1) AND id <> $1
-		ORDER BY price_cents, id LIMIT 3`, id) {
+		ORDER BY price_cents, id LIMIT 3`, id))
+}
+
+func collect(rows iter.Seq2[int64, error]) ([]int64, error) {
+	ids := []int64{}
+	for id, err := range rows {
 		if err != nil {
 			return nil, err
 		}
-		ids = append(ids, other)
+		ids = append(ids, id)
 	}
 	return ids, nil
 }

@@ -11,10 +11,10 @@ import (
 
 // RecentlyWritten reports, to a loader, whether its key or one of its batch was written within [Config.Settle].
 // A replica may not have that write yet, so read the primary then. A Clear counts as a write, and so does the invalidation
-// of a tag that the key's last value had. It is false for a context that is no loader's.
+// of a tag that the key's last value had. It is always true within [Group.Write], and false for a context that is no loader's.
 func RecentlyWritten(ctx context.Context) bool {
 	load, _ := ctx.Value(loadKey{}).(*loadContext)
-	return load != nil && load.recentlyWritten
+	return load != nil && (load.recentlyWritten || load.scope.write != nil)
 }
 
 // keyMarks has the times of the recent writes of a cache's keys that this instance has made or heard.

@@ -125,6 +125,8 @@ func TestRecentlyWritten(t *testing.T) {
 				want(true, "c", "a")
 				time.Sleep(time.Millisecond)
 				want(false, "a")
+				must(t, s.Write(t.Context(), func(ctx context.Context) error { _, err := s.rows.Get(ctx, "b"); return err }))
+				equal(t, "within a Write", recent, true)
 				equal(t, "outside a loader", tiered.RecentlyWritten(t.Context()), false)
 			})
 		})

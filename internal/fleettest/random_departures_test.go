@@ -40,10 +40,11 @@ func (s *faultyServer) prepareDeparture() (fault func()) {
 	switch s.departure {
 	case diesInWrite:
 		return func() {
-			// Nothing says whether an announcement has reached Redis, but a write that follows it does.
 			must(s.t, in.Group().Write(ctx, func(announcing context.Context) error {
 				err := in.Delete(announcing, orphanKey)
-				eventually(s.t, func() error { return s.hasAnnouncement(orphanKey) })
+				eventually(s.t, func() error { // a busy machine can make the first try time out
+					return s.Client().HGet(ctx, "tiercache:#{tiercache}:announced1:"+in.Group().Instance(), fmt.Sprint("k rows ", orphanKey)).Err()
+				})
 				s.db.commit(orphanKey, true)
 				s.kill("between a commit and its invalidation")
 				return err

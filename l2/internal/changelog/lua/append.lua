@@ -19,15 +19,6 @@ local function beginTagging()
   if not floor then floor = tagFloor() end
   beginGeneration()
 end
-local function announceSourced(message, version)
-  local fields = {'1', message, 's', generation}
-  if version ~= '' then fields[5], fields[6] = 'v', version end
-  if not announced and tipId ~= '' then
-    fields[#fields + 1] = 'p'
-    fields[#fields + 1] = digest(tipId, tipMessage)
-  end
-  tipId, tipMessage, announced = redis.call('XADD', log, '*', unpack(fields)), message, true
-end
 while i <= #ARGV do
   local message, version, count = ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2])
   local outcome = 'd'
@@ -49,7 +40,7 @@ while i <= #ARGV do
     noteTag(string.sub(message, keyAt), generation)
   elseif outcome ~= 'o' and isSource(cache) then
     beginTagging()
-    announceSourced(message, version)
+    announce(message, version ~= '' and 'v', version, generation)
     noteKey(cache, string.sub(message, keyAt), generation)
   elseif outcome ~= 'o' then
     announce(message, version ~= '' and 'v', version)

@@ -53,10 +53,10 @@ local info = redis.pcall('INFO', 'replication')
 local server = type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or toldServer
 if server == '?' then return {server} end -- the caller will ask for the id itself, and call again
 
-local stored = redis.call('HMGET', meta, 'epoch', 'rewound', 'tip1', 'former1', 'recovery1', 'deposed1', 'disputes1', 'awaited1', 'restarted1')
+local stored = redis.call('HMGET', meta, 'epoch', 'rewound', 'tip1', 'former1', 'recovery1', 'deposed1', 'disputes1', 'awaited1', 'restarted1', 'sources1')
 local epoch, rewound = tonumber(stored[1] or ''), tonumber(stored[2] or '') or 0
 local emptied, storedRecovery, storedDisputes = not epoch or tipId == '', stored[5] or '', stored[7] or ''
-local storedEpoch, storedAwaited, restarted = epoch, stored[8] or '', stored[9] == '1'
+local storedEpoch, storedAwaited, restarted, storedSources = epoch, stored[8] or '', stored[9] == '1', stored[10] or ''
 
 -- The ids of Cluster masters that were replaced a short time ago, each after a space.
 local replacedUntil, replaced = string.match(stored[6] or '', '^(%d+)(.*)$')
@@ -75,9 +75,13 @@ end
 
 -- The first record that a script adds names the one before it, so that readers need not ask whether they missed any.
 local announced = false
-local function announce(message, field, value)
+local function announce(message, field, value, sourceGeneration)
   local fields = {'1', message}
   if field then fields[3], fields[4] = field, value end
+  if sourceGeneration then
+    fields[#fields + 1] = 's'
+    fields[#fields + 1] = sourceGeneration
+  end
   if not announced and tipId ~= '' then
     fields[#fields + 1] = 'p'
     fields[#fields + 1] = digest(tipId, tipMessage)

@@ -1,5 +1,5 @@
 -- A source is a cache that a loader has read. A write of one of its keys invalidates that key's tag, and the tag of all its keys.
-local sources, notedSources = redis.call('HGET', meta, 'sources1') or '', {}
+local sources, notedSources = storedSources, {}
 
 local function isSource(cache) return string.find(sources, ' ' .. cache .. '=', 1, true) end
 
