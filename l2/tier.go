@@ -19,9 +19,6 @@ import (
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
-// carryWait is how long a new instance waits for the lapsed announcements that it has found to be carried out.
-const carryWait = 500 * time.Millisecond
-
 func init() { wire.OpenRedis = open }
 
 // tier passes each call to the part whose job it is. [wire.Redis] documents its methods.
@@ -58,10 +55,7 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 	t.Transport.Start(t.checkShard, in.Listener.Reachable)
 	t.Log.Follow()
 	t.announcer.Start()
-	// If the last instance died during a Write, Redis still has the old values.
-	ctx, cancel := context.WithTimeout(t.Transport.Life, carryWait)
-	defer cancel()
-	t.announcer.AwaitCarried(ctx)
+	t.briefly(t.announcer.AwaitCarried) // if the last instance died during a Write, Redis still has the old values
 	return t, nil
 }
 

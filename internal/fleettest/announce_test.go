@@ -140,15 +140,22 @@ func TestInstanceThatStartsLaterCarriesAWriteOutBeforeItsFirstRead(t *testing.T)
 	t.Parallel()
 	server, db := redistest.Start(t), newDatabase()
 	a := joinByProxy(t, db, server, l2.Config{})
-	a.wantCurrent(1, 2)
-	a.openWrite(a.deleting(1))
-	db.commit(1, true)
+	keys := span(1, 3000) // so many that they are not carried out at once
+	a.wantCurrent(span(0, 3000)...)
+	a.openWrite(a.deleting(keys...))
+	awaitAnnounced(t, server.Client(), 1)
+	for _, key := range keys {
+		db.commit(key, true)
+	}
 	a.disconnect()
 	lapseAnnounced(server.Client())
 
-	b := join(t, db, l2.Config{URL: server.URL()})
-	converge([]int{1}, b)
-	b.wantFrom(tiered.TierL2, 2)
+	b := start(t, db, l2.Config{URL: server.URL(), Timeout: 5 * time.Second})
+	if heads := announcedRecords(server.Client()); len(heads) > 0 {
+		t.Errorf("the instance has started, and Redis still has %q", heads)
+	}
+	b.wantCurrent(keys...)
+	b.wantFrom(tiered.TierL2, 0)
 }
 
 func TestCarrierThatLacksTheCacheKeepsItsVersions(t *testing.T) {
@@ -203,6 +210,7 @@ func TestWriteGoesOnWhileRedisIsAway(t *testing.T) {
 	awaitAnnounced(t, server.Client(), 1)
 	db.commit(2, true)
 	a.disconnect()
+	b.wantLogged("keys=1 cleared=0") // the new epoch that may follow would hide a lost record
 	converge([]int{2}, b)
 }
 
@@ -265,6 +273,7 @@ func TestRecordStaysUntilTheOutboxHasBeenSent(t *testing.T) {
 		t.Fatal("Redis has taken the write")
 	}
 	a.disconnect()
+	b.wantLogged("keys=1 cleared=0") // the new epoch that follows would hide a lost record
 	converge([]int{1}, b)
 }
 

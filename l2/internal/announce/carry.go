@@ -96,7 +96,7 @@ func (a *Announcer) carry(instance string) error {
 		delete(keys, cache)
 	}
 	// No instance hears the records that have its own name, and a recovery leaves their replay to it.
-	// This name is nobody's, so the carrier hears them, and so does a writer that was only paused.
+	// This name is nobody's, so a writer that was only paused hears them too, and a recovery has them claimed.
 	writer, count := instance+"~"+a.instance, 0
 	for cache, keys := range keys {
 		err, count = cmp.Or(err, a.outbox.DeleteAs(writer, cache, terms[cache], keys)), count+len(keys)
@@ -104,7 +104,7 @@ func (a *Announcer) carry(instance string) error {
 	if err != nil {
 		return err
 	}
-	a.t.Logger.Warn("An instance stopped during a Write; what it had announced is invalidated",
+	a.t.Logger.Warn("An instance died, closed or fell silent during a Write; what it had announced is invalidated",
 		"writer", instance, "keys", count, "cleared", len(clears), "evicted", len(evicted) > 0)
 	return a.t.Run(a.command(removeScript, instance, revision))
 }
