@@ -207,7 +207,10 @@ func TestWriteGoesOnWhileRedisIsAway(t *testing.T) {
 	a.link.Accept()
 	settle(a)
 	converge([]int{1}, b)
-	awaitAnnounced(t, server.Client(), 1)
+	body := prefix + ":#{" + prefix + "}:announced1:" + a.Group().Stats().Instance
+	redistest.Eventually(t, "only the open Write is announced", func() bool {
+		return server.Client().HExists(ctx, body, "k rows 2").Val() && !server.Client().HExists(ctx, body, "k rows 1").Val()
+	})
 	db.commit(2, true)
 	a.disconnect()
 	b.wantLogged("keys=1 cleared=0") // the new epoch that may follow would hide a lost record
