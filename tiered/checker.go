@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/inuse"
@@ -11,8 +12,11 @@ import (
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
-var warnUnchecked = &warningKind{"unchecked", "serves values that it cannot check while writes go unheard, since it has no loader to call in the background",
-	"Give it Load, set RenewAhead if the function given to GetOrLoad may run after its call, or set MaxLag."}
+var warnUnchecked = &warningKind{"unchecked", "serves values that it cannot check while writes go unheard, since it has no loader to call",
+	"Give it Load, or set MaxLag."}
+
+// callerPatience is how long a call of GetOrLoad waits for the check that is made with its function.
+const callerPatience = 100 * time.Millisecond
 
 // CheckStats counts the checks of a cache's entries, key by key. A check loads an entry
 // that is in use again, because writes have gone unheard for 10 s: see [Result.Lag].
@@ -34,7 +38,9 @@ type checker[K comparable, V any] struct {
 	watching atomic.Bool
 	used     *inuse.Table[K, firstHit[V]]
 	reader   *reader[K, V]
-	checking bool // as of the last plan
+	checking atomic.Bool // as of the last plan
+	// borrowing is set while a check runs with a caller's function.
+	borrowing atomic.Bool
 
 	same, changed, failed, noLoader atomic.Uint64
 	waiting                         atomic.Int64
@@ -42,9 +48,10 @@ type checker[K comparable, V any] struct {
 
 // firstHit is what a check needs of the read that has asked for it.
 type firstHit[V any] struct {
-	text string
-	ctx  context.Context                  // for its values
-	load func(context.Context) (V, error) // nil if the cache has a loader, or if it may not be kept
+	text     string
+	ctx      context.Context                  // for its values
+	load     func(context.Context) (V, error) // nil if the cache has a loader, or if it may not be kept
+	byCaller bool                             // it may not be kept, so a later caller has to lend its own
 }
 
 // note counts a cached answer. load is the function given to GetOrLoad, or nil.
@@ -60,25 +67,64 @@ func (c *checker[K, V]) note(ctx context.Context, key K, load func(context.Conte
 		return
 	}
 	r := c.reader
-	if r.loader.database.hasLoader() {
-		load = nil
-	} else if load == nil || !r.renewer.anyLoader {
-		load, ctx = nil, nil
+	owned, _, err := r.keys.Of(key)
+	if err != nil {
+		return
 	}
-	if owned, _, err := r.keys.Of(key); err == nil {
-		c.used.Add(owned.Key, hits, firstHit[V]{owned.Text, ctx, load})
+	first := firstHit[V]{text: owned.Text}
+	switch {
+	case r.loader.database.hasLoader():
+		first.ctx = ctx
+	case load != nil && r.renewer.anyLoader:
+		first.ctx, first.load = ctx, load
+	default:
+		first.byCaller = load != nil
 	}
+	c.used.Add(owned.Key, hits, first)
+}
+
+// checkWith is for a hit of GetOrLoad whose function may hold on to its request, and so must not be relied on once the call has
+// returned. If the entry is due and it is the database's turn, the caller waits briefly for a check. It reports whether that has changed the entry.
+func (c *checker[K, V]) checkWith(ctx context.Context, given K, e *entry.Entry[V], load func(context.Context) (V, error)) (changed bool) {
+	r, l := c.reader, c.reader.loader
+	if l.database.hasLoader() || r.renewer.anyLoader || r.l1.Now()-e.Value.Loaded < checkAfter || !c.borrowing.CompareAndSwap(false, true) {
+		return false
+	}
+	waiters := []waiter[K, V]{{key: entry.Key[K]{Key: given}}}
+	w := &waiters[0]
+	if _, err := r.screen(&w.key, true); err != nil || !c.mayCheck() || l.database.guard.CheckDelay() > 0 || !c.used.Rest(w.key.Key, checkAfter) {
+		c.borrowing.Store(false)
+		return false
+	}
+	l.startCalls(context.WithoutCancel(ctx), waiters, request[K, V]{kind: kindCheck, loadOne: load, checkedHits: 1})
+	brief, stop := context.WithTimeout(ctx, callerPatience)
+	defer stop()
+	if !w.leads || wait.Until(brief, w.call.Done) {
+		c.borrowing.Store(false)
+		return c.count(w)
+	}
+	w.call.Discard()
+	c.failed.Add(1)
+	go func() {
+		<-w.call.Done // the pause before the next check is known only then
+		c.borrowing.Store(false)
+	}()
+	return false
+}
+
+func (c *checker[K, V]) mayCheck() bool {
+	return !c.reader.disabled.Load() && !c.reader.life.draining.Load() && c.reader.loader.database.guard.MayCheck()
 }
 
 func (c *checker[K, V]) plan(sought *soughtSources) (planned []plannedCheck) {
 	r, database := c.reader, c.reader.loader.database
-	lag, wasChecking := r.lag(), c.checking
+	lag, wasChecking := r.lag(), c.checking.Load()
 	if watch := lag >= watchAfter; c.watching.Swap(watch) != watch {
 		r.updatePlain()
 		c.used.Clear()
 	}
 	// Past MaxLag no entry is served, so none needs a check.
-	if c.checking = lag >= checkAfter && !r.pastMaxLag(); !c.checking {
+	if c.checking.Store(lag >= checkAfter && !r.pastMaxLag()); !c.checking.Load() {
 		c.waiting.Store(0)
 		return nil
 	} else if !wasChecking {
@@ -103,7 +149,7 @@ func (c *checker[K, V]) due(sought *soughtSources) []inuse.Use[K, firstHit[V]] {
 		switch e := r.l1.Peek(use.Key); {
 		case e == nil, now >= e.Expires, r.l1.IsSuspect(e):
 			c.used.Forget(use.Key) // its next read loads it
-		case now-e.Value.Loaded < checkAfter:
+		case now-e.Value.Loaded < checkAfter, use.Note.byCaller:
 		case use.Note.ctx != nil:
 			return false
 		case c.used.Rest(use.Key, checkAfter):
@@ -119,7 +165,7 @@ func (c *checker[K, V]) due(sought *soughtSources) []inuse.Use[K, firstHit[V]] {
 
 func (c *checker[K, V]) find(sought *soughtSources) {
 	r := c.reader
-	if !c.checking || !r.loader.database.hasLoader() || !slices.Contains(sought.caches, r.name) {
+	if !c.checking.Load() || !r.loader.database.hasLoader() || !slices.Contains(sought.caches, r.name) {
 		return
 	}
 	ofAnyKey := sought.hits[r.sources.use(r.name).anyKey]
@@ -133,8 +179,8 @@ func (c *checker[K, V]) find(sought *soughtSources) {
 
 // check loads the keys in one query, if the database has room, and returns when that has ended.
 func (c *checker[K, V]) check(uses []inuse.Use[K, firstHit[V]]) {
-	r, l, hottest := c.reader, c.reader.loader, uses[0]
-	if r.disabled.Load() || l.life.draining.Load() || !l.database.guard.MayCheck() {
+	l, hottest := c.reader.loader, uses[0]
+	if !c.mayCheck() {
 		return
 	}
 	var waiters []waiter[K, V]
@@ -146,17 +192,26 @@ func (c *checker[K, V]) check(uses []inuse.Use[K, firstHit[V]]) {
 	c.waiting.Add(-int64(len(waiters)))
 	req := request[K, V]{kind: kindCheck, batch: len(waiters) > 1, loadOne: hottest.Note.load, checkedHits: hottest.Hits}
 	l.startCalls(context.WithoutCancel(hottest.Note.ctx), waiters, req)
-	for _, w := range waiters {
-		switch s := &w.call.State; {
-		case !w.leads, !wait.Until(l.life, w.call.Done):
-		case s.changed:
-			c.changed.Add(1)
-		case s.err == nil && s.hasRow() && !s.outdated:
-			c.same.Add(1)
-		default:
-			c.failed.Add(1)
+	for i := range waiters {
+		if w := &waiters[i]; w.leads && wait.Until(l.life, w.call.Done) {
+			c.count(w)
 		}
 	}
+}
+
+// count takes a waiter whose check is done, or that has found another call under way.
+func (c *checker[K, V]) count(w *waiter[K, V]) (changed bool) {
+	switch s := &w.call.State; {
+	case !w.leads:
+	case s.changed:
+		c.changed.Add(1)
+		return true
+	case s.err == nil && s.hasRow() && !s.outdated:
+		c.same.Add(1)
+	default:
+		c.failed.Add(1)
+	}
+	return false
 }
 
 func (c *checker[K, V]) stats() CheckStats {

@@ -62,7 +62,7 @@ type Config[K comparable, V any] struct {
 	Jitter float64
 	// RenewAhead is the last share of an entry's TTL. A hit in it renews the entry in the background, if the database has
 	// room to spare, so that readers of a key in use do not wait when it expires. The default is 0.2; see [Off].
-	// The function given to [Cache.GetOrLoad] may hold on to its request, so it renews early, and checks, only if this field is set.
+	// The function given to [Cache.GetOrLoad] may hold on to its request, so it renews early only if this field is set.
 	RenewAhead float64
 	// NotFoundTTL is how long "no such row" is remembered. The default is 5 s, or TTL if that is less; see [Off].
 	NotFoundTTL time.Duration

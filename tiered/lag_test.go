@@ -331,7 +331,7 @@ func TestSourcesAreAsHotAsWhatIsBuiltFromThem(t *testing.T) {
 	})
 }
 
-func TestGetOrLoadIsCheckedOnlyWithAFunctionThatMayBeKept(t *testing.T) {
+func TestGetOrLoadIsChecked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, db := deafGroup(t, degrade.Config{}), newDatabase("a", "old")
 		withLoader := newCache(t, g, db.config(keptForAnHour))
@@ -344,10 +344,30 @@ func TestGetOrLoadIsCheckedOnlyWithAFunctionThatMayBeKept(t *testing.T) {
 			}
 			db.put("a", "new")
 		})
-		equal(t, "the values", got[withLoader]+got[renewing]+got[bare], "newnewold")
-		equal(t, "calls", [3]int64{calls[withLoader].Load(), calls[renewing].Load(), calls[bare].Load()}, [3]int64{1, 2, 1})
-		equal(t, "checks", bare.Stats().Checks, tiered.CheckStats{NoLoader: 1})
-		equal(t, "warned", slices.ContainsFunc(bare.Stats().Warnings, func(w tiered.Warning) bool { return w.Kind == "unchecked" }), true)
+		equal(t, "the values", got[withLoader]+got[renewing]+got[bare], "newnewnew")
+		equal(t, "calls", [3]int64{calls[withLoader].Load(), calls[renewing].Load(), calls[bare].Load()}, [3]int64{1, 2, 2})
+		equal(t, "checks", bare.Stats().Checks, tiered.CheckStats{Changed: 1})
+	})
+}
+
+func TestACallerWaitsOnlyBrieflyForACheckWithItsFunctionAndALateResultIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bare := newCache(t, deafGroup(t, degrade.Config{}), config{Name: "bare", TTL: time.Hour})
+		wantErr(t, bare.Set(t.Context(), "a", "old"), tiered.ErrPending)
+		var calls atomic.Int64
+		keepReading(35*time.Second, func() {
+			began := time.Now()
+			got, err := bare.GetOrLoad(t.Context(), "a", func(context.Context) (string, error) {
+				calls.Add(1)
+				time.Sleep(200 * time.Millisecond)
+				return "from a buffer that another request has by now", nil
+			})
+			if got != "old" || err != nil || time.Since(began) > 100*time.Millisecond {
+				t.Fatalf("after %v: got %q, error %v", time.Since(began), got, err)
+			}
+		})
+		equal(t, "calls", calls.Load(), 3)
+		equal(t, "checks", bare.Stats().Checks, tiered.CheckStats{Failed: 3})
 	})
 }
 
@@ -357,12 +377,13 @@ func TestTheSourcesOfAValueWithoutALoaderAreChecked(t *testing.T) {
 		rows := newCache(t, g, db.config(keptForAnHour))
 		parts, pages := newCache(t, g, builtOn(rows, "parts")), newCache(t, g, config{Name: "pages", TTL: time.Hour})
 		lookup(t, rows, "b")
-		var page string
-		keepReading(12*time.Second, func() {
-			page, _ = pages.GetOrLoad(t.Context(), "page", func(ctx context.Context) (string, error) { return parts.Get(ctx, "a") })
-			db.put("a", "new")
-		})
-		equal(t, "the page", page, "(new)")
+		_, err := pages.GetOrLoad(t.Context(), "page", func(ctx context.Context) (string, error) { return parts.Get(ctx, "a") })
+		must(t, err)
+		db.put("a", "new")
+		var present bool
+		keepReading(12*time.Second, func() { _, present, _ = pages.GetIfPresent(t.Context(), "page") })
+		equal(t, "the old page is present", present, false)
+		equal(t, "warned", slices.ContainsFunc(pages.Stats().Warnings, func(w tiered.Warning) bool { return w.Kind == "unchecked" }), true)
 		equal(t, "checks of rows", rows.Stats().Checks, tiered.CheckStats{Changed: 1})
 	})
 }

@@ -92,12 +92,17 @@ func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error
 // GetOrLoad is [Cache.Get] with a loader for this call. Callers share a load whichever of them
 // gave the loader, so its result must depend on the key alone. It runs on another goroutine, and
 // may run after the call has returned: when the caller leaves first, to renew a stale value,
-// or to renew or check a fresh one if [Config.RenewAhead] is set.
+// or to renew or check a fresh one if [Config.RenewAhead] is set. Without that and without a Load, a few hits
+// wait up to 100 ms for a check while writes go unheard: see [Result.Lag].
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) (value V, err error) {
 	if load == nil {
 		return value, errors.New("tiered: GetOrLoad needs a loader")
 	}
-	if e := c.reader.hit(ctx, key, load); e != nil {
+	e := c.reader.hit(ctx, key, load)
+	if checker := c.reader.checker; e != nil && checker.checking.Load() && checker.checkWith(ctx, key, e, load) {
+		e = c.reader.hit(ctx, key, load)
+	}
+	if e != nil {
 		if e.Due() {
 			c.reader.renewer.renewOneEarly(ctx, key, e, load)
 		}

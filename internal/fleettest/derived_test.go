@@ -254,3 +254,30 @@ func TestADerivedValueIsNoStaleAnswerOnceRedisMayHaveServedOverwrittenRows(t *te
 	_, err := copies.Get(ctx, 1)
 	wantError(t, err, errBadRow)
 }
+
+func TestADerivedKeyThatIsWrittenAllTheTimeIsNotAnsweredFromAnInstanceThatLags(t *testing.T) {
+	server, a, b := taggedPair(t, l2.Config{})
+	slowly := func(in *instance) *instance {
+		return in.deriveBy("copies", func(ctx context.Context, key int) (row, error) {
+			time.Sleep(5 * time.Millisecond)
+			return in.Get(ctx, key)
+		})
+	}
+	aCopies, bCopies := slowly(a), slowly(b)
+	aCopies.wantFrom(tiered.TierSource, 0)
+	denyTheLog(server, a, b)
+	must(t, a.overwrite(1))
+	var busy sync.WaitGroup
+	for _, copies := range []*instance{aCopies, aCopies, bCopies, bCopies} {
+		busy.Go(func() {
+			for range 100 {
+				_ = copies.Delete(ctx, 1) // one that is pending overrules a load too
+				if got, err := copies.Get(ctx, 1); copies == aCopies && err == nil && got.Version != 1 {
+					t.Errorf("the writer read %+v", got)
+					return
+				}
+			}
+		})
+	}
+	busy.Wait()
+}

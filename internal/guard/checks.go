@@ -35,6 +35,9 @@ func (g *Guard) CheckDelay() time.Duration {
 	return max(time.Until(g.checks.next), 0)
 }
 
+// CheckDelay is [Guard.CheckDelay].
+func (s *Source) CheckDelay() time.Duration { return s.guard.CheckDelay() }
+
 // StaggerChecks delays the next check by a random part of a pause, so that the fleet's first checks do not come together.
 // It does nothing during a pause, or the delays of many caches would add up.
 func (s *Source) StaggerChecks() {

@@ -132,15 +132,16 @@ func (t *Table[K, N]) Waiting() (uses []Use[K, N]) {
 }
 
 // Rest notes that a key is being checked, and keeps it out of Waiting for the given time.
-// It reports false if the key has lost its place, and so must not be checked.
+// It reports false if the key has lost its place or still rests, and so must not be checked.
 func (t *Table[K, N]) Rest(key K, d time.Duration) bool {
 	s := t.lock(key)
 	defer s.mu.Unlock()
-	r := s.keys[key]
-	if r != nil {
-		*r = record[N]{resting: true, restUntil: time.Now().Add(d)}
+	r, now := s.keys[key], time.Now()
+	if r == nil || now.Before(r.restUntil) {
+		return false
 	}
-	return r != nil
+	*r = record[N]{resting: true, restUntil: now.Add(d)}
+	return true
 }
 
 // Forget removes a key that does not rest.

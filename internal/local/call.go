@@ -39,6 +39,9 @@ type Call[K comparable, V, S any] struct {
 // Invalidated reports whether the key has been written since the call began.
 func (call *Call[K, V, S]) Invalidated() bool { return call.invalidated.Load() }
 
+// Discard keeps the call from storing anything, as a write would, and leaves the key's entry alone.
+func (call *Call[K, V, S]) Discard() { call.invalidated.Store(true) }
+
 // Join returns the key's call, and whether that is new and the caller must complete it.
 // Before others can see a new call, init gets it and the key's stale entry, if any.
 // Unless evenIfFresh is set, Join returns no call but the entry if one has just been stored.
