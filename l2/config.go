@@ -2,7 +2,7 @@
 //
 // The rest of the package wires together the parts in its folder "internal": tier.go makes them and passes calls down,
 // and hooks.go passes on what the lower ones report. From the bottom up they are transport, changelog and entries,
-// fleet and tagindex, outbox, and recovery. A part imports only those below it, and its package comment has its keys.
+// fleet, tagindex and announce, outbox, and recovery. A part imports only those below it, and its package comment has its keys.
 package l2
 
 import (

@@ -78,7 +78,8 @@ type Group struct {
 }
 
 // NewGroup starts a group. It waits for Redis for up to half a second, or its
-// Timeout if longer, and connects later by itself if that is not enough. Close it when done.
+// Timeout if longer, and connects later by itself if that is not enough. If an instance has died
+// within a [Group.Write], it also waits briefly to invalidate what that had announced. Close it when done.
 func NewGroup(cfg GroupConfig) (*Group, error) {
 	cfg.Name = cmp.Or(cfg.Name, "default")
 	if !validName.MatchString(cfg.Name) {
@@ -123,6 +124,8 @@ func (g *Group) Level() degrade.Level { return g.guard.Level() }
 // missed, and stops the group's goroutines. If writes are left, it says how many
 // in an error that wraps [ErrPending]; other instances may serve those keys' old
 // values until they expire. A supplied client stays open. Closing again does nothing.
+//
+// It does not wait for an open [Group.Write]. One goroutine keeps that announced until it ends, and another instance then invalidates its keys.
 func (g *Group) Close() (err error) {
 	g.once.Do(func() {
 		g.life.end()

@@ -61,7 +61,8 @@ type Hooks struct {
 type Log struct {
 	// Instance is the name under which this instance writes.
 	Instance string
-	// Recovering is set by package recovery while Redis may hold values that lost writes had replaced.
+	// Recovering is set by package recovery while Redis may hold values that lost writes had replaced,
+	// and while a new instance waits for those that knew Redis before an outage.
 	Recovering atomic.Bool
 
 	t            *transport.Transport
