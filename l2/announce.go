@@ -10,15 +10,15 @@ import (
 
 func (t *tier) BeginAnnouncement() wire.Announcement { return t.announcer.Begin() }
 
-// carrier is the outbox as package announce uses it.
-type carrier struct {
+// carryingOutbox is the outbox as package announce uses it.
+type carryingOutbox struct {
 	*outbox.Outbox
 	t *tier
 }
 
-// DeleteAs changes L1 as a write of our own does. Once Redis has confirmed one of our appends, the
-// tag index takes L1 to have been told of it, and does not wait until it is read back from the log.
-func (c carrier) DeleteAs(writer, cache, terms string, keys []string) error {
+// DeleteAs also drops the keys from L1, as any write by this instance does. If it left that to the log's reader,
+// a value could be built from an old entry meanwhile, and be stored in Redis as newer than the write.
+func (c carryingOutbox) DeleteAs(writer, cache, terms string, keys []string) error {
 	defer c.t.Tags.EndWrite(c.t.Tags.BeginWrite())
 	err := c.Outbox.DeleteAs(writer, cache, terms, keys)
 	for _, key := range keys {

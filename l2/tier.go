@@ -46,7 +46,7 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 	t.Tags = tagindex.New(t.Transport, t.Log, in.Listener)
 	t.Outbox = outbox.New(t.Transport, t.Log, t.Caches, in.Listener)
 	t.recovery = recovery.New(t.Parts)
-	t.announcer, t.cfg = announce.New(t.Transport, carrier{t.Outbox, t}, instance), cfg
+	t.announcer, t.cfg = announce.New(t.Transport, carryingOutbox{t.Outbox, t}, instance), cfg
 
 	t.Log.Start(changelog.Hooks{
 		Prepare: t.prepare, AppendedTags: t.Tags.Appended, Cleared: in.Listener.Cleared,
@@ -60,6 +60,7 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 }
 
 func (t *tier) Close() (unsent int) {
+	hadUnsent := t.Outbox.Size.Load() > 0
 	// The heartbeat may find a loss that only this instance knows of, which takes a second round to make good.
 	for round := 0; round == 0 || round == 1 && t.Log.Recovering.Load(); round++ {
 		if t.recovery.ReplayOwed() {
@@ -69,7 +70,8 @@ func (t *tier) Close() (unsent int) {
 	}
 	unsent = t.announcer.Close(func() (*transport.Transport, error) { return reconnect(t.cfg) })
 	t.Log.Stop()
-	t.briefly(t.Fleet.Leave)
+	// If the outbox has just got through, Redis answers, though it may be too slow to be in use.
+	t.briefly(func(ctx context.Context) { t.Fleet.Leave(ctx, hadUnsent && t.Outbox.Size.Load() == 0) })
 	t.Transport.Close()
 	return unsent + int(t.Outbox.Size.Load())
 }

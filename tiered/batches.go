@@ -67,7 +67,8 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 func (l *loader[K, V]) loadAlone(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
 	l.batches.Add(1)
 	defer l.batches.Add(-1)
-	late := l.life.draining.Load() && req.outer == nil
+	// Shutdown waits for loads and for calls of Write, so it lets those read.
+	late := l.life.draining.Load() && req.outer == nil && scopeOf(ctx).write == nil
 	for b := range l.queries(l.joinCalls(ctx, waiters, req)) {
 		if late {
 			l.refuse(b, b.calls, b.kind.priority(), ErrClosed)

@@ -23,7 +23,8 @@ import (
 // context becomes an ordinary one. If the process dies first, another instance invalidates it within seconds.
 //
 // Write returns fn's error, and never [ErrPending]: what Redis does not confirm waits in the outbox. On a closed group it
-// returns [ErrClosed] and does not run fn. A Write within a Write joins it, so its keys are invalidated when the outer one ends.
+// returns [ErrClosed] and does not run fn. If the group closes later, see [Group.Close].
+// A Write within a Write joins it, so its keys are invalidated when the outer one ends.
 func (g *Group) Write(ctx context.Context, fn func(ctx context.Context) error) (err error) {
 	g.life.writes.Add(1)
 	defer g.life.writes.Add(-1)

@@ -2,6 +2,7 @@ package tiered_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -263,7 +264,8 @@ func TestShutdownWaitsForAWrite(t *testing.T) {
 								_ = c.Delete(ctx, "k")
 							}
 							time.Sleep(time.Minute)
-							return c.Delete(ctx, "k")
+							_, err := c.Get(ctx, "k")
+							return errors.Join(err, c.Delete(ctx, "k"))
 						})
 					}()
 					synctest.Wait()

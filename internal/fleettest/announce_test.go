@@ -44,7 +44,7 @@ func (in *instance) deleting(keys ...int) func(context.Context) error {
 func announcedRecords(client *redis.Client) map[string]string {
 	heads := map[string]string{}
 	for field, head := range client.HGetAll(ctx, stateKey).Val() {
-		if strings.HasPrefix(field, "announced1:") {
+		if strings.HasPrefix(field, "announced1:") && head != "" {
 			heads[field] = head
 		}
 	}
@@ -311,4 +311,43 @@ func TestCarriedWriteIsReplayedAfterRedisHasLostIt(t *testing.T) {
 	c := join(t, db, l2.Config{URL: server.URL()})
 	c.wantCurrent(1)
 	c.wantFrom(tiered.TierL2, 2)
+}
+
+// slowWriter is an instance whose Redis answers, but too slowly to be in use.
+func slowWriter(t *testing.T) (server *redistest.Server, slow *instance) {
+	t.Parallel()
+	server = redistest.Start(t)
+	slow = joinByProxy(t, newDatabase(), server, l2.Config{Timeout: 40 * time.Millisecond})
+	slow.link.Delay(80 * time.Millisecond)
+	eventually(t, func() error {
+		if _ = slow.Delete(ctx, 100); slow.redis().Up {
+			return errors.New("the slow Redis is still in use")
+		}
+		return nil
+	})
+	return server, slow
+}
+
+func TestWriteIsAnnouncedToARedisThatIsTooSlowForReads(t *testing.T) {
+	server, slow := slowWriter(t)
+	slow.openWrite(slow.deleting(1))
+	awaitAnnounced(t, server.Client(), 1)
+}
+
+func TestInstanceLeavesARedisThatIsTooSlowForReads(t *testing.T) {
+	server, slow := slowWriter(t)
+	wantError(t, slow.overwrite(1), tiered.ErrPending)
+	must(t, slow.Group().Close())
+	wantError(t, server.Client().HGet(ctx, rosterKey, slow.Group().Instance()).Err(), redis.Nil)
+}
+
+func TestWriteLeavesNoRecordThoughRedisDeniesHDEL(t *testing.T) {
+	t.Parallel()
+	common, _ := documentedACL(t)
+	server := redistest.Start(t, userArgs(common, []string{"-hdel"})...)
+	in := join(t, newDatabase(), l2.Config{URL: asUser(server.URL())})
+	end := in.openWrite(in.deleting(1))
+	awaitAnnounced(t, server.Client(), 1)
+	must(t, end())
+	awaitAnnounced(t, server.Client(), 0)
 }

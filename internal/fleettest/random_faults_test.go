@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -71,7 +72,33 @@ func newFaultyServer(r *round) *faultyServer {
 
 func (s *faultyServer) connect() (l2.Config, []*faultproxy.Proxy) {
 	link := proxyTo(s.t, s.Server)
-	return l2.Config{URL: "redis://" + link.Addr()}, []*faultproxy.Proxy{link}
+	if !s.derived {
+		return l2.Config{URL: "redis://" + link.Addr()}, []*faultproxy.Proxy{link}
+	}
+	client := redis.NewClient(&redis.Options{Addr: link.Addr(), ReadTimeout: time.Second, ContextTimeoutEnabled: true, DialerRetries: 1, MaxRetries: -1})
+	s.t.Cleanup(func() { _ = client.Close() })
+	client.AddHook(&lateLog{stormy: &s.stormy})
+	return l2.Config{Client: client}, []*faultproxy.Proxy{link}
+}
+
+// lateLog is a go-redis hook that holds up some reads of the log during a storm. The instance then uses the rest of Redis while it has yet to hear of writes.
+type lateLog struct {
+	callCounter
+	stormy *atomic.Bool
+}
+
+func (h *lateLog) delay(cmds ...redis.Cmder) {
+	if slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return cmd.Name() == "xread" }) && h.stormy.Load() && rand.IntN(2) == 0 {
+		time.Sleep(rand.N(80 * time.Millisecond))
+	}
+}
+
+func (h *lateLog) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { h.delay(cmd); return next(ctx, cmd) }
+}
+
+func (h *lateLog) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error { h.delay(cmds...); return next(ctx, cmds) }
 }
 
 func (s *faultyServer) prepare(departing bool) func() {

@@ -219,7 +219,7 @@ func TestKeyStaysUntilItsLastAnnouncementEnds(t *testing.T) {
 	b.wantCarried()
 	first.End(true)
 	first.Add(ctx, "users", "late")
-	a.wantItems("k users 2", "k users 3")
+	a.awaitItems("k users 2", "k users 3")
 	second.End(true)
 	a.awaitItems()
 }

@@ -27,19 +27,22 @@ func (a *Announcer) Begin() *Announcement {
 // Add announces keys of a cache, and waits for Redis as a write does. What Redis does not confirm is sent again until End.
 func (n *Announcement) Add(ctx context.Context, cache string, keys ...string) {
 	n.a.mu.Lock()
+	added := false
 	for _, key := range keys {
-		n.addLocked(cache, keyItem(cache, key))
+		added = n.addLocked(cache, keyItem(cache, key)) || added
 	}
-	n.a.mu.Unlock()
-	n.a.awaitSent(ctx)
+	if n.a.mu.Unlock(); added {
+		n.a.awaitSent(ctx)
+	}
 }
 
 // AddClear is Add for all of a cache's keys.
 func (n *Announcement) AddClear(ctx context.Context, cache string) {
 	n.a.mu.Lock()
-	n.addLocked(cache, clearItem(cache))
-	n.a.mu.Unlock()
-	n.a.awaitSent(ctx)
+	added := n.addLocked(cache, clearItem(cache))
+	if n.a.mu.Unlock(); added {
+		n.a.awaitSent(ctx)
+	}
 }
 
 func (a *Announcer) awaitSent(ctx context.Context) {
@@ -48,11 +51,12 @@ func (a *Announcer) awaitSent(ctx context.Context) {
 	}
 }
 
-func (n *Announcement) addLocked(cache string, i item) {
+// addLocked reports false if the announcement covers the item already.
+func (n *Announcement) addLocked(cache string, i item) bool {
 	r, items, all := &n.a.record, n.items[cache], clearItem(cache)
 	_, known := items[i]
 	if _, cleared := items[all]; known || cleared || n.items == nil {
-		return
+		return false
 	}
 	if i == all || len(items) >= maxKeys || r.holders[i] == 0 && r.bytes+i.size() > maxBytes {
 		for key := range items {
@@ -66,6 +70,7 @@ func (n *Announcement) addLocked(cache string, i item) {
 	}
 	items[i] = struct{}{}
 	r.hold(cache, i)
+	return true
 }
 
 // End takes the announcement out of the record, except for what is still in the outbox. Unless the caller has invalidated

@@ -26,7 +26,7 @@ type carrier struct {
 func (a *Announcer) Adopt(fields map[string]string, millis uint64) {
 	var lapsed []string
 	for field, head := range fields {
-		if instance, ok := strings.CutPrefix(field, recordName); ok {
+		if instance, ok := strings.CutPrefix(field, recordName); ok && head != "" {
 			if deadline, _, _ := strings.Cut(head, " "); transport.Number(deadline) <= millis {
 				lapsed = append(lapsed, instance)
 			}
@@ -95,8 +95,8 @@ func (a *Announcer) carry(instance string) error {
 		err = cmp.Or(err, a.outbox.ClearNow(cache))
 		delete(keys, cache)
 	}
-	// No instance hears the records that have its own name, and a recovery leaves their replay to it.
-	// This name is nobody's, so a writer that was only paused hears them too, and a recovery has them claimed.
+	// An instance passes over log records that have its own name. The writer may only have been
+	// paused, and must then drop these keys too, so they are logged under a name that no instance has.
 	writer, count := instance+"~"+a.instance, 0
 	for cache, keys := range keys {
 		err, count = cmp.Or(err, a.outbox.DeleteAs(writer, cache, terms[cache], keys)), count+len(keys)

@@ -47,9 +47,8 @@ func (a *Announcer) keepSending() {
 			a.releaseConfirmed()
 			checked = time.Now()
 		}
+		// It is sent even to a shard that is out of use, which may only be too slow for reads.
 		switch {
-		case !a.t.Up():
-			renew = nil
 		case a.send(a.t, a.lease) != nil:
 			renew = time.After(retryPause)
 		case a.sender.stored:

@@ -92,7 +92,7 @@ func TestSilenceWithoutAnOutageIsForgotten(t *testing.T) {
 func TestRestartIsWrittenAsGolden(t *testing.T) {
 	s := newScene(t)
 	s.must(s.server.Client().HSet(ctx, stateKey, "tip1", "0123abcd 1-0").Err())
-	s.Leave(ctx) // a script that is no heartbeat
+	s.Leave(ctx, false) // a script that is no heartbeat
 	if got := s.server.Client().HGet(ctx, stateKey, "restarted1").Val(); got != "1" {
 		t.Errorf("restarted1 is %q", got)
 	}
@@ -111,7 +111,7 @@ func TestUnsentWritesAreWrittenAsGolden(t *testing.T) {
 		s.must(s.log.Heartbeat())
 		s.want(map[bool]string{true: "0 a=uT"}[unsent])
 	}
-	s.Leave(ctx)
+	s.Leave(ctx, false)
 	s.want("0 a=u0")
 }
 

@@ -180,7 +180,12 @@ func (f *Fleet) Interrupted() {
 }
 
 // Leave takes this instance off the roster, so that no recovery waits for it. If that fails, it lapses after MemberLife.
-// If it has unsent writes, the fleet is told that they are lost.
-func (f *Fleet) Leave(ctx context.Context) {
-	f.t.Do(ctx, f.log.Command(leaveScript, changelog.Expected{}, f.scriptKeys(), transport.Millis(keepSilent), f.view.Load().millis, f.HasUnsent()))
+// If it has unsent writes, the fleet is told that they are lost. With evenIfDown it also tries a shard that is out of use.
+func (f *Fleet) Leave(ctx context.Context, evenIfDown bool) {
+	leave := f.log.Command(leaveScript, changelog.Expected{}, f.scriptKeys(), transport.Millis(keepSilent), f.view.Load().millis, f.HasUnsent())
+	if evenIfDown {
+		_ = f.t.Run(leave)
+	} else {
+		f.t.Do(ctx, leave)
+	}
 }

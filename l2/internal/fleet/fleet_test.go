@@ -78,7 +78,7 @@ func TestRosterHasThoseWhoMayWrite(t *testing.T) {
 	if a.size != 2 {
 		t.Errorf("%d instances share the budget", a.size)
 	}
-	b.Leave(ctx)
+	b.Leave(ctx, false)
 	a.wantRoster("+job", "a")
 	a.must(server.Client().HSet(ctx, rosterKey, job.log.Instance, 1).Err()) // it has lapsed
 	a.wantRoster("a")
@@ -89,7 +89,7 @@ func TestRosterHasThoseWhoMayWrite(t *testing.T) {
 
 func TestLeavingIsWrittenAsGolden(t *testing.T) {
 	server := redistest.Start(t)
-	join(t, server.URL(), "a").Leave(ctx)
+	join(t, server.URL(), "a").Leave(ctx, false)
 	const key = "shop:#{shop}:left1:a"
 	if note, life := server.Client().Get(ctx, key).Val(), server.Client().PTTL(ctx, key).Val(); note != "1" || life < 9*time.Minute {
 		t.Errorf("the note is %q, and lasts %v", note, life)

@@ -7,6 +7,7 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 -- A head that is damaged has lapsed, and is older than any other.
 local head = redis.call('HGET', state, field)
+if head == '' then head = false end
 local deadline, revision, caches = string.match(head or '', '^(%d+) (%d+)(.*)$')
 deadline, revision, caches = tonumber(deadline or 0), revision or '0', caches or ''
 
@@ -15,4 +16,12 @@ local whole = redis.pcall('HGET', body, 'revision') == revision
 
 local function setHead(ms, newRevision, newCaches)
   redis.call('HSET', state, field, string.format('%.0f', now + tonumber(ms)) .. ' ' .. newRevision .. newCaches)
+end
+
+-- An empty head is none, so the record ends even if Redis does not allow HDEL.
+local function removeRecord()
+  redis.call('DEL', body)
+  redis.call('HSET', state, field, '')
+  redis.pcall('HDEL', state, field)
+  return 1
 end

@@ -1,4 +1,3 @@
 -- Removes a record that has been carried out, unless its instance has changed or renewed it since.
 if revision ~= ARGV[2] then return 0 end
-redis.call('DEL', body)
-return redis.call('HDEL', state, field)
+return removeRecord()

@@ -6,11 +6,7 @@ local base, newRevision, leaseMs, keepMs, newCaches = ARGV[2], ARGV[3], ARGV[4],
 -- A request can run twice, or after a later one.
 if tonumber(revision) >= tonumber(newRevision) then return (revision == newRevision and whole) and 1 or 0 end
 
-if newCaches == '' then
-  redis.call('DEL', body)
-  redis.call('HDEL', state, field)
-  return 1
-end
+if newCaches == '' then return removeRecord() end
 if base ~= '0' and (base ~= revision or not whole) then return 0 end
 
 redis.call('PEXPIRE', body, keepMs) -- after one write, a full Redis lets a script go on

@@ -37,7 +37,8 @@ local function noteOutage(listedUntil, memberMs, failingMs, waitMs)
   end
 
   -- The heartbeat that ends a silence may be an old one that has lain in a socket, so the evidence can come with a later one.
-  if restarted or now - failingMs + FAILING_MS <= silenceEnd then
+  local failingSince = now - failingMs
+  if restarted or silenceEnd - failingSince >= FAILING_MS then
     for _, entry in pairs(awaited) do
       if entry.since <= silenceEnd then entry.reason, entry.since = OUTAGE, silenceEnd end
     end
