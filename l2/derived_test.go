@@ -37,7 +37,7 @@ func TestASourceAndItsWritesAreWrittenAsGolden(t *testing.T) {
 		t.Error("an entry holds though Redis does not note the writes of its source")
 	}
 	const since = 4000000000000001
-	if got := f.store.Applied(new(wire.Attempt), []string{"users"}); got != since {
+	if got := f.store.Applied(new(wire.Attempt), []string{"users"}, wire.NoGeneration); got != since {
 		t.Fatalf("the applied generation is %d", got)
 	}
 	if got := f.redis.HGet(ctx, stateKey, "sources1").Val(); got != " users=4000000000000001" {
@@ -63,7 +63,7 @@ func TestASourceAndItsWritesAreWrittenAsGolden(t *testing.T) {
 
 func TestAWriteIsNotAppliedBeforeItsWriterHasChangedL1(t *testing.T) {
 	f := newFixture(t)
-	applied := func() uint64 { return f.store.Applied(new(wire.Attempt), []string{"users"}) }
+	applied := func() uint64 { return f.store.Applied(new(wire.Attempt), []string{"users"}, wire.NoGeneration) }
 	before, write := applied(), f.store.BeginWrite()
 	f.must(f.Delete(ctx, entryformat.Version{}, "42"))
 	if got := applied(); got != before {

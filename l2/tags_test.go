@@ -41,6 +41,9 @@ func TestTagsAreWrittenAsGolden(t *testing.T) {
 	if got := f.redis.HGet(ctx, stateKey, "tags1").Val(); got != goldenEpoch {
 		t.Errorf("the state's copy of the floor is %q", got)
 	}
+	if got := f.redis.HGet(ctx, stateKey, "tagged1").Val(); got != "4000000000000001" {
+		t.Errorf("the state's generation of the last tag is %q", got)
+	}
 	got := f.redis.XRevRangeN(ctx, logKey, "+", "-", 1).Val()[0].Values
 	if got["1"] != "k "+f.store.Log.Instance+" #tags1 ba7816bf8f01cfea" || got["g"] != "4000000000000001" {
 		t.Errorf("the log has %q", got)

@@ -133,8 +133,15 @@ func (t *tier) ExchangeShare(ctx context.Context, report wire.ShareReport) (wire
 	return t.Fleet.ExchangeShare(ctx, report)
 }
 
-func (t *tier) Applied(attempt *wire.Attempt, sources []string) uint64 {
-	return t.Tags.AppliedFor(attempt, sources)
+func (t *tier) Applied(attempt *wire.Attempt, sources []string, limit uint64) uint64 {
+	return t.Tags.AppliedFor(attempt, sources, limit)
+}
+
+func (t *tier) Known() uint64 {
+	if t.Outbox.Size.Load() > 0 || !t.Log.Following() {
+		return wire.NoGeneration
+	}
+	return t.Log.Top()
 }
 
 func (t *tier) LastInvalidation(cache string, tagged bool) time.Time {

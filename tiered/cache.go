@@ -117,7 +117,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 	if cfg.Tags != nil {
 		c.local.UseGenerations(func() uint64 { return g.redis.Generation(cfg.Name) })
 	}
-	if cfg.Tags != nil && c.maker.Settle > 0 { // a value's tags are known only once its load has ended
+	if c.maker.Settle > 0 { // a value's tags and sources are known only once its load has ended
 		g.tags.marks.KeepFor(entry.Plus(c.maker.Settle, cfg.LoadTimeout))
 	}
 	if c.warnings.maxSize = math.MaxInt64; cfg.MaxBytes > 0 {

@@ -61,6 +61,12 @@ type outcome[V any] struct {
 // hasRow reports whether the draft is what the database has now for the key, if only "no such row".
 func (o *outcome[V]) hasRow() bool { return o.tier == TierSource && o.stale == nil && !o.unconfirmed }
 
+// ask is a call's request for the result of a round. known is the generation that covered this instance's writes then.
+type ask struct {
+	at    wire.Tick
+	known uint64
+}
+
 // claim is where a call stands with Redis.
 type claim struct {
 	seen      []byte       // identifies the last entry that Redis had for the key, so that a claim does not return it again
@@ -68,6 +74,7 @@ type claim struct {
 	written   time.Time    // when the key was last written, if a mark shows that
 	lease     wire.Grant   // zero unless the call holds the key's lease or its round
 	holder    string       // who held the lease when the call last asked for it
+	asks      []ask        // for rounds, in their order
 	holders   int          // how many loads it has waited for
 	writers   int          // and how many Sets
 	impatient bool         // it had waited enough when it last asked

@@ -104,6 +104,9 @@ func (c *checker[K, V]) checkWith(ctx context.Context, given K, e *entry.Entry[V
 		return c.count(w)
 	}
 	w.call.Discard()
+	if running := w.call.State.load.Load(); running != nil {
+		running.cancel()
+	}
 	c.failed.Add(1)
 	go func() {
 		<-w.call.Done // the pause before the next check is known only then
@@ -116,6 +119,7 @@ func (c *checker[K, V]) mayCheck() bool {
 	return !c.reader.disabled.Load() && !c.reader.life.draining.Load() && c.reader.loader.database.guard.MayCheck()
 }
 
+// plan starts or stops the counting of hits as the lag requires, and returns the checks that are due.
 func (c *checker[K, V]) plan(sought *soughtSources) (planned []plannedCheck) {
 	r, database := c.reader, c.reader.loader.database
 	lag, wasChecking := r.lag(), c.checking.Load()
@@ -163,6 +167,7 @@ func (c *checker[K, V]) due(sought *soughtSources) []inuse.Use[K, firstHit[V]] {
 	})
 }
 
+// find searches L1 for the sought keys, and counts the hits on what was built from them as theirs.
 func (c *checker[K, V]) find(sought *soughtSources) {
 	r := c.reader
 	if !c.checking.Load() || !r.loader.database.hasLoader() || !slices.Contains(sought.caches, r.name) {

@@ -208,7 +208,7 @@ func (d *database[K, V]) callLoader(ctx *loadContext, b *loadBatch[K, V], calls 
 		return guard.Succeeded, nil
 	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrCycle): // of another cache that the loader read
 		return guard.Inconclusive, err
-	case !ctx.shared && b.ctx.Err() != nil: // its caller has left
+	case !ctx.shared && b.ctx.Err() != nil, b.kind == kindCheck && errors.Is(ctx.Err(), context.Canceled): // its caller has left
 		return guard.Inconclusive, err
 	case errors.As(err, new(excusedError)), d.isFailure != nil && ctx.Err() == nil && !d.isFailure(err):
 		return guard.Succeeded, err

@@ -317,10 +317,38 @@ func TestALoaderThatFillsAnotherCacheByHandIsCached(t *testing.T) {
 			}
 			return "1", s.rows.Set(ctx, key, "1")
 		}
-		for range 2 { // the first build overrules itself
-			expect(t, s.pages, "a,b", "11", tiered.TierSource)
-		}
+		expect(t, s.pages, "a,b", "11", tiered.TierSource)
+		time.Sleep(30 * time.Second)
 		expect(t, s.pages, "a,b", "11", tiered.TierL1)
+	})
+}
+
+func TestOnlyALoadersOwnWritesSpareItsValue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, meanwhile := newSite(t), func() {}
+		s.read = func(ctx context.Context, key string) (string, error) {
+			row, err := s.rows.Get(ctx, key)
+			meanwhile()
+			return row, errors.Join(err, s.rows.Delete(ctx, key), s.rows.Set(ctx, key, row))
+		}
+		expect(t, s.pages, "a", "1", tiered.TierSource)
+		expect(t, s.pages, "a", "1", tiered.TierL1)
+		s.overwrite(t, "a", "2")
+		meanwhile = func() { s.overwrite(t, "a", "3") }
+		expect(t, s.pages, "a", "2", tiered.TierSource)
+		equal(t, "the tier after another's write during the build", lookup(t, s.pages, "a").Tier, tiered.TierSource)
+	})
+}
+
+func TestAnUpdateThatReadsItsOwnKeyKeepsItsResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		_, err := s.rows.Update(t.Context(), "a", func(ctx context.Context) (string, error) {
+			row, err := s.rows.Get(ctx, "a")
+			return row + "!", err
+		})
+		must(t, err)
+		expect(t, s.rows, "a", "1!", tiered.TierL1)
 	})
 }
 

@@ -163,6 +163,7 @@ func (l *loader[K, V]) claim(ctx context.Context, b *loadBatch[K, V], calls []*c
 		if !s.noRounds && l.local.Contended(c.Key.Key) {
 			s.fetched = nil // after the restart, nothing would show that a write has replaced it
 			claims[i].Asked, claims[i].Wanted = l.local.Restart(c)
+			s.asks = append(s.asks, ask{claims[i].Asked, l.redis.Known()})
 		}
 	}
 	var span span
@@ -244,19 +245,32 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 		}
 	}
 	b.calls = unfinished(b.calls)
-	l.local.Settle()
+	l.local.Shrink()
 }
 
 // takeResult completes a call with what a round has loaded. If that is of no use, as when it is of another
 // release's schema, the next round's would be no better, and the call goes on without them.
 func (l *loader[K, V]) takeResult(b *loadBatch[K, V], c *call[K, V], result *wire.RoundResult, now entry.Moment) {
 	s := &c.State
-	if !l.decode(b, c, &result.Entry, now) || now.Local >= s.draft.Expires {
+	if !l.decode(b, c, &result.Entry, now) || now.Local >= s.draft.Expires || !s.hasHeardEnough(result) {
 		s.noRounds = true
 		return
 	}
+	if result.Entry.Sources.Derived() {
+		s.draft.Doubt() // nothing here has checked its sources against later writes
+	}
 	s.tier, s.outdated = TierL2, l.holdsNewer(c)
 	l.local.CompleteBorrowed(c, result.Asked)
+}
+
+// hasHeardEnough reports whether a round's result, if it was built from cached values, was built
+// by an instance that had heard all the writes which this one knew of when it asked.
+func (c *claim) hasHeardEnough(result *wire.RoundResult) bool {
+	if !result.Entry.Sources.Derived() {
+		return true
+	}
+	i := slices.IndexFunc(c.asks, func(a ask) bool { return a.at >= result.Asked })
+	return i >= 0 && result.Entry.Sources.Generation >= c.asks[i].known
 }
 
 // decode decodes an entry from Redis into the call's draft. It reports false if the entry is too old for the request, or cannot be decoded.
@@ -277,7 +291,7 @@ func (l *loader[K, V]) takeEntry(b *loadBatch[K, V], c *call[K, V], now entry.Mo
 	s, d := &c.State, &c.State.draft
 	switch {
 	case now.Local >= d.StaleUntil:
-	case now.Local < d.Expires || b.kind.sharedRead() && l.revalidating():
+	case now.Local < d.Expires || b.kind.sharedRead() && l.revalidating() && !d.Value.Settling():
 		if s.tier = TierL2; now.Local >= d.Expires {
 			s.stale = errRenewing
 		}

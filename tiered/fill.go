@@ -31,18 +31,20 @@ const (
 
 // fill stores in Redis and then in L1, since only Redis can tell whether another instance has written meanwhile.
 // Readers get the value whatever Redis says, so they do not wait for a slow one. A warm-up is there for the fill, and does.
-func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[K, V], began entry.Moment) {
+func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[K, V], began entry.Moment, heard uint64) {
 	fillings := make([]filling[V], len(calls))
 	from := entry.Origin{Moment: began, Basis: rows.notes.basis(), Loaded: true}
-	// This comes before prepare checks that none of the sources has been written, which then holds up to this generation.
-	if from.Derived() && slices.ContainsFunc(calls, func(c *call[K, V]) bool { return c.State.lease.ID != "" }) {
-		from.Generation = l.redis.Applied(&b.attempt, from.Caches)
+	// The generation is taken first, and prepare then checks that no source has been written. In the other
+	// order, a write could come between the two, and the entry would claim to be newer than it.
+	if from.Derived() && slices.ContainsFunc(calls, func(c *call[K, V]) bool { return c.State.granted() }) {
+		from.Generation = l.redis.Applied(&b.attempt, from.Caches, heard)
 	}
 	for i, c := range calls {
 		from.Written = c.State.written
 		fillings[i] = l.prepare(b, c, rows, &from)
 	}
-	if l.pace.slow() && b.kind.sharedRead() {
+	// Only the fill shows whether a version is outdated, and nothing must be built on one that is.
+	if l.pace.slow() && b.kind.sharedRead() && (l.maker.Version == nil || !l.database.sources.has(l.database.name)) {
 		for i, c := range calls {
 			l.answerFirst(c, &fillings[i])
 		}
@@ -52,7 +54,16 @@ func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[
 	for i, c := range calls {
 		l.complete(b, c, fillings[i], now)
 	}
-	l.local.Settle()
+	l.local.Shrink()
+}
+
+// heardBeforeRound returns the highest generation that a derived value of these calls may claim. A round's result is shared even
+// if a write overrules it, so it can claim only what had been heard when its load began.
+func (l *loader[K, V]) heardBeforeRound(b *loadBatch[K, V], calls []*call[K, V]) uint64 {
+	if !slices.ContainsFunc(calls, func(c *call[K, V]) bool { return c.State.lease.Round != "" }) {
+		return wire.NoGeneration
+	}
+	return l.redis.Applied(&b.attempt, nil, wire.NoGeneration)
 }
 
 // answerFirst gives a call's readers their answer ahead of the fill. Those who come during the fill get it too, if it is fresh.
@@ -106,9 +117,13 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		return filling[V]{keep: keepOld}
 	}
 	l.warnings.checkValue(c.Key.Text, d.Size, err)
-	// Other instances may have heard of writes that the sources here lack, so a derived value is no result of a round.
-	if f.value != nil && s.stale == nil && !s.unconfirmed && !from.Derived() {
+	rows.notes.forgiveOwnWrites(d.Value.Tags())
+	spansGap := from.Derived() && rows.notes.spansGap()
+	if f.value != nil && s.stale == nil && !s.unconfirmed && !spansGap {
 		f.result = f.value.Body
+	}
+	if spansGap || version.Below(newest) {
+		d.Doubt()
 	}
 	switch {
 	case version.Below(newest):
@@ -116,10 +131,10 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 	case s.unconfirmed, errors.Is(s.stale, errBuiltOnFallback), s.stale != nil && !d.Value.Found,
 		f.keep == keepNothing && l.renewsFreshEntry(b, c):
 		f.value, f.keep = nil, keepOld
-		// A value built on a stale one is not fresh. Nor is one loaded without a lease, as a write could have
+		// A value built on a stale one, or while a gap was found, is not fresh. Nor is one loaded without a lease, as a write could have
 		// come between. The exception is an unversioned value that Redis cannot hold: every instance has to load
 		// that for itself, so it stays fresh and relies on the log for its invalidation.
-	case s.stale != nil, from.Derived() && rows.notes.spansGap(), s.last == wire.Busy && (!entry.StaysLocal(err) || l.maker.Version != nil):
+	case s.stale != nil, spansGap, s.last == wire.Busy && (!entry.StaysLocal(err) || l.maker.Version != nil):
 		f.value, f.keep = nil, max(f.keep, keepStale)
 	case c.Invalidated():
 		f.value = nil

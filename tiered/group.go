@@ -88,7 +88,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	g := &Group{name: cfg.Name, instance: newInstanceName(), life: newLifetime()}
 	logger := cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
 	g.reporter.init()
-	g.sources.init(&g.tags.table)
+	g.sources.init(&g.tags)
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
 	g.queuedLogger = g.logQueue.Logger(logger)
 	defer g.logQueue.Flush(logWait)

@@ -47,8 +47,8 @@ func (r *reader[K, V]) applyMaxLag(open []waiter[K, V], req *request[K, V]) {
 
 // inUncachedLoad reports whether ctx is that of a loader which must be given nothing cached.
 func inUncachedLoad(ctx context.Context) bool {
-	load, _ := ctx.Value(loadKey{}).(*loadContext)
-	return load != nil && load.uncached && load.ifRunning() != nil
+	load := loadOf(ctx)
+	return load != nil && load.uncached
 }
 
 // tooOld reports whether MaxLag keeps a waiter from taking the answer of its call, which is done.

@@ -357,16 +357,17 @@ func TestACallerWaitsOnlyBrieflyForACheckWithItsFunctionAndALateResultIsDropped(
 		var calls atomic.Int64
 		keepReading(35*time.Second, func() {
 			began := time.Now()
-			got, err := bare.GetOrLoad(t.Context(), "a", func(context.Context) (string, error) {
-				calls.Add(1)
-				time.Sleep(200 * time.Millisecond)
+			got, err := bare.GetOrLoad(t.Context(), "a", func(ctx context.Context) (string, error) {
+				if time.Sleep(200 * time.Millisecond); ctx.Err() != nil {
+					calls.Add(1)
+				}
 				return "from a buffer that another request has by now", nil
 			})
 			if got != "old" || err != nil || time.Since(began) > 100*time.Millisecond {
 				t.Fatalf("after %v: got %q, error %v", time.Since(began), got, err)
 			}
 		})
-		equal(t, "calls", calls.Load(), 3)
+		equal(t, "calls, all cancelled", calls.Load(), 3)
 		equal(t, "checks", bare.Stats().Checks, tiered.CheckStats{Failed: 3})
 	})
 }

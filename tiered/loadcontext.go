@@ -47,6 +47,16 @@ func loadOf(ctx context.Context) *loadContext {
 	return load.ifRunning()
 }
 
+// loaderNotes returns nil unless ctx comes from a loader that is still running.
+func loaderNotes(ctx context.Context) *notes {
+	if scoped(ctx) {
+		if load := loadOf(ctx); load != nil {
+			return &load.notes
+		}
+	}
+	return nil
+}
+
 func (l *loadContext) Deadline() (time.Time, bool) { return l.context().Deadline() }
 func (l *loadContext) Done() <-chan struct{}       { return l.context().Done() }
 func (l *loadContext) Err() error                  { return l.context().Err() }

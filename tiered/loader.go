@@ -131,10 +131,10 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 		for _, c := range calls {
 			l.local.BeginQuery(c)
 		}
-		began := l.local.Moment()
+		began, heard := l.local.Moment(), l.heardBeforeRound(b, calls)
 		rows, result := l.database.query(b, calls, permit, began.Wall)
 		if result.Err == nil {
-			l.fill(b, calls, rows, began)
+			l.fill(b, calls, rows, began, heard)
 		} else if result.Outcome == guard.Succeeded {
 			l.answerWithError(b, calls, result.Err, began.Wall.Add(within))
 			result.Err = nil // the calls are complete

@@ -18,6 +18,7 @@ const MaxDependencies = 1 << 14
 type notes struct {
 	sources *sources // of its group; what it reads in other groups makes no dependency
 	gaps    uint64   // sources.gaps when it began
+	began   tags.Sequence
 
 	mu   sync.Mutex // guards read
 	read *reads     // nil until there is one, as for most loads
@@ -26,13 +27,16 @@ type notes struct {
 type reads struct {
 	basis  entry.Basis // its tags are not sorted, and may repeat
 	coarse bool        // there were too many tags to keep
+	// ownWrites has when the loader itself last wrote each key. Were those writes to count against its result, a loader
+	// that stores rows in a cache and reads them back would never be cached.
+	ownWrites map[tags.Hash]tags.Sequence
 	// What is built on a stand-in is a stand-in, and is never stored as fresh.
 	// A fallback is worse than a stale value, and a routine renewal is the least bad.
 	worst      error
 	onFallback bool
 }
 
-func (n *notes) begin(s *sources) { n.sources, n.gaps = s, s.gaps.Load() }
+func (n *notes) begin(s *sources) { n.sources, n.gaps, n.began = s, s.gaps.Load(), s.table.Now() }
 
 // within returns n if it takes note of the reads in the group with these sources, and else nil. n may be nil.
 func (n *notes) within(s *sources) *notes {
@@ -94,11 +98,43 @@ func (n *notes) basis() entry.Basis {
 	for _, cache := range b.Caches {
 		source := n.sources.use(cache)
 		if hashes = append(hashes, source.cleared); r.coarse {
-			hashes = append(hashes, source.anyKey, tags.Any)
+			hashes = append(hashes, source.anyKey, tags.Any) // the sources' own tags were dropped too
 		}
 	}
 	b.Caches, b.Tags = slices.Clone(b.Caches), tags.Sorted(hashes)
 	return b
+}
+
+// lastOwnWrite returns when the loader last wrote the key that has this tag, or else when it began.
+func (n *notes) lastOwnWrite(key tags.Hash) tags.Sequence {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return max(n.began, n.readsLocked().ownWrites[key])
+}
+
+// wrote notes a write by the loader, of a key that nobody else has written since lastOwnWrite.
+func (n *notes) wrote(key tags.Hash, at tags.Sequence) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	r := n.readsLocked()
+	if r.ownWrites == nil {
+		r.ownWrites = map[tags.Hash]tags.Sequence{}
+	}
+	if len(r.ownWrites) < MaxDependencies {
+		r.ownWrites[key] = at
+	}
+}
+
+// forgiveOwnWrites takes the tags of the result, which may be nil.
+func (n *notes) forgiveOwnWrites(set *tags.Set) {
+	if set == nil {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.read != nil && n.read.ownWrites != nil {
+		n.sources.table.Forgive(set, n.read.ownWrites)
+	}
 }
 
 // derived reports whether any cache of the group has been read.

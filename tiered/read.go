@@ -93,7 +93,7 @@ func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (r Result[V], err error
 // gave the loader, so its result must depend on the key alone. It runs on another goroutine, and
 // may run after the call has returned: when the caller leaves first, to renew a stale value,
 // or to renew or check a fresh one if [Config.RenewAhead] is set. Without that and without a Load, a few hits
-// wait up to 100 ms for a check while writes go unheard: see [Result.Lag].
+// wait up to 100 ms for a check while writes go unheard: see [Result.Lag]. The loader's context is then cancelled.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) (value V, err error) {
 	if load == nil {
 		return value, errors.New("tiered: GetOrLoad needs a loader")

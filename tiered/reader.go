@@ -306,8 +306,10 @@ func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *
 }
 
 // trusted reports whether a stale entry may answer before a load has failed.
-// A suspect one may not, since its key may have been written.
-func (r *reader[K, V]) trusted(e *entry.Entry[V]) bool { return e != nil && !r.l1.IsSuspect(e) }
+// A suspect one may not, since its key may have been written, and neither may one that may be from before a write.
+func (r *reader[K, V]) trusted(e *entry.Entry[V]) bool {
+	return e != nil && !r.l1.IsSuspect(e) && !e.Value.Settling()
+}
 
 // screen normalizes a key and gives it its text. It returns an error if the read must go to no tier.
 // A key is lossy if its text would parse to another key. It gets a text that is only for this process.

@@ -11,7 +11,8 @@ import (
 
 // RecentlyWritten reports, to a loader, whether its key or one of its batch was written within [Config.Settle].
 // A replica may not have that write yet, so read the primary then. A Clear counts as a write, and so does the invalidation
-// of a tag that the key's last value had. It is always true within [Group.Write], and false for a context that is no loader's.
+// of a tag that the key's last value had, or a write of what that was built from.
+// It is always true within [Group.Write], and false for a context that is no loader's.
 func RecentlyWritten(ctx context.Context) bool {
 	load, _ := ctx.Value(loadKey{}).(*loadContext)
 	return load != nil && (load.recentlyWritten || load.scope.write != nil)
@@ -43,7 +44,7 @@ func (d *database[K, V]) noteWrites(calls []*call[K, V], began time.Time) (recen
 	for _, c := range calls {
 		s := &c.State
 		s.written = settle.Later(s.written, d.marks.last(c.Key.Text))
-		recent = recent || d.maker.Settling(s.written, began) || d.maker.Tags != nil && d.maker.Settling(d.lastRetagged(c), began)
+		recent = recent || d.maker.Settling(s.written, began) || d.maker.Settling(d.lastRetagged(c), began)
 	}
 	return recent
 }
@@ -54,5 +55,8 @@ func (d *database[K, V]) lastRetagged(c *call[K, V]) time.Time {
 	if set := c.State.draft.Value.Tags(); set != nil {
 		fetched = set.Hashes()
 	}
-	return settle.Later(d.maker.TagMarks.Last(fetched...), d.maker.TagMarks.Last(d.l1.TagsOf(c.Key.Key)...))
+	if old := tags.Union(fetched, d.l1.TagsOf(c.Key.Key)); len(old) > 0 {
+		return d.maker.TagMarks.Last(old...)
+	}
+	return time.Time{}
 }

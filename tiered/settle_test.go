@@ -149,3 +149,32 @@ func TestAWarmUpAfterAClearWaitsUntilThatHasSettled(t *testing.T) {
 		expect(t, s.rows, "a", "1", tiered.TierL1)
 	})
 }
+
+func TestAListFromAReplicaSettlesAfterASetOfOneOfItsRows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, ids, recent := newSite(t, defaultSettle), "a,b", false
+		list := newCache(t, s.Group, config{Name: "list", TTL: time.Hour, Load: func(ctx context.Context, _ string) (string, error) {
+			recent = tiered.RecentlyWritten(ctx)
+			return s.build(ctx, ids)
+		}})
+		expect(t, list, "all", "11", tiered.TierSource)
+		must(t, s.rows.Set(t.Context(), "a", "2"))
+		expect(t, list, "all", "21", tiered.TierSource)
+		equal(t, "recently written", recent, true)
+		ids = "b" // the replica has caught up, and the row has left the list
+		time.Sleep(time.Second)
+		expect(t, list, "all", "1", tiered.TierSource)
+		equal(t, "recently written", recent, false)
+	})
+}
+
+func TestRevalidateDoesNotAnswerWithARowFromBeforeAWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, defaultSettle, revalidate)
+		must(t, s.rows.Delete(t.Context(), "a"))
+		expect(t, s.rows, "a", "1", tiered.TierSource)
+		s.db.put("a", "2")
+		time.Sleep(time.Minute)
+		expect(t, s.rows, "a", "2", tiered.TierSource)
+	})
+}

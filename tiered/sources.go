@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/settle"
 	"github.com/tiercache/tiercache/internal/tags"
 )
 
@@ -13,6 +14,7 @@ import (
 // its loader read (notes.go), and a write of the key invalidates that tag. Writes of other caches pay nothing.
 type sources struct {
 	table  *tags.Table
+	marks  *settle.Marks[tags.Hash]
 	byName atomic.Pointer[map[string]*source] // replaced whole
 	// gaps grows before and after the caches are told that writes may have been missed, so it is odd meanwhile.
 	gaps atomic.Uint64
@@ -21,8 +23,8 @@ type sources struct {
 // source has the tags that stand for all of a cache.
 type source struct{ anyKey, cleared tags.Hash }
 
-func (s *sources) init(table *tags.Table) {
-	s.table = table
+func (s *sources) init(t *groupTags) {
+	s.table, s.marks = &t.table, &t.marks
 	s.byName.Store(&map[string]*source{})
 }
 
@@ -39,16 +41,33 @@ func (s *sources) use(cache string) *source {
 	}
 }
 
+func (s *sources) has(cache string) bool { return (*s.byName.Load())[cache] != nil }
+
 // written ends what was built from a key. Call it after the key's own entry has changed, or that could be built on again.
-func (s *sources) written(cache, key string) {
-	if source := (*s.byName.Load())[cache]; source != nil {
-		s.table.Invalidate(tags.OfKey(cache, key), source.anyKey)
+func (s *sources) written(cache, key string) { s.writtenBy(nil, cache, key) }
+
+// writtenBy is written for a write whose context may be a loader's. n has that loader's notes, or is nil.
+// A loader's write leaves no mark, or its value would expire early each time that it is loaded.
+func (s *sources) writtenBy(n *notes, cache, key string) {
+	source := (*s.byName.Load())[cache]
+	if source == nil {
+		return
+	}
+	tag := tags.OfKey(cache, key)
+	if n = n.within(s); n == nil {
+		s.marks.Mark(tag, source.anyKey) // a loader that reads the key may read a replica too
+		s.table.Invalidate(tag, source.anyKey)
+		return
+	}
+	if at, first := s.table.InvalidateAfter(n.lastOwnWrite(tag), tag, source.anyKey); first {
+		n.wrote(tag, at)
 	}
 }
 
 // cleared is written for all of a cache's keys.
 func (s *sources) cleared(cache string) {
 	if source := (*s.byName.Load())[cache]; source != nil {
+		s.marks.Mark(source.cleared)
 		s.table.Invalidate(source.cleared)
 	}
 }

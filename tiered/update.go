@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -65,8 +67,11 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 	}
 	sure = true
 	if n := s.notes.within(w.sources); n != nil && n.derived() {
-		from.Basis = n.basis()
-		if from.Generation = w.redis.Applied(new(wire.Attempt), from.Caches); n.spansGap() {
+		// The result replaces the key's own value, and so does not depend on that.
+		own := tags.OfKey(w.name, key.Text)
+		from.Basis, from.Moment.Tags.Sequence = n.basis(), n.began
+		from.Sources.Tags = slices.DeleteFunc(from.Sources.Tags, func(tag tags.Hash) bool { return tag == own })
+		if from.Generation = w.redis.Applied(new(wire.Attempt), from.Caches, wire.NoGeneration); n.spansGap() {
 			return value, w.invalidate(ctx, noVersion, key)
 		}
 	}

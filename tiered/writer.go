@@ -87,7 +87,7 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, from 
 	e.Resets = resets
 	w.foresee(key)
 	defer w.redis.EndWrite(w.redis.BeginWrite())
-	defer w.sources.written(w.name, key.Text)
+	defer w.sources.writtenBy(loaderNotes(ctx), w.name, key.Text)
 
 	if !w.maker.Shared { // with nothing to send, it is over at once and overlaps no other write
 		if !w.local.Put(key, e, local.Write{}) {
@@ -138,8 +138,9 @@ func (w *writer[K, V]) invalidate(ctx context.Context, version entry.Version, ke
 	}
 	defer w.redis.EndWrite(w.redis.BeginWrite())
 	err = w.remote.Delete(writeContext(ctx), version, texts...)
+	by := loaderNotes(ctx)
 	for _, key := range keys {
-		w.drop(key, version)
+		w.drop(key, version, by)
 	}
 	if errors.Is(err, ErrOutdated) {
 		return err
@@ -178,10 +179,10 @@ func (w *writer[K, V]) foresee(key entry.Key[K]) {
 	w.marks.mark(key.Text)
 }
 
-// drop takes a key out of L1, and then what was built from it.
-func (w *writer[K, V]) drop(key entry.Key[K], version entry.Version) {
+// drop takes a key out of L1, and then what was built from it. by has the notes of the loader that makes the write, if one does.
+func (w *writer[K, V]) drop(key entry.Key[K], version entry.Version, by *notes) {
 	w.local.Drop(key, version)
-	w.sources.written(w.name, key.Text)
+	w.sources.writtenBy(by, w.name, key.Text)
 }
 
 func (w *writer[K, V]) clear(ctx context.Context) error {
@@ -214,7 +215,7 @@ func (w *writer[K, V]) invalidation(text string) func() {
 	}
 	return func() {
 		w.foresee(key)
-		w.drop(key, noVersion)
+		w.drop(key, noVersion, nil)
 	}
 }
 

@@ -20,7 +20,7 @@ type Maker[K comparable, V any] struct {
 	Keys Keys[K]
 
 	TTL, NotFoundTTL, StaleFor time.Duration
-	// Settle is 0 if it is off. TagMarks has the times of the recent invalidations of tags.
+	// Settle is 0 if it is off. TagMarks has the times of the recent invalidations of tags, and writes of sources.
 	Settle   time.Duration
 	TagMarks *settle.Marks[tags.Hash]
 	// TombstoneTTL is how long a version is remembered beyond its entry.

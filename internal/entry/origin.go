@@ -60,6 +60,9 @@ func (m *Maker[K, V]) settles(from *Origin, own []tags.Hash) time.Time {
 	if len(own) > 0 {
 		written = settle.Later(written, m.TagMarks.Last(own...))
 	}
+	if from.Derived() {
+		written = settle.Later(written, m.TagMarks.Last(from.Sources.Tags...))
+	}
 	if !m.Settling(written, from.Wall) {
 		return from.Settles
 	}
@@ -80,5 +83,5 @@ func (m *Maker[K, V]) Settling(written, at time.Time) bool {
 // Settling reports whether the item may be the value from before a recent write.
 func (it *Item[V]) Settling() bool { return it.extra != nil && it.extra.settling }
 
-// Doubt is for a draft that is not stored because a newer version is known. What is built from it expires at once.
+// Doubt is for a draft that may be old, as when a newer version is known. What is built from it expires at once.
 func (d *Draft[V]) Doubt() { d.Value.ownExtra().settling, d.Expires = true, d.Value.Loaded }

@@ -2,6 +2,7 @@ package fleettest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -280,4 +281,45 @@ func TestADerivedKeyThatIsWrittenAllTheTimeIsNotAnsweredFromAnInstanceThatLags(t
 		})
 	}
 	busy.Wait()
+}
+
+func TestAValueWhoseSourceIsWrittenAllTheTimeIsLoadedInSharedRounds(t *testing.T) {
+	t.Parallel()
+	db, cfg := newDatabase(), l2.Config{URL: redistest.Start(t).URL()}
+	var borrowed atomic.Bool
+	var busy sync.WaitGroup
+	deadline := time.Now().Add(patience)
+	for range 3 {
+		in := join(t, db, cfg)
+		copies := in.deriveBy("copies", func(ctx context.Context, key int) (row, error) {
+			r, err := in.Get(ctx, key)
+			time.Sleep(20 * time.Millisecond)
+			return r, errors.Join(err, in.overwrite(key)) // so no value outlives its load
+		})
+		busy.Go(func() {
+			for !borrowed.Load() && time.Now().Before(deadline) {
+				got, _ := copies.Lookup(ctx, 1)
+				borrowed.CompareAndSwap(false, got.Tier == tiered.TierL2)
+			}
+		})
+	}
+	if busy.Wait(); !borrowed.Load() {
+		t.Error("no instance was answered with another's load")
+	}
+}
+
+func TestNothingIsBuiltOnARowThatOnlyASlowRedisKnowsToBeOutdated(t *testing.T) {
+	t.Parallel()
+	server, db := redistest.Start(t), newDatabase()
+	must(t, join(t, db, l2.Config{URL: server.URL()}, versioned).DeleteVersion(ctx, 1, 0))
+	in := joinByProxy(t, db, server, l2.Config{}, versioned)
+	copies := in.derive("copies")
+	in.link.Delay(25 * time.Millisecond)
+	for key := 10; key < 16; key++ {
+		in.wantCurrent(key)
+	}
+	_, err := copies.Get(ctx, 1) // from a replica that is behind
+	must(t, err)
+	db.commit(1, true)
+	converge([]int{1}, copies)
 }

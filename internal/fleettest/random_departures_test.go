@@ -105,14 +105,29 @@ func (s *faultyServer) dismiss() {
 	}
 }
 
+// restartFleet restores a backup from while the fleet ran, and then one from while it did not.
 func (s *faultyServer) restartFleet() {
-	eventually(s.t, func() error { return s.fleet[0].overwrite(orphanKey) })
-	s.awaitAgreement(s.fleet...)
-	for _, in := range s.fleet {
-		must(s.t, in.Group().Close())
+	stop := func() {
+		for _, in := range s.fleet {
+			must(s.t, in.Group().Close())
+		}
 	}
-	s.Restore(s.backups[len(s.backups)-1].rdb)
-	s.fleet = []*instance{s.join(l2.Config{URL: s.URL()})}
+	start := func() {
+		s.fleet = []*instance{s.join(l2.Config{URL: s.URL()})}
+		s.awaitAgreement(s.fleet...)
+	}
+	writeAndRestore := func(rdb []byte) {
+		eventually(s.t, func() error { return s.fleet[0].overwrite(orphanKey) })
+		s.awaitAgreement(s.fleet...)
+		stop()
+		s.Restore(rdb)
+		start()
+	}
+	writeAndRestore(s.backups[len(s.backups)-1].rdb)
+	stop()
+	rdb := s.Backup()
+	start()
+	writeAndRestore(rdb)
 }
 
 // awaitCheck has an instance that hears nothing come to the new row by itself, at each level, and never give the old one without Lag.

@@ -83,7 +83,9 @@ func TestATagOrAClearSettlesOnInstancesThatStartJustAfterIt(t *testing.T) {
 			t.Parallel()
 			db, cfg := newDatabase(), l2.Config{URL: redistest.Start(t).URL()}
 			a, b := join(t, db, cfg, settling, tagged), join(t, db, cfg, settling, tagged)
-			b.wantSettling("0", false)
+			b.derive("copies").wantCurrent(3)
+			must(t, a.overwrite(3))
+			join(t, db, cfg, settling, tagged).wantSettling("0", false)
 			must(t, write(a))
 			hearEachOther(a, b)
 			b.wantSettling("1", true)

@@ -8,7 +8,7 @@ import (
 )
 
 // maxMarks bounds the marks of one period. Any further write marks everything.
-const maxMarks = 1 << 17
+const maxMarks = 1 << 18
 
 // Marks keeps the times of recent writes by a hash of what was written. It is safe for concurrent use.
 // The zero Marks keeps none.

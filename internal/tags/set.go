@@ -7,7 +7,7 @@ type Set struct {
 	checked atomic.Uint64
 	hashes  []Hash
 	few     [2]Hash       // backs hashes if they fit, which saves a check one cache miss
-	round   atomic.Uint32 // of the watches in which it has been noted, or 0
+	edition atomic.Uint32 // one more than that of the watches' lists when it was added to them, or 0
 }
 
 // Init sets the tags of a set that is not shared yet. It may keep the slice, and returns the heap that the set holds by

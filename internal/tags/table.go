@@ -1,6 +1,7 @@
 package tags
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -52,6 +53,19 @@ func (t *Table) Now() Sequence { return Sequence(t.now.Load()) }
 func (t *Table) Invalidate(hashes ...Hash) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.invalidateLocked(hashes)
+}
+
+// InvalidateAfter is Invalidate. It returns the time of that, and whether the first tag had not been invalidated after since.
+func (t *Table) InvalidateAfter(since Sequence, hashes ...Hash) (at Sequence, first bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	first = t.floor.Load() <= uint64(since) && !t.invalidatedAfter(hashes[0], uint64(since))
+	t.invalidateLocked(hashes)
+	return t.Now(), first
+}
+
+func (t *Table) invalidateLocked(hashes []Hash) {
 	now := t.tickLocked()
 	for _, tag := range hashes {
 		t.buckets[tag%buckets].note(tag, now)
@@ -112,7 +126,7 @@ func (t *Table) check(s *Set) bool {
 		return false
 	}
 	for _, tag := range s.hashes {
-		if t.newest[groupOf(tag)].Load() > checked && t.buckets[tag%buckets].invalidatedAfter(tag, checked) {
+		if t.invalidatedAfter(tag, checked) {
 			return false
 		}
 	}
@@ -120,6 +134,19 @@ func (t *Table) check(s *Set) bool {
 		s.checked.CompareAndSwap(checked, now)
 	}
 	return true
+}
+
+// Forgive makes a set that is not shared yet hold, if its tags' only invalidations since it was made are up to the given times.
+func (t *Table) Forgive(s *Set, upTo map[Hash]Sequence) {
+	now, checked := t.now.Load(), s.checked.Load()
+	unforgiven := func(tag Hash) bool { return t.invalidatedAfter(tag, max(checked, uint64(upTo[tag]))) }
+	if t.floor.Load() <= checked && !slices.ContainsFunc(s.hashes, unforgiven) {
+		s.checked.Store(now)
+	}
+}
+
+func (t *Table) invalidatedAfter(tag Hash, checked uint64) bool {
+	return t.newest[groupOf(tag)].Load() > checked && t.buckets[tag%buckets].invalidatedAfter(tag, checked)
 }
 
 func (b *bucket) invalidatedAfter(tag Hash, checked uint64) bool {

@@ -26,10 +26,10 @@ const (
 
 // watches says which watches each tag raises.
 type watches struct {
-	floor  atomic.Uint64              // every watch counts as raised at this time
-	raised *[watchCount]atomic.Uint32 // when each last was; it is set before the first set is added
-	round  atomic.Uint32              // grows when the lists are emptied
-	full   atomic.Bool
+	floor   atomic.Uint64              // every watch counts as raised at this time
+	raised  *[watchCount]atomic.Uint32 // when each last was; it is set before the first set is added
+	edition atomic.Uint32              // grows when the lists are emptied
+	full    atomic.Bool
 
 	// Table.mu guards the rest. An element of a list has some bits of a tag, and then the number of a watch.
 	lists *[watchLists][]uint32
@@ -54,7 +54,7 @@ func (w *watches) quiet(watch uint32, since uint64) bool {
 	return w.floor.Load() <= since && (since == 0 || uint64(w.raised[watch%watchCount].Load()) <= since)
 }
 
-func (w *watches) has(s *Set) bool { return s.round.Load() == w.round.Load()+1 }
+func (w *watches) has(s *Set) bool { return s.edition.Load() == w.edition.Load()+1 }
 
 func (w *watches) addLocked(s *Set) {
 	if w.lists == nil {
@@ -68,7 +68,7 @@ func (w *watches) addLocked(s *Set) {
 		}
 	}
 	w.full.Store(w.count >= maxWatchers)
-	s.round.Store(w.round.Load() + 1)
+	s.edition.Store(w.edition.Load() + 1)
 }
 
 // alertLocked raises the watches of the sets that have the tag.
@@ -88,13 +88,14 @@ func (w *watches) alertLocked(tag Hash, now uint64) {
 	}
 }
 
-// keepUpLocked runs before each invalidation. The very first raises the floor, which the sets that have not been added rely on.
+// keepUpLocked runs before each invalidation. The very first raises the floor above 0, so that from then on
+// a set which has not been added is never quiet.
 func (w *watches) keepUpLocked(now uint64) {
 	if now%recheckEvery != 1 {
 		return
 	}
 	if w.floor.Store(now); now%emptyEvery == 1 && w.full.Load() {
-		w.round.Add(1)
+		w.edition.Add(1)
 		clear(w.lists[:])
 		w.count = 0
 		w.full.Store(false)

@@ -28,7 +28,8 @@ func (NoRedis) Following() bool                           { return true }
 func (n NoRedis) Token() string                           { return n.OwnToken }
 func (NoRedis) Generation(string) uint64                  { return 0 }
 func (NoRedis) Lag() time.Duration                        { return 0 }
-func (NoRedis) Applied(*Attempt, []string) uint64         { return 0 }
+func (NoRedis) Applied(*Attempt, []string, uint64) uint64 { return 0 }
+func (NoRedis) Known() uint64                             { return NoGeneration }
 func (NoRedis) BeginWrite() uint64                        { return 0 }
 func (NoRedis) EndWrite(uint64)                           {}
 func (NoRedis) LastInvalidation(string, bool) time.Time   { return time.Time{} }

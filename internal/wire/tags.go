@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/tiercache/tiercache/internal/tags"
@@ -21,6 +22,9 @@ func ParseTagKey(key string) (tag tags.Hash, ok bool) {
 	n, err := strconv.ParseUint(key, 16, 64)
 	return tags.Hash(n), err == nil
 }
+
+// NoGeneration is above all generations.
+const NoGeneration = math.MaxUint64
 
 // Tagged is an entry from Redis that has tags.
 type Tagged struct {

@@ -52,8 +52,10 @@ type Tier interface {
 	// Generation is the one to store with a tagged entry whose value is about to be read.
 	Generation(cache string) uint64
 	// Applied returns a generation up to which L1 has been told of all invalidations, those of the keys
-	// of the given sources included. It returns 0 if there is none for now. The first use of a source waits for Redis.
-	Applied(attempt *Attempt, sources []string) uint64
+	// of the given sources included, and at most limit. It returns 0 if there is none for now. The first use of a source waits for Redis.
+	Applied(attempt *Attempt, sources []string, limit uint64) uint64
+	// Known returns a generation that covers every invalidation which this instance has made or heard, or [NoGeneration].
+	Known() uint64
 	// BeginWrite keeps Applied from passing a write of a key until EndWrite, which gets its result, says that L1 has been changed.
 	BeginWrite() uint64
 	EndWrite(uint64)

@@ -20,14 +20,14 @@ const (
 	// An idle Redis ends a blocking read only at its next tick, by default ten a second.
 	serverTick = 100 * time.Millisecond
 	pollEvery  = 50 * time.Millisecond
-	// maxLag is how far behind an instance may be, beyond what an idle read takes, and still count as following.
-	maxLag = time.Second
+	// maxDelay is how far behind an instance may be, beyond what an idle read takes, and still count as following.
+	maxDelay = time.Second
 )
 
 // Following reports whether this instance is hearing of the fleet's writes.
 func (l *Log) Following() bool {
 	at := l.caughtUpAt.Load()
-	return !l.faulty() && at != nil && time.Since(*at) < maxLag+2*heartbeatEvery
+	return !l.faulty() && at != nil && time.Since(*at) < maxDelay+2*heartbeatEvery
 }
 
 // Lag is for how long writes may have gone unheard, or 0 while all is well. It reads

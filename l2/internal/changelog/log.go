@@ -44,7 +44,8 @@ type Hooks struct {
 	// Prepare gets each record that is read, on the reader and under no lock, so it may run a user's code. It returns
 	// the record's effect, or nil. The effects run in the log's order, in a step, unless that finds that the records are not to be applied.
 	Prepare func(Record) (effect func())
-	// AppendedTags gets our own invalidations of tags, on the appender. previous is the generation that Redis gave out before theirs.
+	// AppendedTags gets those of our own writes that have a generation, as tags and keys of sources do, on the appender.
+	// previous is the generation that Redis gave out before theirs.
 	AppendedTags func(tags []Record, previous uint64)
 	// Cleared is called once for each Clear, on the appender or in a step.
 	Cleared func(cache string)
@@ -130,6 +131,9 @@ func (l *Log) Status() wire.Status {
 
 // Epoch returns the generation below which the entries of all caches are misses. It is 0 before the first contact.
 func (l *Log) Epoch() uint64 { return l.epoch.Load() }
+
+// Top returns the highest generation that has been seen.
+func (l *Log) Top() uint64 { return l.top.Load() }
 
 // Floor returns the function that gives the lowest generation that a cache's entries may have.
 func (l *Log) Floor(cache string) func() uint64 {

@@ -75,7 +75,7 @@ func (l *Log) WaitFor(ctx context.Context, token string) error {
 			return errNotFollowing
 		}
 		if giveUp == nil {
-			giveUp = time.After(maxLag + l.t.Config.Timeout)
+			giveUp = time.After(maxDelay + l.t.Config.Timeout)
 		}
 		select {
 		case <-progress:

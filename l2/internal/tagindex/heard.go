@@ -33,6 +33,7 @@ type Index struct {
 	tip             changelog.ID
 	top, redisFloor uint64
 	sources         map[string]uint64 // the generation at which each became one
+	tagged          uint64            // the generation of the last invalidation of a user's tag
 	// Its clock, when that was read, and the epoch.
 	millis, epoch uint64
 	heardAt       time.Time
@@ -148,18 +149,19 @@ func (x *Index) Adopt(s *changelog.State) {
 	}
 	x.tip, x.top, x.redisFloor = s.Tip.ID, top, floor
 	x.sources, x.millis, x.epoch, x.heardAt = parseSources(s.Fields["sources1"]), s.Millis, s.Epoch, time.Now()
+	x.tagged = transport.Number(s.Fields["tagged1"])
 	x.reachedLocked(x.log.Position().ID)
 	x.progress.Notify()
 }
 
-// LastInvalidation returns when the cache was last cleared, or with tagged when a tag may last have been invalidated,
+// LastInvalidation returns when the cache was last cleared, or with tagged when a tag was last invalidated,
 // as of the last heartbeat. It is zero if that was not in this epoch. A generation is also a reading of Redis's clock.
 func (x *Index) LastInvalidation(cache string, tagged bool) time.Time {
 	generation := x.log.Floor(cache)()
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if tagged && x.redisFloor != 0 {
-		generation = max(generation, x.top)
+	if tagged {
+		generation = max(generation, x.tagged, x.floor())
 	}
 	if generation <= x.epoch || x.heardAt.IsZero() {
 		return time.Time{}

@@ -61,13 +61,13 @@ func (x *Index) learnSources(ctx context.Context, attempt *wire.Attempt, entries
 	}
 }
 
-// AppliedFor returns a generation up to which L1 has been told of every invalidation of a tag, and every write of the caches.
+// AppliedFor returns a generation, at most limit, up to which L1 has been told of every invalidation of a tag, and every write of the caches.
 // It first makes sources of those that are none, and waits for that for one Timeout. It returns 0 if there is no such generation.
-func (x *Index) AppliedFor(attempt *wire.Attempt, caches []string) uint64 {
+func (x *Index) AppliedFor(attempt *wire.Attempt, caches []string, limit uint64) uint64 {
 	if x.notedSince(caches) == unknown && !attempt.TimedOut && x.t.Up() {
 		x.addSources(attempt, caches)
 	}
-	generation := x.complete()
+	generation := min(x.complete(), limit)
 	if generation < x.notedSince(caches) || x.log.Recovering.Load() {
 		return 0
 	}
@@ -121,7 +121,7 @@ func (x *Index) complete() uint64 {
 	return generation
 }
 
-// Noting returns the function that notes another instance's write of a key, or nil if its cache is no source. Call it before L1 hears of the write.
+// Noting returns the function that notes a write of a key, or nil if its cache is no source. Call it before L1 hears of the write.
 func (x *Index) Noting(r changelog.Record) (note func()) {
 	if r.Generation == 0 {
 		return nil

@@ -9,7 +9,7 @@ local lapse = tonumber(redis.call('HGET', roster, instance) or '') or 0
 if emptied or epoch ~= knownEpoch or lapse <= now or verdicts() == 'l' then return {} end
 
 local outcomes, generation, entries, i = {}, '0', 5, FIRST_ARG
-local floor, previous = nil, '0'
+local floor, previous, tagged = nil, '0', false
 local function beginGeneration()
   if generation ~= '0' then return end
   previous = digits(topGeneration())
@@ -37,6 +37,7 @@ while i <= #ARGV do
   elseif cache == '#tags1' then
     beginTagging()
     announce(message, 'g', generation)
+    tagged = true
     noteTag(string.sub(message, keyAt), generation)
   elseif outcome ~= 'o' and isSource(cache) then
     beginTagging()
@@ -48,6 +49,7 @@ while i <= #ARGV do
   outcomes[#outcomes + 1] = outcome
   i = i + 3 + math.max(count, 0)
 end
+if tagged then redis.call('HSET', meta, 'tagged1', generation) end
 clearDisputed()
 noteTip()
 
