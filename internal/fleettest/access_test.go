@@ -37,6 +37,15 @@ func userArgs(rules ...[]string) []string {
 	return append([]string{"--user", "cache"}, slices.Concat(rules...)...)
 }
 
+// withDocumentedACL returns the functions that start one server and a Cluster, and give the URL of a user with that ACL.
+func withDocumentedACL(t testing.TB) map[string]func(*testing.T) string {
+	common, cluster := documentedACL(t)
+	return map[string]func(*testing.T) string{
+		"one server": func(t *testing.T) string { return asUser(redistest.Start(t, userArgs(common)...).URL()) },
+		"cluster":    func(t *testing.T) string { return asUser(startCluster(t, userArgs(common, cluster)...).url) },
+	}
+}
+
 func asUser(url string) string { return strings.Replace(url, "://", "://cache:"+password+"@", 1) }
 
 func (in *instance) wantNoPassword() {

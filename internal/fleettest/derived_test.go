@@ -52,11 +52,7 @@ func denyTheLog(server *redistest.Server, fleet ...*instance) (undo func()) {
 
 func TestADerivedValueFollowsItsSourceAcrossTheFleet(t *testing.T) {
 	t.Parallel()
-	common, cluster := documentedACL(t)
-	for name, url := range map[string]func(*testing.T) string{
-		"one server": func(t *testing.T) string { return asUser(redistest.Start(t, userArgs(common)...).URL()) },
-		"cluster":    func(t *testing.T) string { return asUser(startCluster(t, userArgs(common, cluster)...).url) },
-	} {
+	for name, url := range withDocumentedACL(t) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, cfg := newDatabase(), l2.Config{URL: url(t)}

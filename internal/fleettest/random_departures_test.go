@@ -105,7 +105,7 @@ func (s *faultyServer) dismiss() {
 	}
 }
 
-// restartFleet restores a backup from while the fleet ran, and then one from while it did not.
+// restartFleet restores a backup from while no instance ran, and then one from while the fleet did.
 func (s *faultyServer) restartFleet() {
 	stop := func() {
 		for _, in := range s.fleet {
@@ -123,11 +123,11 @@ func (s *faultyServer) restartFleet() {
 		s.Restore(rdb)
 		start()
 	}
-	writeAndRestore(s.backups[len(s.backups)-1].rdb)
 	stop()
 	rdb := s.Backup()
 	start()
 	writeAndRestore(rdb)
+	writeAndRestore(s.backups[len(s.backups)-1].rdb)
 }
 
 // awaitCheck has an instance that hears nothing come to the new row by itself, at each level, and never give the old one without Lag.

@@ -183,6 +183,9 @@ func (r *round) configure(cfg *tiered.Config[int, row]) {
 	if r.replica != noReplica {
 		cfg.Settle = settleTime
 	}
+	if r.replica == replicaUnlessWritten {
+		cfg.MaxEntries = 2 // so that instances load keys whose writes they have yet to hear of
+	}
 	if r.versions {
 		versioned(cfg)
 	}

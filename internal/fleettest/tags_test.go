@@ -46,11 +46,7 @@ func (in *instance) awaitTags(heard int) {
 
 func TestATagIsInvalidatedAcrossTheFleet(t *testing.T) {
 	t.Parallel()
-	common, cluster := documentedACL(t)
-	for name, url := range map[string]func(*testing.T) string{
-		"one server": func(t *testing.T) string { return asUser(redistest.Start(t, userArgs(common)...).URL()) },
-		"cluster":    func(t *testing.T) string { return asUser(startCluster(t, userArgs(common, cluster)...).url) },
-	} {
+	for name, url := range withDocumentedACL(t) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, cfg := newDatabase(), l2.Config{URL: url(t)}
