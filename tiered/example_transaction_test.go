@@ -14,7 +14,7 @@ func renameProduct(ctx context.Context, db *sql.DB, group *tiered.Group, product
 		if err != nil {
 			return err
 		}
-		defer tx.Rollback()
+		defer func() { _ = tx.Rollback() }()
 		if _, err := tx.ExecContext(ctx, "UPDATE products SET name = $1 WHERE id = $2", name, id); err != nil {
 			return err
 		}

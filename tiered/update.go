@@ -69,7 +69,7 @@ func (w *writer[K, V]) update(ctx context.Context, key entry.Key[K], lossy bool,
 	if n := s.notes.within(w.sources); n != nil && n.derived() {
 		// The result replaces the key's own value, and so does not depend on that.
 		own := tags.OfKey(w.name, key.Text)
-		from.Basis, from.Moment.Tags.Sequence = n.basis(), n.began
+		from.Basis, from.Tags.Sequence = n.basis(), n.began
 		from.Sources.Tags = slices.DeleteFunc(from.Sources.Tags, func(tag tags.Hash) bool { return tag == own })
 		if from.Generation = w.redis.Applied(new(wire.Attempt), from.Caches, wire.NoGeneration); n.spansGap() {
 			return value, w.invalidate(ctx, noVersion, key)

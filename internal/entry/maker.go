@@ -81,7 +81,7 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, from *Origin) (w *
 	}
 	life := m.lifeOf(from, ttl, ends, own)
 	m.setDeadlines(&d.Entry, life, from.Moment)
-	if d.tag(own, from.Sources, from.Moment.Tags.Sequence); unfit != nil || !m.Shared {
+	if d.tag(own, from.Sources, from.Tags.Sequence); unfit != nil || !m.Shared {
 		return nil, unfit
 	}
 	encoded, err := m.encode(d, key.Key, own)
@@ -107,7 +107,7 @@ func (m *Maker[K, V]) Unstored(d *Draft[V], key K, value V, from *Origin) {
 		own = anyTag
 	}
 	m.setDeadlines(&d.Entry, m.lifeOf(from, m.TTL, ends, own), from.Moment)
-	d.tag(own, from.Sources, from.Moment.Tags.Sequence)
+	d.tag(own, from.Sources, from.Tags.Sequence)
 	if d.StaleUntil = 0; !d.Value.Settling() {
 		d.Expires = 0
 	}
@@ -120,7 +120,7 @@ func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], newest Version, from *Or
 	own, _ := m.ownTags(key.Key, &d.Value) // only a value's tags can be invalid
 	life := m.lifeOf(from, m.NotFoundTTL, time.Time{}, own)
 	m.setDeadlines(&d.Entry, life, from.Moment)
-	if d.tag(own, from.Sources, from.Moment.Tags.Sequence); !m.Shared {
+	if d.tag(own, from.Sources, from.Tags.Sequence); !m.Shared {
 		return nil
 	}
 	return m.wireOf(entryformat.Entry{NotFound: true}, &d.Entry, life, from)
@@ -195,7 +195,7 @@ func (m *Maker[K, V]) wireOf(rec entryformat.Entry, e *Entry[V], l life, from *O
 		w.Version = e.Value.Version()
 	}
 	if e.Value.Tagged() {
-		w.Generation = from.Moment.Tags.Generation
+		w.Generation = from.Tags.Generation
 	}
 	if e.StaleUntil != Forever {
 		w.Keep = Plus(e.StaleUntil-now, m.TombstoneTTL)
