@@ -37,8 +37,10 @@ func (it *Item[V]) Holds(table *tags.Table) bool {
 	return !it.Tagged() || it.untouched(table) || table.Holds(&it.taggedExtra().tags)
 }
 
+func (it *Item[V]) confirmed() tags.Sequence { return tags.Sequence(atomic.LoadUint32(&it.word)) }
+
 func (it *Item[V]) untouched(table *tags.Table) bool {
-	return table.Untouched(it.summary, tags.Sequence(atomic.LoadUint32(&it.word)))
+	return table.Untouched(it.summary, it.confirmed())
 }
 
 // Confirm is Holds for a hit on an item with tags. It records the check, so that the next hit need not look at the tags.
@@ -46,7 +48,7 @@ func (it *Item[V]) Confirm(table *tags.Table) bool {
 	if it.untouched(table) {
 		return true
 	}
-	since, holds := table.Confirm(&it.taggedExtra().tags)
+	since, holds := table.Confirm(&it.taggedExtra().tags, it.summary, it.confirmed())
 	// A sequence beyond 32 bits does not fit. Hits then check the set itself, which is only slower.
 	if since != 0 && since <= math.MaxUint32 {
 		atomic.StoreUint32(&it.word, uint32(since))

@@ -24,6 +24,13 @@ func (s *Set) Init(hashes []Hash) (heap int64) {
 // ValidAt makes a set ignore the invalidations up to the given time. The set must not be shared yet.
 func (s *Set) ValidAt(at Sequence) { s.checked.Store(uint64(at)) }
 
+// holdsAt records that no tag was invalidated up to the given time. If it loses a race, an earlier time stays, which is safe.
+func (s *Set) holdsAt(now uint64) {
+	if checked := s.checked.Load(); now > checked {
+		s.checked.CompareAndSwap(checked, now)
+	}
+}
+
 // Hashes returns the tags, which must not be changed.
 func (s *Set) Hashes() []Hash { return s.hashes }
 
@@ -48,19 +55,33 @@ func (s *Set) Summary() Summary {
 	return Summary{byte(both), byte(both >> 8), byte(both >> 16)}
 }
 
+// halves returns the two numbers of a summary.
+func (s Summary) halves() (first, second uint32) {
+	both := uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16
+	return both % groups, both >> groupBits
+}
+
+func watchIn(first, second uint32) uint32 { return second*halfOfGroups + first%halfOfGroups }
+
 // Untouched reports whether no tag of the summary's set can have been invalidated after since, which is 0 or
 // a time from [Table.Confirm]. If one may have been, the set may still be valid, and Confirm decides.
 func (t *Table) Untouched(s Summary, since Sequence) bool {
-	both := uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16
-	first, second := both%groups, both>>groupBits
+	first, second := s.halves()
 	if first > second {
-		return t.watches.quiet(second*halfOfGroups+first%halfOfGroups, uint64(since))
+		return t.watches.quiet(watchIn(first, second), &t.watches.recheck, uint64(since))
 	}
 	return max(t.newest[first].Load(), t.newest[second].Load()) <= uint64(since)
 }
 
 // Confirm is [Table.Holds] for a set that is in use. Unless since is 0, [Table.Untouched] can answer from that time on.
-func (t *Table) Confirm(s *Set) (since Sequence, holds bool) {
+// It takes the set's summary, and a time that it has returned for the set before, or 0.
+func (t *Table) Confirm(s *Set, summary Summary, before Sequence) (since Sequence, holds bool) {
+	// The time is read first: every invalidation up to it has raised its watches by then.
+	now := t.now.Load()
+	if first, second := summary.halves(); first > second && before != 0 && t.watches.quiet(watchIn(first, second), &t.watches.floor, uint64(before)) {
+		s.holdsAt(now)
+		return Sequence(now), true
+	}
 	if !t.Holds(s) {
 		return 0, false
 	}

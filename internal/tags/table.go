@@ -81,7 +81,7 @@ func (t *Table) InvalidateAll() {
 	defer t.mu.Unlock()
 	now := t.tickLocked()
 	t.floor.Store(now)
-	t.watches.floor.Store(now)
+	t.watches.raiseAllLocked(now)
 	for group := range groups {
 		t.newest[group].Store(now)
 	}
@@ -130,9 +130,7 @@ func (t *Table) check(s *Set) bool {
 			return false
 		}
 	}
-	if now > checked {
-		s.checked.CompareAndSwap(checked, now)
-	}
+	s.holdsAt(now)
 	return true
 }
 

@@ -18,7 +18,7 @@ const (
 	// crowded is the length at which a list takes no more. An invalidation in it then raises all watches, and takes no longer for that.
 	crowded = 1024
 
-	// All watches are raised this often, so that a set in use is checked again long before the table can have forgotten anything.
+	// A set in use has the time of its last check moved up this often, so that what the table forgets is always older.
 	recheckEvery = 1 << 14
 	// Full lists are emptied this often at most, since the sets in use then have to be added again.
 	emptyEvery = 4 * recheckEvery
@@ -27,6 +27,7 @@ const (
 // watches says which watches each tag raises.
 type watches struct {
 	floor   atomic.Uint64              // every watch counts as raised at this time
+	recheck atomic.Uint64              // a hit goes to its set if it last did before this time, which is never before the floor
 	raised  *[watchCount]atomic.Uint32 // when each last was; it is set before the first set is added
 	edition atomic.Uint32              // grows when the lists are emptied
 	full    atomic.Bool
@@ -49,9 +50,14 @@ func (w *watches) listLocked(tag Hash) (list *[]uint32, bits uint32) {
 	return &w.lists[tag%watchLists], uint32(tag/watchLists) << watchBits
 }
 
-// quiet reports whether a watch has not been raised after since. That is 0 for a set which has not been added.
-func (w *watches) quiet(watch uint32, since uint64) bool {
-	return w.floor.Load() <= since && (since == 0 || uint64(w.raised[watch%watchCount].Load()) <= since)
+// quiet reports whether neither a watch nor the given floor has been raised after since. That is 0 for a set which has not been added.
+func (w *watches) quiet(watch uint32, floor *atomic.Uint64, since uint64) bool {
+	return floor.Load() <= since && (since == 0 || uint64(w.raised[watch%watchCount].Load()) <= since)
+}
+
+func (w *watches) raiseAllLocked(now uint64) {
+	w.floor.Store(now)
+	w.recheck.Store(now)
 }
 
 func (w *watches) has(s *Set) bool { return s.edition.Load() == w.edition.Load()+1 }
@@ -78,7 +84,7 @@ func (w *watches) alertLocked(tag Hash, now uint64) {
 	}
 	list, bits := w.listLocked(tag)
 	if len(*list) == crowded || now > math.MaxUint32 {
-		w.floor.Store(now)
+		w.raiseAllLocked(now)
 		return
 	}
 	for _, watcher := range *list {
@@ -88,13 +94,14 @@ func (w *watches) alertLocked(tag Hash, now uint64) {
 	}
 }
 
-// keepUpLocked runs before each invalidation. The very first raises the floor above 0, so that from then on
+// keepUpLocked runs before each invalidation. The very first raises recheck above 0, so that from then on
 // a set which has not been added is never quiet.
 func (w *watches) keepUpLocked(now uint64) {
 	if now%recheckEvery != 1 {
 		return
 	}
-	if w.floor.Store(now); now%emptyEvery == 1 && w.full.Load() {
+	if w.recheck.Store(now); now%emptyEvery == 1 && w.full.Load() {
+		w.raiseAllLocked(now)
 		w.edition.Add(1)
 		clear(w.lists[:])
 		w.count = 0

@@ -22,7 +22,7 @@ func (h *hitter) hit(table *Table) bool {
 		return true
 	}
 	h.slow++
-	since, holds := table.Confirm(h.set)
+	since, holds := table.Confirm(h.set, h.set.Summary(), h.since)
 	h.since = max(h.since, since)
 	return holds
 }
@@ -75,6 +75,24 @@ func TestOtherWritesLeaveAHitQuick(t *testing.T) {
 	}
 }
 
+func TestAWatchedSetOutlastsWhatTheTableRemembers(t *testing.T) {
+	rng, table := rand.New(rand.NewPCG(13, 14)), new(Table)
+	table.Invalidate(1)
+	kept, ended := newHitter(table, randomTags(rng, 20)...), newHitter(table, randomTags(rng, 20)...)
+	kept.hit(table)
+	ended.hit(table)
+	table.Invalidate(ended.set.Hashes()[7])
+	for range 2 * buckets * ways {
+		table.Invalidate(Hash(rng.Uint64()))
+	}
+	if !kept.hit(table) || !table.Holds(kept.set) {
+		t.Error("a set was lost though its watch was never raised")
+	}
+	if ended.hit(table) {
+		t.Error("a set outlives a tag that the table has forgotten")
+	}
+}
+
 func TestATagThatVeryManySetsHaveEndsThemAll(t *testing.T) {
 	rng, table := rand.New(rand.NewPCG(9, 10)), new(Table)
 	const shared = 42
@@ -100,6 +118,8 @@ func TestWatchesAreBoundedAndForgettingThemIsSafe(t *testing.T) {
 	if early.hit(table); table.watches.count != 20 {
 		t.Fatalf("a set that is built again and again takes %d places", table.watches.count)
 	}
+	unread := newHitter(table, randomTags(rng, 20)...)
+	unread.hit(table)
 	table.watches.count = maxWatchers - 1
 	for range 3 {
 		newHitter(table, randomTags(rng, 20)...).hit(table)
@@ -114,6 +134,9 @@ func TestWatchesAreBoundedAndForgettingThemIsSafe(t *testing.T) {
 	}
 	for range emptyEvery {
 		table.Invalidate(1)
+	}
+	if table.Invalidate(unread.set.Hashes()[0]); unread.hit(table) {
+		t.Error("a set that was not read since it was forgotten outlives its tag")
 	}
 	if !early.hit(table) || table.watches.count != 20 {
 		t.Fatalf("once emptied and used again, the lists have %d elements", table.watches.count)
