@@ -31,10 +31,10 @@ func newKeyMarks(life time.Duration) *keyMarks {
 }
 
 // mark is called before the key's entry changes, so that the next load finds the mark.
-func (m *keyMarks) mark(key string)           { m.marks.Mark(maphash.String(m.seed, key)) }
-func (m *keyMarks) markAll(at time.Time)      { m.marks.MarkAll(at) }
-func (m *keyMarks) lastOfAll() time.Time      { return m.marks.Last() }
-func (m *keyMarks) last(key string) time.Time { return m.marks.Last(maphash.String(m.seed, key)) }
+func (m *keyMarks) mark(key string, at time.Time) { m.marks.Mark(at, maphash.String(m.seed, key)) }
+func (m *keyMarks) markAll(at time.Time)          { m.marks.MarkAll(at) }
+func (m *keyMarks) lastOfAll() time.Time          { return m.marks.Last() }
+func (m *keyMarks) last(key string) time.Time     { return m.marks.Last(maphash.String(m.seed, key)) }
 
 // noteWrites gives each call the time of its key's last write, and reports whether any is recent as a load begins.
 func (d *database[K, V]) noteWrites(calls []*call[K, V], began time.Time) (recent bool) {

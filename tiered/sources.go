@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"sync/atomic"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/settle"
@@ -55,7 +56,7 @@ func (s *sources) writtenBy(n *notes, cache, key string) {
 	}
 	tag := tags.OfKey(cache, key)
 	if n = n.within(s); n == nil {
-		s.marks.Mark(tag, source.anyKey) // a loader that reads the key may read a replica too
+		s.marks.Mark(time.Now(), tag, source.anyKey) // a loader that reads the key may read a replica too
 		s.table.Invalidate(tag, source.anyKey)
 		return
 	}
@@ -67,7 +68,7 @@ func (s *sources) writtenBy(n *notes, cache, key string) {
 // cleared is written for all of a cache's keys.
 func (s *sources) cleared(cache string) {
 	if source := (*s.byName.Load())[cache]; source != nil {
-		s.marks.Mark(source.cleared)
+		s.marks.Mark(time.Now(), source.cleared)
 		s.table.Invalidate(source.cleared)
 	}
 }

@@ -101,7 +101,7 @@ type groupTags struct {
 
 func (t *groupTags) hear(key string) {
 	if tag, ok := wire.ParseTagKey(key); ok {
-		t.marks.Mark(tag, tags.Any)
+		t.marks.Mark(time.Now(), tag, tags.Any)
 		t.table.Invalidate(tag, tags.Any)
 	}
 }

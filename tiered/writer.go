@@ -85,7 +85,7 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, from 
 	}
 	defer func() { w.counters.countWrite(&w.counters.sets, err) }()
 	e.Resets = resets
-	w.foresee(key)
+	w.foresee(key, now.Wall)
 	defer w.redis.EndWrite(w.redis.BeginWrite())
 	defer w.sources.writtenBy(loaderNotes(ctx), w.name, key.Text)
 
@@ -128,13 +128,13 @@ func (w *writer[K, V]) invalidate(ctx context.Context, version entry.Version, ke
 	}
 	defer w.life.leave()
 	defer func() { w.counters.countWrite(&w.counters.deletes, err) }()
-	texts := make([]string, len(keys))
+	texts, now := make([]string, len(keys)), time.Now()
 	for i, key := range keys {
 		if version.Below(w.local.NewestVersion(key.Key)) {
 			return ErrOutdated
 		}
 		texts[i] = key.Text
-		w.foresee(key)
+		w.foresee(key, now)
 	}
 	defer w.redis.EndWrite(w.redis.BeginWrite())
 	err = w.remote.Delete(writeContext(ctx), version, texts...)
@@ -173,10 +173,10 @@ func (w *writer[K, V]) checkKey(key entry.Key[K], lossy bool) error {
 }
 
 // foresee prepares for the load that will follow a write. It comes before the tiers change.
-func (w *writer[K, V]) foresee(key entry.Key[K]) {
+func (w *writer[K, V]) foresee(key entry.Key[K], at time.Time) {
 	w.filter.Add(key.Text)
 	w.failing.Written(key.Text)
-	w.marks.mark(key.Text)
+	w.marks.mark(key.Text, at)
 }
 
 // drop takes a key out of L1, and then what was built from it. by has the notes of the loader that makes the write, if one does.
@@ -214,7 +214,7 @@ func (w *writer[K, V]) invalidation(text string) func() {
 		return func() {}
 	}
 	return func() {
-		w.foresee(key)
+		w.foresee(key, time.Now())
 		w.drop(key, noVersion, nil)
 	}
 }

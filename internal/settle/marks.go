@@ -7,79 +7,100 @@ import (
 	"time"
 )
 
-// maxMarks bounds the marks of one period. Any further write marks everything.
-const maxMarks = 1 << 18
+const (
+	shardCount = 16 // so that writers seldom wait for one another
+	// maxMarks bounds a shard's marks of one period. Any further write marks all of the shard.
+	maxMarks = 1 << 18 / shardCount
+)
 
 // Marks keeps the times of recent writes by a hash of what was written. It is safe for concurrent use.
 // The zero Marks keeps none.
 type Marks[H ~uint64] struct {
-	life  atomic.Int64 // how long a mark is kept at least
-	inUse atomic.Bool  // spares loads the lock while there are no marks
+	life   atomic.Int64              // how long a mark is kept at least
+	all    atomic.Pointer[time.Time] // when everything was last marked
+	shards [shardCount]shard[H]
+}
+
+type shard[H ~uint64] struct {
+	_     [64]byte    // keeps its neighbour's fields off its cache line
+	inUse atomic.Bool // spares loads the lock while there are no marks
 
 	mu sync.Mutex // guards the rest
 	// A period lasts as long as a mark is kept. The maps have the marks of this one and the last, as times since each began.
-	began, previousBegan time.Time
 	current, previous    map[H]time.Duration
-	all, latest          time.Time // when everything was last marked, and anything
+	began, previousBegan time.Time
+	overflowed           time.Time // the last write that found no room
 }
 
 // KeepFor has marks kept for at least the given time.
 func (m *Marks[H]) KeepFor(life time.Duration) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.life.Store(max(m.life.Load(), int64(life)))
+	for old := m.life.Load(); old < int64(life) && !m.life.CompareAndSwap(old, int64(life)); {
+		old = m.life.Load()
+	}
 }
 
-// Mark notes writes that are made now.
-func (m *Marks[H]) Mark(hashes ...H) {
-	life := time.Duration(m.life.Load())
-	if life == 0 {
-		return
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now := time.Now()
-	if m.current == nil || now.Sub(m.began) >= life {
-		m.previous, m.previousBegan, m.current, m.began = m.current, m.began, map[H]time.Duration{}, now
-	}
-	for _, hash := range hashes {
-		if len(m.current) < maxMarks {
-			m.current[hash] = now.Sub(m.began)
-		} else {
-			m.all = now
+// Mark notes writes that were made at the given time, which is not in the future.
+func (m *Marks[H]) Mark(at time.Time, hashes ...H) {
+	if life := time.Duration(m.life.Load()); life != 0 {
+		for _, hash := range hashes {
+			m.shards[hash%shardCount].mark(hash, at, life)
 		}
 	}
-	m.latest = now
-	m.inUse.Store(true)
+}
+
+func (s *shard[H]) mark(hash H, at time.Time, life time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	after := at.Sub(s.began)
+	if s.current == nil || after >= life {
+		s.previous, s.previousBegan, s.current, s.began, after = s.current, s.began, map[H]time.Duration{}, at, 0
+		s.inUse.Store(true)
+	}
+	if old, ok := s.current[hash]; !ok && len(s.current) == maxMarks {
+		s.overflowed = Later(s.overflowed, at)
+	} else if !ok || after > old {
+		s.current[hash] = after
+	}
 }
 
 // MarkAll notes that anything may have been written at the given time, which is not in the future.
 func (m *Marks[H]) MarkAll(at time.Time) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.all, m.latest = Later(m.all, at), Later(m.latest, at)
-	m.inUse.Store(true)
+	for old := m.all.Load(); (old == nil || old.Before(at)) && !m.all.CompareAndSwap(old, &at); {
+		old = m.all.Load()
+	}
 }
 
 // Last returns when any of the hashes was last marked. It may return the zero time for a mark that need no longer be kept.
-func (m *Marks[H]) Last(hashes ...H) time.Time {
-	if !m.inUse.Load() {
-		return time.Time{}
+func (m *Marks[H]) Last(hashes ...H) (last time.Time) {
+	if all := m.all.Load(); all != nil {
+		last = *all
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if time.Since(m.latest) >= time.Duration(m.life.Load()) {
-		m.current, m.previous = nil, nil
-		m.inUse.Store(false)
-		return time.Time{}
-	}
-	last := m.all
+	var now time.Time // read once, and only if needed
 	for _, hash := range hashes {
-		if after, ok := m.current[hash]; ok {
-			last = Later(last, m.began.Add(after))
-		} else if after, ok := m.previous[hash]; ok {
-			last = Later(last, m.previousBegan.Add(after))
+		if s := &m.shards[hash%shardCount]; s.inUse.Load() {
+			if now.IsZero() {
+				now = time.Now()
+			}
+			last = Later(last, s.last(hash, now, time.Duration(m.life.Load())))
 		}
+	}
+	return last
+}
+
+func (s *shard[H]) last(hash H, now time.Time, life time.Duration) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now.Sub(s.began)/2 >= life { // the period has ended, and so has the life of its last mark
+		s.current, s.previous = nil, nil
+		s.inUse.Store(false)
+		return time.Time{}
+	}
+	last := s.overflowed
+	if after, ok := s.current[hash]; ok {
+		last = Later(last, s.began.Add(after))
+	}
+	if after, ok := s.previous[hash]; ok {
+		last = Later(last, s.previousBegan.Add(after))
 	}
 	return last
 }
