@@ -25,28 +25,42 @@ func builtFrom(b *testing.B, rows *cache, count, entries int) *cache {
 	return pages
 }
 
-// inTurns gives each reader its turns at the same draws, so that a machine's changing speed affects them alike. It returns their times for one read.
-func inTurns(b *testing.B, draws []int, readers ...func(key int)) []float64 {
-	const turn = drawCount / 2
-	spent := make([]float64, len(readers))
-	for round := 0; b.Loop(); round++ {
+// inTurns gives each reader its turns at the same Zipf keys, so that a machine's changing speed affects them alike.
+// Every round has new draws, so rare keys stay rare. It returns the readers' times for one read: in the
+// first rounds, which have most entries' first hits, and from then on.
+func inTurns(b *testing.B, entries int, readers ...func(key int)) (first, later []float64) {
+	const turn, firstRounds = drawCount / 2, 8
+	z, draws := newZipf(entries), make([]int, turn)
+	round := func(spent []float64) {
+		for i := range draws {
+			draws[i] = int(z.Uint64())
+		}
 		for i, read := range readers {
 			began := time.Now()
-			for _, key := range draws[round%2*turn:][:turn] {
+			for _, key := range draws {
 				read(key)
 			}
-			spent[i] += float64(time.Since(began))
+			spent[i] += float64(time.Since(began)) / turn
 		}
 	}
-	for i := range spent {
-		spent[i] /= float64(b.N * turn)
+	first, later = make([]float64, len(readers)), make([]float64, len(readers))
+	for range firstRounds {
+		round(first)
+	}
+	for b.Loop() {
+		round(later)
+	}
+	for i := range readers {
+		first[i] /= firstRounds
+		later[i] /= float64(b.N)
 	}
 	b.ReportMetric(0, "ns/op")
-	return spent
+	return first, later
 }
 
 // BenchmarkDerivedHit reads Zipf keys of a plain cache, and of one whose values are built from 20 rows each.
-// Meanwhile rows of the same cache are deleted. No value was built from those, so every read is a hit.
+// Meanwhile rows of the same cache are deleted. No value was built from those, so one is
+// rebuilt only if its first hit comes after more writes than the group remembers.
 func BenchmarkDerivedHit(b *testing.B) {
 	const sources = 20
 	for _, size := range []struct{ entries, writes int }{{10_000, 1000}, {100_000, 1000}, {100_000, 20_000}, {1_000_000, 1000}} {
@@ -61,12 +75,11 @@ func BenchmarkDerivedHit(b *testing.B) {
 			}
 			liveHeap()
 			defer keepWriting(b, size.writes, func(n int) error { return rows.Delete(context.Background(), size.entries+sources+n) })()
-			took := inTurns(b, zipf(size.entries), func(key int) { read(b, plain, key) }, func(key int) { read(b, pages, key) })
-			if loads := pages.Stats().Loads.Total(); loads != uint64(size.entries) {
-				b.Fatalf("%d reads were no hits", loads-uint64(size.entries))
-			}
+			first, took := inTurns(b, size.entries, func(key int) { read(b, plain, key) }, func(key int) { read(b, pages, key) })
+			b.ReportMetric(float64(pages.Stats().Loads.Total())-float64(size.entries), "rebuilt")
 			b.ReportMetric(took[0], "plain-ns")
 			b.ReportMetric(took[1]/took[0], "x-derived")
+			b.ReportMetric(first[1]/first[0], "x-at-first")
 		})
 	}
 }

@@ -76,12 +76,16 @@ const drawCount = 1 << 20
 
 // zipf draws keys below n.
 func zipf(n int) []int {
-	z := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, uint64(n-1))
+	z := newZipf(n)
 	draws := make([]int, drawCount)
 	for i := range draws {
 		draws[i] = int(z.Uint64())
 	}
 	return draws
+}
+
+func newZipf(n int) *rand.Zipf {
+	return rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, uint64(n-1))
 }
 
 func liveHeap() float64 {

@@ -29,7 +29,7 @@ func tagged(cfg config, count int) config {
 func BenchmarkTaggedHit(b *testing.B) {
 	for _, size := range []struct{ entries, tags int }{{10_000, 2}, {100_000, 2}, {1_000_000, 2}, {10_000, 20}, {100_000, 20}} {
 		b.Run(fmt.Sprintf("entries=%d/tags=%d", size.entries, size.tags), func(b *testing.B) {
-			ctx, db, draws := context.Background(), new(table), zipf(size.entries)
+			ctx, db := context.Background(), new(table)
 			cfg := db.config()
 			cfg.MaxEntries = int64(size.entries)
 			caches := []*cache{open(b, "", cfg), open(b, "", tagged(cfg, size.tags)), open(b, "", tagged(cfg, size.tags))}
@@ -45,7 +45,7 @@ func BenchmarkTaggedHit(b *testing.B) {
 			for _, c := range caches {
 				readers = append(readers, func(key int) { read(b, c, key) })
 			}
-			took := inTurns(b, draws, readers...)
+			_, took := inTurns(b, size.entries, readers...)
 			if loads := db.loads.Load(); loads > 0 {
 				b.Fatalf("%d reads were no hits", loads)
 			}
