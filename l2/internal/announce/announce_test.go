@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,9 +40,13 @@ type outbox struct {
 	done   []string
 	unsent map[string]bool // by "<cache> <key>"
 	before func() error    // runs before each deletion
+	asked  atomic.Int64    // for terms, which each request does once for a cache
 }
 
-func (o *outbox) Terms(cache string) string { return strconv.Itoa(len(cache)) }
+func (o *outbox) Terms(cache string) string {
+	o.asked.Add(1)
+	return strconv.Itoa(len(cache))
+}
 
 func (o *outbox) Unsent(cache, key string) bool {
 	o.mu.Lock()
@@ -301,7 +306,8 @@ func TestLiveInstanceAnnouncesAgainWhatRedisHasLost(t *testing.T) {
 	}
 }
 
-func TestAnnouncementIsSentWhenRedisReturns(t *testing.T) {
+// behindProxy is a writer "a" whose link to Redis can fail.
+func behindProxy(t *testing.T) (instance, *faultproxy.Proxy) {
 	t.Parallel()
 	server := redistest.Start(t)
 	link, err := faultproxy.Start(server.Addr())
@@ -309,7 +315,49 @@ func TestAnnouncementIsSentWhenRedisReturns(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(link.Close)
-	a := startAt(t, "redis://"+link.Addr(), server, "a", long)
+	return startAt(t, "redis://"+link.Addr(), server, "a", long), link
+}
+
+func TestNamingAKeyAgainWaitsForTheRequestThatHasIt(t *testing.T) {
+	a, link := behindProxy(t)
+	n := a.Begin()
+	link.Stall()
+	hurried, cancel := context.WithCancel(ctx)
+	cancel()
+	n.Add(hurried, "users", "1")
+	time.AfterFunc(50*time.Millisecond, link.Resume)
+	n.Add(ctx, "users", "1")
+	a.wantItems("k users 1")
+}
+
+func TestADeadRedisIsTriedSeldomAndNotAtClose(t *testing.T) {
+	a, link := behindProxy(t)
+	link.Refuse()
+	link.Cut()
+	abandoned := a.Begin()
+	abandoned.Add(ctx, "users", "1")
+	abandoned.End(false)
+	redistest.Eventually(t, "Redis is given up", func() bool { return !a.t.Up() })
+	began, before := time.Now(), a.box.asked.Load()
+	for range 100 {
+		n := a.Begin()
+		n.Add(ctx, "users", "2")
+		n.End(true)
+		time.Sleep(2 * time.Millisecond)
+	}
+	if tries, most := a.box.asked.Load()-before, 3+int64(time.Since(began)/outagePause); tries > most {
+		t.Errorf("the record was sent %d times, want at most %d", tries, most)
+	}
+	a.kill() // so that only Close could send
+	<-a.stopped
+	before = a.box.asked.Load()
+	if unannounced := a.Close(nil); unannounced != 1 || a.box.asked.Load() != before {
+		t.Errorf("Close has sent %d requests, and reports %d items", a.box.asked.Load()-before, unannounced)
+	}
+}
+
+func TestAnnouncementIsSentWhenRedisReturns(t *testing.T) {
+	a, link := behindProxy(t)
 	link.Refuse()
 	link.Cut()
 	open, ended := a.Begin(), a.Begin()

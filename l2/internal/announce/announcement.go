@@ -2,6 +2,7 @@ package announce
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
@@ -10,10 +11,12 @@ import (
 type Announcement struct {
 	a     *Announcer
 	items map[string]map[item]struct{} // by cache; nil once it has ended
+	// added counts the items that it has been given, and sent is a count up to which a caller has waited for their request.
+	added, sent atomic.Uint64
 }
 
 func (a *Announcer) newAnnouncement() *Announcement {
-	return &Announcement{a, map[string]map[item]struct{}{}}
+	return &Announcement{a: a, items: map[string]map[item]struct{}{}}
 }
 
 // Begin returns an empty announcement, and sends nothing. Call End on it.
@@ -27,36 +30,39 @@ func (a *Announcer) Begin() *Announcement {
 // Add announces keys of a cache, and waits for Redis as a write does. What Redis does not confirm is sent again until End.
 func (n *Announcement) Add(ctx context.Context, cache string, keys ...string) {
 	n.a.mu.Lock()
-	added := false
 	for _, key := range keys {
-		added = n.addLocked(cache, keyItem(cache, key)) || added
+		n.addLocked(cache, keyItem(cache, key))
 	}
-	if n.a.mu.Unlock(); added {
-		n.a.awaitSent(ctx)
-	}
+	n.a.mu.Unlock()
+	n.awaitSent(ctx)
 }
 
 // AddClear is Add for all of a cache's keys.
 func (n *Announcement) AddClear(ctx context.Context, cache string) {
 	n.a.mu.Lock()
-	added := n.addLocked(cache, clearItem(cache))
-	if n.a.mu.Unlock(); added {
-		n.a.awaitSent(ctx)
-	}
+	n.addLocked(cache, clearItem(cache))
+	n.a.mu.Unlock()
+	n.awaitSent(ctx)
 }
 
-func (a *Announcer) awaitSent(ctx context.Context) {
-	if sent := make(chan struct{}); transport.Submit(ctx, a.t, a.waiters, sent, sent, false) != nil {
-		a.wake.Ring()
+// awaitSent waits even if the caller has added nothing new, as long as another's request for the same keys is under way.
+func (n *Announcement) awaitSent(ctx context.Context) {
+	added := n.added.Load()
+	if n.sent.Load() == added {
+		return
 	}
+	if done := make(chan struct{}); transport.Submit(ctx, n.a.t, n.a.waiters, done, done, false) != nil {
+		n.a.wake.Ring()
+		return
+	}
+	n.sent.Store(added)
 }
 
-// addLocked reports false if the announcement covers the item already.
-func (n *Announcement) addLocked(cache string, i item) bool {
+func (n *Announcement) addLocked(cache string, i item) {
 	r, items, all := &n.a.record, n.items[cache], clearItem(cache)
 	_, known := items[i]
 	if _, cleared := items[all]; known || cleared || n.items == nil {
-		return false
+		return
 	}
 	if i == all || len(items) >= maxKeys || r.holders[i] == 0 && r.bytes+i.size() > maxBytes {
 		for key := range items {
@@ -70,7 +76,7 @@ func (n *Announcement) addLocked(cache string, i item) bool {
 	}
 	items[i] = struct{}{}
 	r.hold(cache, i)
-	return true
+	n.added.Add(1)
 }
 
 // End takes the announcement out of the record, except for what is still in the outbox. Unless the caller has invalidated

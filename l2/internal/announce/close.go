@@ -29,7 +29,7 @@ func (a *Announcer) Close(reconnect func() (*transport.Transport, error)) (unann
 	}
 	a.mu.Unlock()
 
-	if a.send(a.t, lease) == nil {
+	if !a.seemsDead() && a.send(a.t, lease) == nil {
 		unannounced = 0
 	}
 	if lease > 0 {

@@ -7,8 +7,12 @@ import (
 	"github.com/tiercache/tiercache/l2/internal/transport"
 )
 
-// retryPause follows a request that has failed.
-const retryPause = 100 * time.Millisecond
+const (
+	// retryPause follows a request that has failed.
+	retryPause = 100 * time.Millisecond
+	// outagePause does if Redis is out of use as well, and no change cuts it short. Each try then has the whole record.
+	outagePause = 500 * time.Millisecond
+)
 
 var (
 	updateScript = recordScript("update")
@@ -27,12 +31,12 @@ type sender struct {
 func (a *Announcer) keepSending() {
 	defer close(a.stopped)
 	var renew <-chan time.Time
-	for checked, changed := time.Now(), a.t.Changed(); ; {
+	for checked, changed, wake := time.Now(), a.t.Changed(), a.wake; ; {
 		var waiters []chan struct{}
 		select {
 		case first := <-a.waiters:
 			waiters = append(waiters, first)
-		case <-a.wake:
+		case <-wake:
 		case <-renew:
 		case <-changed: // Redis may be back, or be another server
 		case <-a.stop:
@@ -48,8 +52,11 @@ func (a *Announcer) keepSending() {
 			checked = time.Now()
 		}
 		// It is sent even to a shard that is out of use, which may only be too slow for reads.
-		switch {
-		case a.send(a.t, a.lease) != nil:
+		err := a.send(a.t, a.lease)
+		switch wake = a.wake; {
+		case a.seemsDead():
+			wake, renew = nil, time.After(outagePause)
+		case err != nil:
 			renew = time.After(retryPause)
 		case a.sender.stored:
 			renew = time.After(a.lease / 4)
@@ -61,6 +68,9 @@ func (a *Announcer) keepSending() {
 		}
 	}
 }
+
+// seemsDead reports whether Redis is out of use, and has not answered the last request either.
+func (a *Announcer) seemsDead() bool { return a.sender.stored && !a.sender.confirmed && !a.t.Up() }
 
 // send brings the record in Redis up to date, and gives it a lease.
 func (a *Announcer) send(t *transport.Transport, lease time.Duration) error {
