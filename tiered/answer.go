@@ -61,7 +61,7 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 
 // mayUse reports whether a waiter's call has ended with an outcome that no write before the read has made too old.
 func (r *reader[K, V]) mayUse(w *waiter[K, V], began tags.Sequence) bool {
-	return w.call != nil && w.call.Answers(&w.seat) && !r.overtaken(w.call, began)
+	return w.call != nil && !w.call.State.withdrawn.Load() && w.call.Answers(&w.seat) && !r.overtaken(w.call, began)
 }
 
 // conclude answers a waiter whose call is done. It reports false if the read has to be tried again.

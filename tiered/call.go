@@ -33,6 +33,8 @@ type callState[V any] struct {
 	// excused is set once a query for the key has had an error that IsFailure excuses.
 	// That error is the database's answer, so no stale value or fallback may replace it.
 	excused atomic.Bool
+	// withdrawn is set if the caller whose function the call runs has left. What that returns is then nobody's answer.
+	withdrawn atomic.Bool
 
 	// The rest belongs to the loader until the call is done.
 	outcome[V]

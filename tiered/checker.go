@@ -103,6 +103,7 @@ func (c *checker[K, V]) checkWith(ctx context.Context, given K, e *entry.Entry[V
 		c.borrowing.Store(false)
 		return c.count(w)
 	}
+	w.call.State.withdrawn.Store(true)
 	w.call.Discard()
 	if running := w.call.State.load.Load(); running != nil {
 		running.cancel()

@@ -47,7 +47,8 @@ type Config[K comparable, V any] struct {
 	// LoadTimeout is the deadline of one load. The default is 5 s.
 	LoadTimeout time.Duration
 	// SoftTimeout is how long a read waits if it has a stale value to answer with. The
-	// load goes on. It needs StaleFor. By default a read waits until the load has failed.
+	// load goes on. It needs StaleFor. By default a read waits until the load has failed, and so it does
+	// if the stale value may be from before a write.
 	SoftTimeout time.Duration
 	// IsFailure says which loader errors count against the database. By default all but not-found do.
 	// Any other is the database's answer: callers get it in place of a stale value or the fallback, and the stale value goes.

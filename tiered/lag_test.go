@@ -350,6 +350,31 @@ func TestGetOrLoadIsChecked(t *testing.T) {
 	})
 }
 
+func TestAReadThatJoinsACheckWhoseCallerLeavesLoadsForItself(t *testing.T) {
+	for _, late := range []error{nil, context.Canceled} {
+		synctest.Test(t, func(t *testing.T) {
+			const ttl = 15 * time.Second
+			bare := newCache(t, deafGroup(t, degrade.Config{}), config{Name: "bare", TTL: ttl, Jitter: tiered.Off})
+			wantErr(t, bare.Set(t.Context(), "a", "old"), tiered.ErrPending)
+			expires := time.Now().Add(ttl)
+			time.Sleep(ttl - 50*time.Millisecond)
+			var checks atomic.Int64
+			go func() {
+				_, _ = bare.GetOrLoad(t.Context(), "a", func(context.Context) (string, error) {
+					checks.Add(1)
+					time.Sleep(200 * time.Millisecond)
+					return "from a buffer that another request has by now", late
+				})
+			}()
+			time.Sleep(time.Until(expires) + 10*time.Millisecond)
+			equal(t, "checks", checks.Load(), 1)
+			got, err := bare.GetOrLoad(t.Context(), "a", func(context.Context) (string, error) { return "new", nil })
+			must(t, err)
+			equal(t, "the value", got, "new")
+		})
+	}
+}
+
 func TestACallerWaitsOnlyBrieflyForACheckWithItsFunctionAndALateResultIsDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		bare := newCache(t, deafGroup(t, degrade.Config{}), config{Name: "bare", TTL: time.Hour})
