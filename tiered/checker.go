@@ -90,12 +90,13 @@ func (c *checker[K, V]) checkWith(ctx context.Context, given K, e *entry.Entry[V
 	if l.database.hasLoader() || r.renewer.anyLoader || r.l1.Now()-e.Value.Loaded < checkAfter || !c.borrowing.CompareAndSwap(false, true) {
 		return false
 	}
-	waiters := []waiter[K, V]{{key: entry.Key[K]{Key: given}}}
-	w := &waiters[0]
-	if _, err := r.screen(&w.key, true); err != nil || !c.mayCheck() || l.database.guard.CheckDelay() > 0 || !c.used.Rest(w.key.Key, checkAfter) {
+	key, ok := c.takeTurn(given)
+	if !ok {
 		c.borrowing.Store(false)
 		return false
 	}
+	waiters := []waiter[K, V]{{key: key}}
+	w := &waiters[0]
 	l.startCalls(context.WithoutCancel(ctx), waiters, request[K, V]{kind: kindCheck, loadOne: load, checkedHits: 1})
 	brief, stop := context.WithTimeout(ctx, callerPatience)
 	defer stop()
@@ -114,6 +115,16 @@ func (c *checker[K, V]) checkWith(ctx context.Context, given K, e *entry.Entry[V
 		c.borrowing.Store(false)
 	}()
 	return false
+}
+
+// takeTurn reports whether the key is to be checked now. Most hits come during a pause, so it gives the key its text only after that test.
+func (c *checker[K, V]) takeTurn(given K) (key entry.Key[K], ok bool) {
+	if c.reader.loader.database.guard.CheckDelay() > 0 || !c.mayCheck() {
+		return key, false
+	}
+	key.Key = given
+	_, err := c.reader.screen(&key, true)
+	return key, err == nil && c.used.Rest(key.Key, checkAfter)
 }
 
 func (c *checker[K, V]) mayCheck() bool {
