@@ -2,30 +2,10 @@ package tiered_test
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 
 	"github.com/tiercache/tiercache/tiered"
 )
-
-func renameProduct(ctx context.Context, db *sql.DB, group *tiered.Group, products *tiered.Cache[int, Product], id int, name string) error {
-	return group.Write(ctx, func(ctx context.Context) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		if _, err := tx.ExecContext(ctx, "UPDATE products SET name = $1 WHERE id = $2", name, id); err != nil {
-			return err
-		}
-		if err := products.Delete(ctx, id); err != nil { // before the commit
-			return err
-		}
-		return tx.Commit()
-	})
-}
-
-var _ = renameProduct // the manual shows it, and no example has a database to run it on
 
 // Name the keys before the commit. They are invalidated when the function ends, also if the process dies.
 func ExampleGroup_Write() {
