@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/highwater"
 	"github.com/tiercache/tiercache/internal/tally"
 	"github.com/tiercache/tiercache/internal/wait"
 )
@@ -202,9 +203,7 @@ func (c *Cache[K, V]) Suspect() { c.resets.Add(1) }
 // Clear hides all present entries at once. Their memory is freed in the background.
 func (c *Cache[K, V]) Clear() {
 	resets := c.resets.Add(1)
-	for lastClear := c.lastClear.Load(); lastClear < resets && !c.lastClear.CompareAndSwap(lastClear, resets); {
-		lastClear = c.lastClear.Load()
-	}
+	highwater.Raise(&c.lastClear, resets)
 	c.cleared.Ring()
 }
 

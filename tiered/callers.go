@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/guard"
+	"github.com/tiercache/tiercache/internal/highwater"
 )
 
 // audience is those who wait for a call.
@@ -17,9 +18,7 @@ type audience struct {
 }
 
 func (a *audience) join(until time.Duration) {
-	for old := a.until.Load(); old < int64(until) && !a.until.CompareAndSwap(old, int64(until)); {
-		old = a.until.Load()
-	}
+	highwater.Raise(&a.until, int64(until))
 	a.waiting.Add(1)
 }
 

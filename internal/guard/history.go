@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"sync/atomic"
+
+	"github.com/tiercache/tiercache/internal/highwater"
 )
 
 // KeyHistory is how a key's loads have failed since one last succeeded. With it
@@ -44,9 +46,7 @@ type timeline struct {
 }
 
 func (t *timeline) succeeded(failuresBefore uint64) {
-	for old := t.answered.Load(); old < failuresBefore && !t.answered.CompareAndSwap(old, failuresBefore); {
-		old = t.answered.Load()
-	}
+	highwater.Raise(&t.answered, failuresBefore)
 }
 
 // attempt is a key's history as a load of it begins.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/highwater"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/l1"
 )
@@ -109,9 +110,7 @@ func (v View[K, V]) Stats() l1.Stats {
 	stats, t := v.l1.Stats(), v.tagging
 	// A hit is counted a moment before it is taken back, and the count must not fall.
 	hits := stats.Hits - min(t.refused.Load(), stats.Hits)
-	for most := t.hits.Load(); most < hits && !t.hits.CompareAndSwap(most, hits); {
-		most = t.hits.Load()
-	}
+	highwater.Raise(&t.hits, hits)
 	stats.Hits = t.hits.Load()
 	return stats
 }

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/highwater"
 )
 
 const (
@@ -34,9 +36,7 @@ type shard[H ~uint64] struct {
 
 // KeepFor has marks kept for at least the given time.
 func (m *Marks[H]) KeepFor(life time.Duration) {
-	for old := m.life.Load(); old < int64(life) && !m.life.CompareAndSwap(old, int64(life)); {
-		old = m.life.Load()
-	}
+	highwater.Raise(&m.life, int64(life))
 }
 
 // Mark notes writes that were made at the given time, which is not in the future.

@@ -26,6 +26,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/highwater"
 	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -158,8 +159,7 @@ func (l *Log) RaiseEpoch(epoch uint64) {
 
 // raiseTop notes a generation, so that a Redis which has gone back in time does not give out a lower one.
 func (l *Log) raiseTop(generation uint64) {
-	for top := l.top.Load(); generation > top && !l.top.CompareAndSwap(top, generation); top = l.top.Load() {
-	}
+	highwater.Raise(&l.top, generation)
 }
 
 // adoptClear raises a cache's floor. When it returns L1 has been cleared, even if another goroutine heard of the Clear first.
