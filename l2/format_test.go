@@ -21,6 +21,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
+	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/transport"
@@ -64,12 +65,13 @@ func (h heard) Invalidation(cache, key string) func() {
 	return func() { h <- fmt.Sprintf("invalidated %s %q", cache, key) }
 }
 
-func (h heard) Cleared(cache string) { h <- "cleared " + cache }
-func (h heard) Missed()              { h <- "missed" }
-func (h heard) Lost(since time.Time) { h <- fmt.Sprint("lost, rewound: ", !since.IsZero()) }
-func (h heard) Switched()            { h <- "switched" }
-func (heard) Counted(int)            {}
-func (heard) Reachable(bool)         {}
+func (h heard) Cleared(cache string)          { h <- "cleared " + cache }
+func (h heard) Missed()                       { h <- "missed" }
+func (h heard) Lost(since time.Time)          { h <- fmt.Sprint("lost, rewound: ", !since.IsZero()) }
+func (h heard) Switched()                     { h <- "switched" }
+func (heard) Feeds(map[string]feedlag.Report) {}
+func (heard) Counted(int)                     {}
+func (heard) Reachable(bool)                  {}
 
 type fixture struct {
 	remote

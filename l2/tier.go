@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
 	"github.com/tiercache/tiercache/l2/internal/announce"
@@ -131,6 +132,10 @@ func (t *tier) InvalidateTags(ctx context.Context, hashes []tags.Hash) error {
 
 func (t *tier) ExchangeShare(ctx context.Context, report wire.ShareReport) (wire.ShareGrant, error) {
 	return t.Fleet.ExchangeShare(ctx, report)
+}
+
+func (t *tier) ShareFeed(ctx context.Context, slot string, report feedlag.Report, spare time.Duration) error {
+	return t.Fleet.ShareFeed(ctx, slot, report, spare)
 }
 
 func (t *tier) Applied(attempt *wire.Attempt, sources []string, limit uint64) uint64 {

@@ -132,7 +132,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		c.remote = tracedWrites{c.remote, &c.tracer}
 	}
 	if cfg.Filter != nil {
-		c.filter = cfg.Filter.build(c.keys, g, c.warnings.logger)
+		c.filter = cfg.Filter.build(c.keys, g, c.feedLag, c.warnings.logger)
 	}
 	guard, redisTimeout := g.guard.Source(cfg.Name, cfg.Optional), g.redis.Config().Timeout
 	revalidating := func() bool { return cfg.Revalidate || guard.Revalidating() }

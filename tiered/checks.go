@@ -26,6 +26,8 @@ const (
 // checks runs the checks of all of a group's caches, one at a time and the hottest first. A check loads an entry that
 // is in use again, because a write of it may have gone unheard. checker.go has each cache's part, and the guard sets the pace.
 type checks struct {
+	started sync.Once
+
 	mu       sync.Mutex // guards checkers
 	checkers []cacheChecker
 
@@ -75,6 +77,10 @@ func (c *checks) add(checker cacheChecker) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.checkers = append(c.checkers, checker)
+}
+
+func (c *checks) start(life *lifetime, pace *guard.Guard) {
+	c.started.Do(func() { life.spawn(func() { c.keepChecking(life, pace) }) })
 }
 
 // keepChecking runs until the group is closed.

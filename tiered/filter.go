@@ -53,11 +53,12 @@ func (f Filter[K]) validate() error {
 	return units.CheckLife("Filter.RebuildEvery", f.RebuildEvery)
 }
 
-func (f Filter[K]) build(keys entry.Keys[K], g *Group, logger *slog.Logger) *keyfilter.Filter {
+func (f Filter[K]) build(keys entry.Keys[K], g *Group, feedLag func() time.Duration, logger *slog.Logger) *keyfilter.Filter {
 	f = f.withDefaults()
 	return keyfilter.New(keyfilter.Config{
 		Capacity: f.Capacity, FalsePositiveRate: f.FalsePositiveRate, RebuildEvery: f.RebuildEvery,
-		Following: g.redis.Following, Level: g.guard.Level, Logger: logger,
+		Following: func() bool { return g.redis.Following() && feedLag() == 0 },
+		Level:     g.guard.Level, Logger: logger,
 		List: func(ctx context.Context, add func(string)) error {
 			for key, err := range f.Keys(ctx) {
 				if err = cmp.Or(err, ctx.Err()); err != nil {

@@ -3,6 +3,7 @@ package tiered
 import (
 	"time"
 
+	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -49,6 +50,8 @@ func (f fleet) Lost(since time.Time) {
 }
 
 func (f fleet) Switched() { f.g.switches.Apply() }
+
+func (f fleet) Feeds(reports map[string]feedlag.Report) { f.g.feeds.Adopt(reports) }
 
 func (f fleet) Counted(instances int) { f.g.guard.SetInstances(instances) }
 

@@ -12,8 +12,9 @@
 // answer.go). The readers that miss a key share one call, and the loader takes it
 // through Redis (fetch.go) and the database (database.go) and stores the result
 // (fill.go); fetchThenLoad in loader.go lists the steps. The writer runs this
-// instance's writes, and applies those of the others (writer.go). While those go
-// unheard, entries in use are checked (checks.go) or not served at all (lag.go).
+// instance's writes, and applies those of the others (writer.go). While those, or a
+// feed's (feeds.go), go unheard, entries in use are checked (checks.go) or not
+// served at all (lag.go).
 package tiered
 
 import (
@@ -27,6 +28,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/logqueue"
 	"github.com/tiercache/tiercache/internal/plumbing"
@@ -61,6 +63,7 @@ type Group struct {
 	tags     groupTags
 	sources  sources
 	checks   checks
+	feeds    feedlag.Board
 	once     sync.Once
 	caches   atomic.Pointer[map[string]untypedCache] // replaced whole, under mu
 
@@ -107,9 +110,9 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 		}
 		g.redis = redis
 		g.life.spawn(func() { g.guard.ShareBudget(g.life, redis.ExchangeShare) })
-		g.life.spawn(func() { g.checks.keepChecking(g.life, g.guard) })
+		g.checks.start(g.life, g.guard)
 	}
-	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: l2.Config(g.redis.Config()), Done: g.life.Done()})
+	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: l2.Config(g.redis.Config()), Done: g.life.Done(), Feeds: feedPlumbing{g}})
 	g.life.spawn(g.keepReporting)
 	return g, nil
 }

@@ -14,7 +14,7 @@ const maxPassedOver = 2
 var errPastMaxLag = errors.New("writes may have gone unheard for longer than MaxLag")
 
 // lag is for how long writes to the cache may have gone unheard. Everything that acts on lag or reports it asks here.
-func (c *Cache[K, V]) lag() time.Duration { return c.group.redis.Lag() }
+func (c *Cache[K, V]) lag() time.Duration { return max(c.group.redis.Lag(), c.feedLag()) }
 
 func (r *reader[K, V]) pastMaxLag() bool { return r.maxLag > 0 && r.lag() > r.maxLag }
 

@@ -47,7 +47,7 @@ type Result[V any] struct {
 	// Age is the time since the value's load began.
 	Age time.Duration
 	// Lag is for how long writes to this cache may have gone unheard here, so that the answer may lack them.
-	// It is 0 while all is well, and without Redis. See [Config.MaxLag].
+	// It covers the log in Redis and the feeds of package pgfeed, and is 0 while all is well. See [Config.MaxLag].
 	Lag time.Duration
 	// Err is the key's error, the same that [Cache.Lookup] returns.
 	Err error

@@ -20,6 +20,7 @@ type GroupStats struct {
 	Switches []SwitchStatus `json:"switches"`
 	Caches   []CacheStats   `json:"caches"`
 	Tags     TagStats       `json:"tags"`
+	Feeds    []FeedStats    `json:"feeds"`
 	// Warnings are those of all the caches.
 	Warnings []Warning `json:"warnings"`
 	// PendingLifts names the switches that were lifted here, and may be on elsewhere until Redis hears of it.
@@ -196,7 +197,7 @@ type L1Stats struct {
 // FilterStats describes a cache's Bloom filter.
 type FilterStats struct {
 	// State is "ready" while the filter turns keys away. Otherwise it says why not:
-	// "unbuilt", "incomplete" (cleared, or writes were missed), "cut-off" (from the log) or "too-old".
+	// "unbuilt", "incomplete" (cleared, or writes were missed), "cut-off" (from the log or a feed) or "too-old".
 	State    string `json:"state"`
 	Building bool   `json:"building"`
 	// Keys is an estimate, and Fill its share of Capacity.
@@ -220,7 +221,7 @@ type Histogram struct {
 // Stats returns a snapshot of the group and its caches.
 func (g *Group) Stats() GroupStats {
 	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redisStats(g.switches.Bypass.Load()), Switches: []SwitchStatus{}, Caches: []CacheStats{}}
-	stats.Instance, stats.Warnings, stats.Tags = g.instance, []Warning{}, g.tagStats()
+	stats.Instance, stats.Warnings, stats.Tags, stats.Feeds = g.instance, []Warning{}, g.tagStats(), g.feedStats()
 	for _, c := range g.allCaches() {
 		cache := c.Stats()
 		stats.Caches, stats.Warnings = append(stats.Caches, cache), append(stats.Warnings, cache.Warnings...)

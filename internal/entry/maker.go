@@ -3,6 +3,7 @@ package entry
 import (
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
@@ -35,6 +36,8 @@ type Maker[K comparable, V any] struct {
 	Expiry  func(K, V) time.Time
 	Version func(V) int64
 	Tags    func(K, V) []string
+
+	builtFrom atomic.Pointer[[]string] // replaced whole
 }
 
 // life is how long an entry lasts.
@@ -81,7 +84,7 @@ func (m *Maker[K, V]) Found(d *Draft[V], key Key[K], value V, from *Origin) (w *
 	}
 	life := m.lifeOf(from, ttl, ends, own)
 	m.setDeadlines(&d.Entry, life, from.Moment)
-	if d.tag(own, from.Sources, from.Tags.Sequence); unfit != nil || !m.Shared {
+	if m.tag(d, own, from.Sources, from.Tags.Sequence); unfit != nil || !m.Shared {
 		return nil, unfit
 	}
 	encoded, err := m.encode(d, key.Key, own)
@@ -107,7 +110,7 @@ func (m *Maker[K, V]) Unstored(d *Draft[V], key K, value V, from *Origin) {
 		own = anyTag
 	}
 	m.setDeadlines(&d.Entry, m.lifeOf(from, m.TTL, ends, own), from.Moment)
-	d.tag(own, from.Sources, from.Tags.Sequence)
+	m.tag(d, own, from.Sources, from.Tags.Sequence)
 	if d.StaleUntil = 0; !d.Value.Settling() {
 		d.Expires = 0
 	}
@@ -120,7 +123,7 @@ func (m *Maker[K, V]) NotFound(d *Draft[V], key Key[K], newest Version, from *Or
 	own, _ := m.ownTags(key.Key, &d.Value) // only a value's tags can be invalid
 	life := m.lifeOf(from, m.NotFoundTTL, time.Time{}, own)
 	m.setDeadlines(&d.Entry, life, from.Moment)
-	if d.tag(own, from.Sources, from.Tags.Sequence); !m.Shared {
+	if m.tag(d, own, from.Sources, from.Tags.Sequence); !m.Shared {
 		return nil
 	}
 	return m.wireOf(entryformat.Entry{NotFound: true}, &d.Entry, life, from)
@@ -155,7 +158,7 @@ func (m *Maker[K, V]) Decode(d *Draft[V], key Key[K], rec *entryformat.Entry, no
 		return err
 	}
 	m.setDeadlines(&d.Entry, life{min(now.localOf(rec.Loaded), now.Local), min(ttl, rec.Expires.Sub(rec.Loaded)), rec.Ends, rec.Settling}, now)
-	d.tag(own, rec.Sources, 0)
+	m.tag(d, own, rec.Sources, 0)
 	return nil
 }
 

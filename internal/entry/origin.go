@@ -1,6 +1,8 @@
 package entry
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
@@ -41,6 +43,20 @@ func BasisOf[V any](e *Entry[V], now func() Moment) (b Basis) {
 		b.Settles = now().wallOf(e.Expires)
 	}
 	return b
+}
+
+// BuiltFrom names the caches that any of the entries made so far was built from, at any depth. The slice must not be changed.
+func (m *Maker[K, V]) BuiltFrom() []string {
+	if caches := m.builtFrom.Load(); caches != nil {
+		return *caches
+	}
+	return nil
+}
+
+func (m *Maker[K, V]) noteSource(cache string) {
+	for old := m.builtFrom.Load(); old == nil || !slices.Contains(*old, cache); old = m.builtFrom.Load() {
+		m.builtFrom.CompareAndSwap(old, new(append(slices.Clone(m.BuiltFrom()), strings.Clone(cache))))
+	}
 }
 
 // Sooner returns the earlier of two ends, of which the zero time is none.

@@ -78,7 +78,7 @@ func (m *Maker[K, V]) ownTags(key K, it *Item[V]) ([]tags.Hash, error) {
 }
 
 // tag gives a draft its own tags and those of its sources. Invalidations up to heldAt do not affect it.
-func (d *Draft[V]) tag(own []tags.Hash, sources entryformat.Sources, heldAt tags.Sequence) {
+func (m *Maker[K, V]) tag(d *Draft[V], own []tags.Hash, sources entryformat.Sources, heldAt tags.Sequence) {
 	hashes := tags.Union(own, sources.Tags)
 	if len(hashes) == 0 {
 		return
@@ -90,6 +90,7 @@ func (d *Draft[V]) tag(own []tags.Hash, sources entryformat.Sources, heldAt tags
 	d.Size += int64(unsafe.Sizeof(*x)) + x.tags.Init(hashes)
 	for _, cache := range sources.Caches {
 		d.Size += int64(unsafe.Sizeof(cache)) + int64(len(cache))
+		m.noteSource(cache)
 	}
 	x.tags.ValidAt(heldAt)
 	d.Value.extra, d.Value.summary, d.Value.word = &x.extra, x.tags.Summary(), 0

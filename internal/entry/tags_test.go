@@ -19,7 +19,7 @@ func taggedItem(t *testing.T, fetched time.Duration, names ...string) *Item[int]
 	if err != nil {
 		t.Fatal(err)
 	}
-	d.tag(own, entryformat.Sources{}, 0)
+	new(Maker[string, int]).tag(d, own, entryformat.Sources{}, 0)
 	return &d.Value
 }
 

@@ -24,7 +24,7 @@ type Config struct {
 	RebuildEvery      time.Duration
 	// List passes the text of every key to add.
 	List func(ctx context.Context, add func(text string)) error
-	// Following reports whether this instance is receiving the other instances' writes. While it is not, the filter may
+	// Following reports whether this instance is receiving the other instances' writes, and the feeds'. While it is not, the filter may
 	// lack new keys, and rejects nothing.
 	Following func() bool
 	Level     func() degrade.Level

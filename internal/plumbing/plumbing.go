@@ -12,9 +12,12 @@ package plumbing
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/pgfeed/feedstats"
 )
 
 // Cache is a cache of any key and value type. It takes keys as text.
@@ -70,7 +73,17 @@ type Group struct {
 	// Redis has its defaults filled in, and a Client in place of the URL. It is zero for L1 alone.
 	Redis l2.Config
 	// Done is closed when the group begins to close.
-	Done <-chan struct{}
+	Done  <-chan struct{}
+	Feeds Feeds
+}
+
+// Feeds is how a change feed tells the fleet how far it has got. Each feed goes by the name of its slot.
+type Feeds interface {
+	// Attach and Report are those of [feedlag.Board].
+	Attach(slot string, caches []string, stats func() feedstats.Snapshot) (detach func())
+	Report(slot string) feedlag.Report
+	// Share gives a report to every instance. With a spare above 0 it gives way to any that was made within that time of it.
+	Share(ctx context.Context, slot string, report feedlag.Report, spare time.Duration) error
 }
 
 // CacheLink is embedded in tiered.Cache and tiered.Handle.

@@ -9,6 +9,7 @@ import (
 	"github.com/tiercache/tiercache/internal/tags"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
+	"github.com/tiercache/tiercache/internal/feedlag"
 )
 
 // NoRedis is the tier of a group without Redis. That is a fleet of one, and so misses no write.
@@ -39,6 +40,8 @@ func (NoRedis) Members(context.Context) ([]Member, error) { return nil, nil }
 func (NoRedis) Close() int                                { return 0 }
 func (NoRedis) BeginAnnouncement() Announcement           { return noAnnouncement{} }
 func (NoRedis) Abort()                                    {}
+
+func (NoRedis) ShareFeed(context.Context, string, feedlag.Report, time.Duration) error { return nil }
 
 func (n NoRedis) WaitFor(_ context.Context, token string) error {
 	if token != n.OwnToken {

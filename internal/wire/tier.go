@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
+	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/internal/tags"
 
 	"github.com/redis/go-redis/v9"
@@ -70,6 +71,8 @@ type Tier interface {
 	// Report stores what this instance says of itself. An empty report takes it off the list of Members for good.
 	Report(ctx context.Context, report string) error
 	Members(context.Context) ([]Member, error)
+	// ShareFeed passes a feed's report on to the fleet, unless Redis has one that was made within spare of it.
+	ShareFeed(ctx context.Context, slot string, report feedlag.Report, spare time.Duration) error
 
 	// Close tries once more to send the outbox, stops all work, and returns how many writes Redis never got.
 	Close() (unsent int)

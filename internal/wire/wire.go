@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
+	"github.com/tiercache/tiercache/internal/feedlag"
 )
 
 // Attempt goes with all the calls to Redis that one read makes, so that a silent Redis costs the read its Timeout only once.
@@ -25,6 +26,8 @@ type Listener interface {
 	// Redis may have served overwritten values from then on.
 	Lost(since time.Time)
 	Switched()
+	// Feeds gives all the reports of change feeds that Redis has, by slot.
+	Feeds(map[string]feedlag.Report)
 	// Counted gives the size of the fleet, or 0 when it cannot be counted.
 	Counted(instances int)
 	Reachable(up bool)
@@ -56,5 +59,6 @@ func (NoListener) Cleared(string)                     {}
 func (NoListener) Missed()                            {}
 func (NoListener) Lost(time.Time)                     {}
 func (NoListener) Switched()                          {}
+func (NoListener) Feeds(map[string]feedlag.Report)    {}
 func (NoListener) Counted(int)                        {}
 func (NoListener) Reachable(bool)                     {}

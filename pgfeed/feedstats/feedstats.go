@@ -1,5 +1,5 @@
 // Package feedstats has the statistics of a feed of package pgfeed. It stands
-// apart so that package metrics can export them without linking a PostgreSQL driver.
+// apart so that packages tiered and metrics can report them without linking a PostgreSQL driver.
 package feedstats
 
 import "time"
@@ -10,8 +10,8 @@ type Snapshot struct {
 	Slot  string `json:"slot"`
 	// Active is set on the instance that reads the slot.
 	Active bool `json:"active"`
-	// Lag is the age of the oldest commit that may not have reached Redis, less two
-	// CheckIntervals. It also grows while this instance cannot ask PostgreSQL.
+	// Lag is for how long the feed may have missed writes to any of its caches, because it is behind, stopped or
+	// blind to a table. It is 0 while all is well.
 	Lag time.Duration `json:"lag_ns"`
 	// HeldWAL is how many bytes of write-ahead log the slot keeps PostgreSQL from removing.
 	HeldWAL int64 `json:"held_wal"`

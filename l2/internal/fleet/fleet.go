@@ -5,11 +5,12 @@
 // An invalidator is an instance without caches. It is on the roster, so that a recovery waits for its writes, but it
 // is no member, so it takes no part of the budget.
 //
-// Heartbeats also keep the list of awaited instances, which may have writes that Redis lacks (awaited.go).
+// Heartbeats also keep the list of awaited instances, which may have writes that Redis lacks (awaited.go), and fetch
+// the reports of the change feeds (feeds.go).
 //
 // Its Redis keys, each after "<prefix>:#{<prefix>}:", are "roster1" (members and invalidators), "members" (the members
 // alone, to be counted), "left1:<instance>", "caches1", "reports1" and "shares1". In the shared state it has the fields
-// "switch1:<name>", "disputes1", "awaited1", "length1" and "heard1".
+// "switch1:<name>", "disputes1", "awaited1", "feed1:<slot>", "length1" and "heard1".
 //
 // Invariants:
 //   - Only an instance on the roster can append, and the log has a record of its joining before any of its writes.
@@ -65,6 +66,7 @@ type Fleet struct {
 	Roster Roster
 	size   int       // as the listener was told it, which errs on the high side
 	sizeAt time.Time // when a heartbeat last found that many; zero after an outage
+	feeds  feedReports
 
 	t        *transport.Transport
 	log      *changelog.Log
@@ -82,6 +84,7 @@ type view struct {
 	members int
 	heard   changelog.ID // the furthest that a member has said it has read
 	millis  uint64       // Redis's clock
+	at      time.Time    // when its reply had come
 }
 
 // New sends nothing. The instance joins with its first heartbeat.
@@ -134,7 +137,7 @@ func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string,
 	return f.scriptKeys(), args
 }
 
-// Adopt takes the switches, the roster and the fleet's size from a heartbeat.
+// Adopt takes the switches, the roster, the fleet's size and the feeds' reports from a heartbeat.
 func (f *Fleet) Adopt(s *changelog.State) {
 	switched := false
 	for field, value := range s.Fields {
@@ -152,7 +155,8 @@ func (f *Fleet) Adopt(s *changelog.State) {
 		*r = Roster{Names: names, count: count, asOf: s.Tip.ID}
 	}
 	members := slices.DeleteFunc(slices.Clone(f.Roster.Names), isInvalidator)
-	f.view.Store(&view{len(members), changelog.ParseID(s.Fields["heard1"]), s.Millis})
+	f.view.Store(&view{len(members), changelog.ParseID(s.Fields["heard1"]), s.Millis, time.Now()})
+	f.adoptFeeds(s)
 
 	if count >= f.size || !f.sizeAt.IsZero() && time.Since(f.sizeAt) > shrinkAfter {
 		f.size, f.sizeAt = count, time.Now()
