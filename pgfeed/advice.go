@@ -77,6 +77,8 @@ func (r repair) advice() error {
 	before, after := r.publicationStatements()
 	switch p := r.publication; {
 	case !p.exists || len(before)+len(after) == 0:
+	case p.allTables && slices.ContainsFunc(r.members, func(m followedMember) bool { return !m.Published }):
+		return setupError("publication %s is for all tables, with exceptions. %s", p.name, useAnother)
 	case p.otherSlot != "":
 		return setupError("publication %s would have to change, and slot %s may read it too. %s", p.name, p.otherSlot, useAnother)
 	case p.hasOtherTables && r.needsNewOptions():

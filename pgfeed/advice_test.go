@@ -89,10 +89,7 @@ func TestTheAdviceKeepsEveryTableWritable(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t, postgres, nil, "")
-			var version int
-			if f.db.Scan(`SELECT current_setting('server_version_num')::int / 10000`, &version); version < c.since {
-				t.Skip("needs PostgreSQL", c.since)
-			}
+			f.needs(c.since)
 			f.db.Exec(c.schema)
 			f.db.Exec(writeAll)
 			var before, after string

@@ -1,6 +1,7 @@
 package pgfeed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,21 +45,41 @@ func newBatch(tables []Table, status *status) *batch {
 	return b
 }
 
-// addRow runs a table's rules on the states of one changed row.
-func (b *batch) addRow(table int, states [][]cell) {
-	var failure error
-	for i := range b.rules[table] {
-		rule := &b.rules[table][i]
-		before := rule.len()
-		for _, cells := range states {
-			if err := rule.run(Row{&rowData{columns: b.tables[table].Columns, cells: cells, types: b.types}}); err != nil {
-				failure, rule.clearCause = err, causeUnmapped
-				b.size++
+// invalidate runs the rules on the changes, and returns nil once Redis has confirmed all of the batch, which is then empty.
+func (b *batch) invalidate(ctx context.Context, changes []change) error {
+	for _, c := range changes {
+		if b.add(c); b.size >= batchSize {
+			if err := b.send(ctx); err != nil {
+				return err
 			}
 		}
-		b.size += rule.len() - before
 	}
-	b.status.countRow(b.tables[table].Name, failure)
+	return b.send(ctx)
+}
+
+func (b *batch) add(c change) {
+	table, failure := b.tables[c.table], c.unreadable
+	for i := range b.rules[c.table] {
+		rule := &b.rules[c.table][i]
+		before, err := rule.len(), c.unreadable
+		for _, state := range c.states {
+			err = cmp.Or(err, b.runOn(rule, table, state))
+		}
+		if b.size += rule.len() - before; err != nil {
+			failure = err
+			b.addRuleClear(c.table, i, causeUnmapped)
+		}
+	}
+	b.status.countRow(table.Name, failure)
+}
+
+// runOn runs a rule on each spelling of a row. One that the rule cannot read is none that the program has keys in, if it can read the other.
+func (b *batch) runOn(rule *pendingRule, table Table, s state) error {
+	err := rule.run(Row{&rowData{columns: table.Columns, cells: s.cells, types: b.types}})
+	if s.asQueried != nil && rule.run(Row{&rowData{columns: table.Columns, cells: s.asQueried, types: b.types}}) == nil {
+		return nil
+	}
+	return err
 }
 
 func (r *pendingRule) run(row Row) (err error) {
@@ -67,18 +88,11 @@ func (r *pendingRule) run(row Row) (err error) {
 	return row.err
 }
 
-func (b *batch) addClear(table int, cause string) {
-	for rule := range b.rules[table] {
-		b.addRuleClear(table, rule, cause)
-	}
-}
-
 func (b *batch) addRuleClear(table, rule int, cause string) {
 	b.rules[table][rule].clearCause = cause
 	b.size++
 }
 
-// send returns nil once Redis has confirmed all of the batch, which is then empty.
 func (b *batch) send(ctx context.Context) error {
 	for table, rules := range b.rules {
 		for i := range rules {
@@ -98,7 +112,13 @@ func (b *batch) sendRule(ctx context.Context, table string, rule *pendingRule) e
 		if rule.len() == 0 {
 			return nil
 		}
-		return untilConfirmed(ctx, rule.send)
+		err := untilConfirmed(ctx, rule.send)
+		if err == nil || errors.Is(err, tiered.ErrPending) || errors.Is(err, tiered.ErrClosed) {
+			return err
+		}
+		// The cache has turned down a key, and would do so at every try.
+		b.status.logUnmapped(table, err)
+		rule.clearCause = causeUnmapped
 	}
 	for _, cache := range rule.caches {
 		if err := untilConfirmed(ctx, cache.Clear); err != nil {

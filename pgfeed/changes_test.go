@@ -21,11 +21,10 @@ func TestChanges(t *testing.T) {
 		"a value that is built from others":    derivedValue,
 		"old and new rows":                     oldAndNew,
 		"unchanged TOAST values":               toast,
-		"column types":                         columnTypes,
+		"odd names and NULLs":                  oddNames,
 		"tags":                                 tags,
 		"tags of no column":                    constantTags,
 		"keys that are not stored as they are": oddKeys,
-		"a column that is rewritten":           rewrittenColumn,
 		"a schema that is unpublished":         unpublishedSchema,
 		"another table that is locked":         lockedTable,
 		"TRUNCATE":                             truncate,
@@ -158,20 +157,10 @@ func oddKeys(newFleet func(string) *fleet) {
 	must(f.t, differs("the team", textOf(teamOf.Get(f.t.Context(), caseless{"ann"})), "2"))
 }
 
-func rewrittenColumn(newFleet func(string) *fleet) {
-	f := newFleet(usersTable + threeUsers + published)
-	in := f.startActive()
-	f.db.Exec(`ALTER TABLE users ALTER name TYPE text USING upper(name)`)
-	in.await(in.users, 1, "A")
-	for _, harmless := range []string{`VACUUM FULL users`, `ALTER TABLE users ADD age int`} {
-		f.db.Exec(harmless)
-		f.awaitInspection()
-		in.awaitClears(2)
-	}
-}
-
 func unpublishedSchema(newFleet func(string) *fleet) {
-	f := newFleet(usersTable + threeUsers + `CREATE PUBLICATION pub FOR TABLES IN SCHEMA public`)
+	f := newFleet(usersTable + threeUsers)
+	f.needs(15)
+	f.db.Exec(`CREATE PUBLICATION pub FOR TABLES IN SCHEMA public`)
 	in := f.startActive()
 	f.db.Exec(`ALTER PUBLICATION pub DROP TABLES IN SCHEMA public; UPDATE users SET name = 'A'; ALTER PUBLICATION pub ADD TABLES IN SCHEMA public`)
 	in.await(in.users, 1, "A")
@@ -222,12 +211,12 @@ func toast(newFleet func(string) *fleet) {
 	}
 }
 
-func columnTypes(newFleet func(string) *fleet) {
-	const table = `"My Schema"."Odd, 'Name'"`
-	f := newFleet(usersTable + `CREATE SCHEMA "My Schema"; CREATE TABLE ` + table + ` (gone int, "Text" text, n int, at timestamptz, ip inet, tags int[]);
-		ALTER TABLE ` + table + ` DROP gone, REPLICA IDENTITY FULL; CREATE PUBLICATION pub FOR TABLES IN SCHEMA "My Schema"`)
-	f.db.Exec(`ALTER DATABASE ` + f.db.Name + ` SET DateStyle = 'German'; ALTER DATABASE ` + f.db.Name + ` SET client_encoding = 'LATIN1'`)
-	next := f.record(table, []string{"Text", "n", "at", "ip", "tags"}, func(row pgfeed.Row) string {
+func oddNames(newFleet func(string) *fleet) {
+	const table = `"My Schema"."Odd, 'Namé'"`
+	f := newFleet(usersTable + `CREATE SCHEMA "My Schema"; CREATE TABLE ` + table + ` (gone int, "Téxt" text, n int, at timestamptz, ip inet, tags int[]);
+		ALTER TABLE ` + table + ` DROP gone, REPLICA IDENTITY FULL; CREATE PUBLICATION pub FOR ALL TABLES`)
+	f.db.Exec(`ALTER DATABASE ` + f.db.Name + ` SET client_encoding = 'LATIN1'`)
+	next := f.record(table, []string{"Téxt", "n", "at", "ip", "tags"}, func(row pgfeed.Row) string {
 		var (
 			at   time.Time
 			ip   netip.Addr
@@ -236,10 +225,11 @@ func columnTypes(newFleet func(string) *fleet) {
 		row.Scan("at", &at)
 		row.Scan("ip", &ip)
 		row.Scan("tags", &tags)
-		return fmt.Sprintf("%q %v %d %s %v %v", row.Text("Text"), row.IsNull("Text"), row.Int64("n"), at.UTC().Format(time.DateTime), ip, tags)
+		return fmt.Sprintf("%q %v %d %s %v %v", row.Text("Téxt"), row.IsNull("Téxt"), row.Int64("n"), at.UTC().Format(time.DateTime), ip, tags)
 	})
-	f.db.Exec(`INSERT INTO ` + table + ` VALUES (U&'\00e9', -7, '2026-01-02 03:04:05Z', '::1', '{1,2}'), (NULL, NULL, NULL, NULL, NULL)`)
-	next(`"é" false -7 2026-01-02 03:04:05 ::1 [1 2]`, `"" true 0 0001-01-01 00:00:00 invalid IP []`)
+	f.db.Exec(`INSERT INTO U&"My Schema".U&"Odd, 'Nam\00e9'"
+		VALUES (U&'\00e9', -7, '2026-01-02 03:04:05Z', '::1', '{1,2}'), (NULL, NULL, NULL, NULL, NULL)`)
+	next(`"é" false -7 2026-01-02 03:04:05 ::1 [1 2]`, `"\xe9" false -7 2026-01-02 03:04:05 ::1 [1 2]`, `"" true 0 0001-01-01 00:00:00 invalid IP []`)
 }
 
 func truncate(newFleet func(string) *fleet) {
@@ -252,7 +242,9 @@ func truncate(newFleet func(string) *fleet) {
 	f.db.Exec(`TRUNCATE other, users; INSERT INTO users VALUES (2, 1, 'again')`)
 	in.await(in.users, 1, absent)
 	in.await(in.users, 2, "again")
-	in.wantLogged("cache=users table=users cause=TRUNCATE")
+	in.wantLogged(`cache=users table=users cause="the table was truncated`)
+	f.awaitInspection()
+	in.awaitClears(3) // the new slot's two, and one for the message and the new file together
 	must(f.t, differs("another table's cache is resident", plumbing.CacheOf(in.teams).Resident("1"), true))
 }
 

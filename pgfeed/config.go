@@ -28,8 +28,8 @@ type Config struct {
 	Publication string
 	// Tables are those to follow.
 	Tables []Table
-	// CheckInterval is how often an instance measures the lag and looks whether the
-	// slot is free. The default is 1 s, the least 10 ms and the most 5 s.
+	// CheckInterval is how often the reader looks for migrations and reports its progress, and the
+	// other instances look whether the slot is free. The default is 1 s, the least 10 ms and the most 5 s.
 	CheckInterval time.Duration
 }
 
@@ -42,6 +42,15 @@ type Table struct {
 	Columns []string
 	// Rules invalidate in this order. Put a cache before those whose loaders read it.
 	Rules []Rule
+}
+
+func (t Table) cacheNames() (names []string) {
+	for _, rule := range t.Rules {
+		for _, cache := range rule.caches {
+			names = append(names, cache.Name())
+		}
+	}
+	return names
 }
 
 // String describes the settings without the URL, which may hold a password.

@@ -18,9 +18,6 @@ import (
 // The feed therefore confirms only positions before which no commit waits, and at all other times
 // it reports no flush position, without which the server does not count a client as a standby.
 
-// confirmsPerCheck is how often in a CheckInterval the slot can move.
-const confirmsPerCheck = 4
-
 // barrier pairs a WAL position with the next transaction ID at the time when the feed had reached it. Once all
 // transactions below nextXID have ended, no commit before the position can be waiting for a standby, so the position is
 // safe to confirm.
@@ -46,7 +43,6 @@ func (s *stream) confirm(ctx context.Context) error {
 	if err := s.scan(ctx, barrierQuery, nil, &standbys, &oldestXID, &now.nextXID); err != nil {
 		return err
 	}
-	s.confirmAt = time.Now().Add(s.cfg.CheckInterval / confirmsPerCheck)
 	switch {
 	case matchesFeed(standbys):
 		// The server would count the feed as a synchronous standby for as long as it has a flush position, and could

@@ -3,8 +3,6 @@ package pgfeed
 import (
 	"context"
 	"errors"
-	"fmt"
-	"hash/fnv"
 	"slices"
 	"strings"
 
@@ -28,11 +26,6 @@ type member struct {
 	Schema, Name, Text string // Text is as SQL writes it
 	Kind               string
 	Logged             bool
-	// Version changes when the table leaves its parent or the publication, even if it has joined again since.
-	Version string
-	// ColumnsVersion changes when a column is altered, and File when the table is rewritten.
-	ColumnsVersion string
-	File           uint32
 
 	HasPublication, AllKinds bool
 	ViaRoot                  bool // its changes are sent as those of an ancestor, or its partitions' as its own
@@ -57,22 +50,18 @@ func (m member) isUnlogged() bool { return m.Kind == "r" && !m.Logged }
 
 // The query does without pg_publication_tables, which from PostgreSQL 16 on waits for a lock on
 // any published table. What came with 15 is reached in ways that 13 accepts too: published schemas
-// through pg_depend, and row filters and column lists through to_jsonb.
+// through pg_depend, and row filters and column lists through to_jsonb. An entry in a publication
+// FOR ALL TABLES can only be an exception from it.
 const membersQuery = `
-WITH RECURSIVE tree (oid) AS (
-	SELECT to_regclass($1)::oid
-	UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
-), listed AS MATERIALIZED (
+WITH RECURSIVE ` + treeQuery + `, listed AS MATERIALIZED (
 	SELECT objid, what.refclassid, what.refobjid
 	FROM pg_publication p JOIN pg_depend entry ON entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = p.oid
 	JOIN pg_depend what USING (classid, objid) WHERE pubname = $2::name
 )
 SELECT c.oid, n.nspname::text, c.relname::text, c.oid::regclass::text, c.relkind::text, c.relpersistence = 'p',
-	concat_ws(' ', p.oid, p.xmin, entries, ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno)),
-	ARRAY(SELECT xmin::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)::text, c.relfilenode,
 	p.oid IS NOT NULL, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false),
 	coalesce(p.pubviaroot, false) AND (c.relkind = 'p' OR c.relispartition),
-	coalesce(p.puballtables, false) OR entries IS NOT NULL, to_jsonb(r)->>'prqual' IS NOT NULL,
+	coalesce(p.puballtables, false) <> (entries IS NOT NULL), to_jsonb(r)->>'prqual' IS NOT NULL,
 	ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
 	ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = ''
 		AND coalesce(nullif(to_jsonb(r)->'prattrs', 'null') @> to_jsonb(attnum), true)),
@@ -96,23 +85,26 @@ CROSS JOIN LATERAL (
 ) publishing
 ORDER BY c.oid`
 
-func (s *session) readDefinitions(ctx context.Context) ([]definition, error) {
-	definitions := make([]definition, len(s.cfg.Tables))
-	for i, table := range s.cfg.Tables {
-		members, err := collect(ctx, s, pgx.RowToStructByPos[member], membersQuery, table.Name, s.cfg.Publication)
-		switch code := codeOf(err); {
-		case code == codeNoPrivilege:
-			schema, _, _ := strings.Cut(table.Name, ".")
-			definitions[i] = misconfigured(nil, setupError("table %s: %v. Run: GRANT USAGE ON SCHEMA %s TO %s;", table.Name, err, schema, quote(s.conn.User)))
-		case strings.HasPrefix(code, "42") || code == codeUnsupported:
-			definitions[i] = misconfigured(nil, setupError("table %s: %v", table.Name, err))
-		case err != nil:
-			return nil, err
-		default:
-			definitions[i] = newDefinition(table, members)
-		}
+func (d definition) oids() []uint32 {
+	oids := make([]uint32, len(d.members))
+	for i, m := range d.members {
+		oids[i] = m.OID
 	}
-	return definitions, nil
+	return oids
+}
+
+func (s *session) readDefinition(ctx context.Context, table Table) (definition, error) {
+	members, err := collect(ctx, s, pgx.RowToStructByPos[member], membersQuery, table.Name, s.cfg.Publication)
+	switch {
+	case codeOf(err) == codeNoPrivilege:
+		schema, _, _ := strings.Cut(table.Name, ".")
+		return misconfigured(nil, setupError("table %s: %v. Run: GRANT USAGE ON SCHEMA %s TO %s;", table.Name, err, schema, quote(s.conn.User))), nil
+	case isBadName(err):
+		return misconfigured(nil, setupError("table %s: %v", table.Name, err)), nil
+	case err != nil:
+		return definition{}, err
+	}
+	return newDefinition(table, members), nil
 }
 
 func misconfigured(members []member, fault error) definition {
@@ -195,29 +187,4 @@ func missing(columns, others []string) (column string, ok bool) {
 		}
 	}
 	return "", false
-}
-
-// fingerprint sums up a definition in three hashes.
-type fingerprint struct {
-	Members uint64 `json:"members"`
-	Columns uint64 `json:"columns"`
-	Files   uint64 `json:"files"`
-}
-
-func (d definition) fingerprint() fingerprint {
-	members, columns, files := fnv.New64a(), fnv.New64a(), fnv.New64a()
-	_, _ = fmt.Fprintln(members, d.fault == nil)
-	for _, m := range d.members {
-		_, _ = fmt.Fprintln(members, m.OID, m.Version)
-		_, _ = fmt.Fprintln(columns, m.ColumnsVersion)
-		_, _ = fmt.Fprintln(files, m.File)
-	}
-	return fingerprint{members.Sum64(), columns.Sum64(), files.Sum64()}
-}
-
-// sameRows reports whether the change from one definition to the other cannot have added, removed or altered rows
-// without a message in the stream. ALTER COLUMN TYPE can, and it changes both columns and files. Adding a column or
-// VACUUM FULL changes only one of them.
-func (f fingerprint) sameRows(other fingerprint) bool {
-	return f.Members == other.Members && (f.Columns == other.Columns || f.Files == other.Files)
 }

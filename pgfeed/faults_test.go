@@ -2,6 +2,7 @@ package pgfeed_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -112,8 +113,9 @@ func killedWhileCreating(newFleet func(string) *fleet) {
 	creator.wantLogged("waits for the transactions that are writing")
 	creator.cutOffFromRedis()
 	commit()
-	eventually(f.t, func() error { return differs("a clear is pending", creator.users.Stats().Writes.Pending > 0, true) })
+	f.awaitSlot("confirmed_flush_lsn IS NOT NULL")
 	creator.kill()
+	must(f.t, differs("clears before the kill", creator.feed.Stats().Clears, 0))
 
 	f.start()
 	in.await(in.users, 1, "A")
@@ -229,7 +231,7 @@ func TestPostgresGoesAway(t *testing.T) {
 		in.await(in.users, int64(i+1), "new")
 		in.awaitFault("")
 	}
-	must(t, differs("clears, with the new slot's", in.feed.Stats().Clears, 1))
+	must(t, differs("clears: the new slot's and the crash's", in.feed.Stats().Clears, 2))
 
 	in.feed.Close()
 	f.postgres.Stop()
@@ -258,11 +260,10 @@ func TestACommitThatWaitsForAStandbyIsInvalidatedOnceVisible(t *testing.T) {
 		_, err := f.pool.Exec(t.Context(), `SET LOCAL synchronous_commit = on; UPDATE users SET name = 'A' WHERE id = 1`)
 		committed <- err
 	}()
-	eventually(t, func() error { return differs("the feed has the row", in.feed.Stats().Rows > 0, true) })
-	for range 30 { // a feed that did not wait would have these reads load the old row again
-		time.Sleep(10 * time.Millisecond)
+	eventually(t, func() error { // a feed that did not wait would have these reads load the old row again
 		must(t, differs("the user meanwhile", textOf(in.users.Get(t.Context(), 1)), "a"))
-	}
+		return differs("the feed has waited for the commit", strings.Contains(in.log.String(), "not yet visible"), true)
+	})
 	f.db.Exec(`SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
 	must(t, <-committed)
 	in.await(in.users, 1, "A")

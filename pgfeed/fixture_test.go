@@ -366,6 +366,14 @@ func parts(t *testing.T, tests map[string]func(newFleet func(schema string) *fle
 	}
 }
 
+// needs skips a test on a server before the given major version.
+func (f *fleet) needs(version int) {
+	f.t.Helper()
+	if f.postgres.Version() < version {
+		f.t.Skip("needs PostgreSQL", version)
+	}
+}
+
 // set changes one of the server's settings, and waits until new connections have it.
 func (f *fleet) set(name, value string) {
 	f.t.Helper()

@@ -1,6 +1,7 @@
 package pgfeed
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,39 +15,59 @@ import (
 	"github.com/tiercache/tiercache/internal/plumbing"
 )
 
-// handover is the record that the slot's reader keeps in Redis for the other instances. The next reader compares it
-// with its own rules and tables, to find the caches that the last reader had no rule for, and the tables that were
-// redefined in between. The slot itself shows neither.
+// handover is the record that the slot's reader keeps in Redis. The next reader compares it with the server, the slot,
+// the tables and its own rules, and clears the caches that it cannot show to have been kept in step.
 type handover struct {
-	Reader uint32                   `json:"reader"` // the PID of the reader's WAL sender
+	Reader uint32 `json:"reader"` // the PID of the reader's WAL sender
+	// Tables lacks those whose caches have yet to be cleared, and Cause says why if that is all of them.
 	Tables map[string]followedTable `json:"tables"`
-	// Position is how far the reader has invalidated, from which the other instances measure the lag. The slot's own
-	// position will not do: with synchronous standbys, an open transaction holds it back.
-	Position pglogrepl.LSN `json:"position,omitempty"`
+	Cause  string                   `json:"cause,omitempty"`
+
+	Server server `json:"server"`
+	// Position is how far the reader has invalidated. It moves the slot only as far as Redis has this.
+	Position pglogrepl.LSN `json:"position"`
+	// Written is how far the server's log has been seen to go, and LastCommit is the last that changed a followed table.
+	Written    pglogrepl.LSN `json:"written"`
+	LastCommit commit        `json:"last_commit"`
+	// Attempts counts the readers that have begun, and have neither got past Position nor caught up.
+	Attempts int `json:"attempts"`
 }
 
-// followedTable lists the caches that the reader invalidates for a table, and has the fingerprint of the table's
-// definition when the reader last looked.
+// followedTable lists the caches that the reader invalidates for a table, and has the table's fingerprint when it last looked.
 type followedTable struct {
-	Caches []string `json:"caches"`
-	fingerprint
+	Caches      []string    `json:"caches"`
+	Fingerprint fingerprint `json:"fingerprint"`
 }
 
-func newHandover(reader uint32, tables []Table, definitions []definition) handover {
-	h := handover{Reader: reader, Tables: map[string]followedTable{}}
+// forget makes the handover vouch for no cache. The first cause stands until they have been cleared.
+func (h *handover) forget(cause string) {
+	*h = handover{Reader: h.Reader, Cause: cmp.Or(h.Cause, cause), Server: h.Server, Attempts: h.Attempts}
+}
+
+func (h handover) inspectedTables(tables []Table) []inspectedTable {
+	inspected := make([]inspectedTable, len(tables))
 	for i, table := range tables {
-		caches := h.Tables[table.Name].Caches
-		for _, rule := range table.Rules {
-			for _, cache := range rule.caches {
-				caches = append(caches, cache.Name())
-			}
+		if known, ok := h.Tables[table.Name]; ok {
+			inspected[i].cleared = &known.Fingerprint
 		}
-		h.Tables[table.Name] = followedTable{caches, definitions[i].fingerprint()}
 	}
-	return h
+	return inspected
 }
 
-// lacks returns one of the rule's caches that was not kept in step with the table, or "".
+// recordTables is called once all clears that an inspection asked for are done.
+func (h *handover) recordTables(tables []Table, inspected []inspectedTable) {
+	h.Tables, h.Cause = map[string]followedTable{}, ""
+	for i, table := range tables {
+		h.Tables[table.Name] = followedTable{append(h.Tables[table.Name].Caches, table.cacheNames()...), *inspected[i].cleared}
+	}
+	for i, table := range tables { // a name can be there twice
+		if inspected[i].awaitsWriters {
+			delete(h.Tables, table.Name)
+		}
+	}
+}
+
+// lacks returns one of the rule's caches that the reader does not invalidate for the table, or "".
 func (h handover) lacks(table Table, rule Rule) string {
 	for _, cache := range rule.caches {
 		if !slices.Contains(h.Tables[table.Name].Caches, cache.Name()) {
@@ -56,30 +77,23 @@ func (h handover) lacks(table Table, rule Rule) string {
 	return ""
 }
 
-// addClears adds to b a clear of each cache that may have missed a change between the earlier handover h and now:
-// because h had no rule for it, or because its table was redefined.
-func (h handover) addClears(b *batch, now handover) {
-	for i, table := range b.tables {
-		for j, rule := range table.Rules {
-			switch {
-			case h.lacks(table, rule) != "":
-				b.addRuleClear(i, j, causeNewRule)
-			case !h.Tables[table.Name].sameRows(now.Tables[table.Name].fingerprint):
-				b.addRuleClear(i, j, causeRedefined)
-			}
-		}
-	}
-}
-
 // withRedis calls use with the group's client and the handover's key. It does nothing in a group without Redis.
 func (s *session) withRedis(ctx context.Context, use func(ctx context.Context, client redis.UniversalClient, key string) error) error {
 	if s.private {
 		return nil
 	}
-	cfg := plumbing.GroupOf(s.group).Redis
-	ctx, cancel := context.WithTimeout(ctx, time.Second+cfg.Timeout)
+	ctx, cancel := s.redisContext(ctx)
 	defer cancel()
-	return use(ctx, cfg.Client, cfg.Prefix+":#feed1:"+s.slot)
+	cfg := plumbing.GroupOf(s.group).Redis
+	key := cfg.Prefix + ":#feed1:" + s.slot
+	if err := use(ctx, cfg.Client, key); err != nil {
+		return fmt.Errorf("%w: key %s: %w", errRedis, key, err)
+	}
+	return nil
+}
+
+func (f *Feed) redisContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, time.Second+plumbing.GroupOf(f.group).Redis.Timeout)
 }
 
 // readHandover loads s.handover from Redis, and leaves it unchanged if Redis has none. An outdated handover, or none at
@@ -89,7 +103,7 @@ func (s *session) readHandover(ctx context.Context) error {
 		text, err := client.Get(ctx, key).Bytes()
 		var found handover
 		switch {
-		case errors.Is(err, redis.Nil):
+		case errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
 			return nil
 		case err == nil && json.Unmarshal(text, &found) == nil:
 			s.handover = found
@@ -98,38 +112,12 @@ func (s *session) readHandover(ctx context.Context) error {
 	})
 }
 
+// A first write that needs no memory lets a script go on when Redis is full. The slot could not move otherwise.
+var replaceScript = redis.NewScript(`redis.call('DEL', KEYS[1]) return redis.call('SET', KEYS[1], ARGV[1])`)
+
 func (s *session) writeHandover(ctx context.Context) error {
 	return s.withRedis(ctx, func(ctx context.Context, client redis.UniversalClient, key string) error {
 		text, _ := json.Marshal(s.handover) // strings and numbers always encode
-		if err := client.Set(ctx, key, text, 0).Err(); err != nil {
-			return fmt.Errorf("cannot write %s to Redis: %w", key, err)
-		}
-		return nil
+		return replaceScript.Run(ctx, client, []string{key}, text).Err()
 	})
-}
-
-// checkReader finds out, on an instance that stands by, whether the slot's reader invalidates this instance's caches.
-func (s *session) checkReader(ctx context.Context, reader uint32) error {
-	err := s.readHandover(ctx)
-	if err != nil || reader != s.lastReader {
-		s.lastReader, s.readerSince = reader, time.Now()
-	}
-	if s.handover.Reader != reader {
-		// A reader from this fleet writes its handover each time it inspects the tables. Allow it two such periods
-		// before concluding that it belongs to another fleet.
-		if time.Since(s.readerSince) < stallTimeout+2*checksPerInspection*s.cfg.CheckInterval {
-			return nil
-		}
-		return setupError("slot %s is read by process %d of PostgreSQL, for a client that does not write to this Redis under this prefix. "+
-			"Give each fleet its own Slot", s.slot, reader)
-	}
-	for _, table := range s.cfg.Tables {
-		for _, rule := range table.Rules {
-			if cache := s.handover.lacks(table, rule); cache != "" {
-				return fmt.Errorf("the active instance has no rule from table %s to cache %s; "+
-					"that cache misses changes until an instance with the rule takes over", table.Name, cache)
-			}
-		}
-	}
-	return nil
 }

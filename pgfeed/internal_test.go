@@ -1,6 +1,7 @@
 package pgfeed
 
 import (
+	"context"
 	"encoding/json"
 	"slices"
 	"testing"
@@ -23,36 +24,81 @@ func TestSnapshotsAllowForWraparound(t *testing.T) {
 	}
 }
 
-func TestLagIsTheAgeOfWhatIsUnconfirmed(t *testing.T) {
+func TestProgressIsTheTimeOfTheLastSampleThatWasPassed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := lagMeter{caughtUp: time.Now(), allowance: 2 * time.Second}
+		var m lagMeter
 		var server pglogrepl.LSN = 1e6
 		run := func(what string, seconds int, behind pglogrepl.LSN, want time.Duration) {
 			for range seconds {
 				time.Sleep(time.Second)
 				server++
-				m.sample(time.Now(), server, server-min(server, behind))
+				m.sample(time.Now(), server)
+				m.pass(server - min(server, behind))
 			}
-			if got := m.read(); got != want || len(m.waiting) > maxLagSamples {
-				t.Errorf("%s: the lag is %v with %d samples, want %v", what, got, len(m.waiting), want)
+			if got := time.Since(m.caughtUp); got != want || len(m.waiting) > maxLagSamples {
+				t.Errorf("%s: it is %v behind with %d samples, want %v", what, got, len(m.waiting), want)
 			}
 		}
-		run("one sample behind", 10, 1, 0)
-		run("steadily behind", 100, 30, 28*time.Second)
+		run("one sample behind", 10, 1, time.Second)
+		run("steadily behind", 100, 30, 30*time.Second)
 		run("caught up", 1, 0, 0)
-		run("stuck", 5000, 1e9, 4998*time.Second)
-		server = 10
-		run("after a restore", 2, 1, 0)
-		time.Sleep(time.Minute)
-		run("unable to ask", 0, 0, 59*time.Second)
+		run("stuck", 5000, 1e9, 5000*time.Second)
+		run("caught up again", 1, 0, 0)
 	})
 }
 
 func TestTheHandoverKeepsItsFormat(t *testing.T) {
-	const golden = `{"reader":7,"tables":{"users":{"caches":["users","teams"],"members":1,"columns":2,"files":3}},"position":4}`
-	text, err := json.Marshal(handover{7, map[string]followedTable{"users": {[]string{"users", "teams"}, fingerprint{1, 2, 3}}}, 4})
+	const golden = `{"reader":7,"tables":{"users":{"caches":["users","teams"],"fingerprint":{"sent":1,"rows":-2,"rewritten":3,"harmless":4}}},` +
+		`"cause":"why","server":{"system":"5","timeline":6,"stats_reset":7},"position":8,"written":9,"last_commit":{"end":10,"time":11},"attempts":2}`
+	text, err := json.Marshal(handover{
+		7, map[string]followedTable{"users": {[]string{"users", "teams"}, fingerprint{1, -2, 3, 4}}}, "why", server{"5", 6, 7}, 8, 9, commit{10, 11}, 2,
+	})
 	if err != nil || string(text) != golden {
 		t.Errorf("got %s and error %v", text, err)
+	}
+}
+
+// Release c9359d9 did not record the server, so nothing shows that it has had no crash.
+func TestAHandoverOfTheFirstReleaseOpensAndLeadsToAClear(t *testing.T) {
+	var h handover
+	err := json.Unmarshal([]byte(`{"reader":7,"tables":{"users":{"caches":["users"],"members":18446744073709551615,"columns":2,"files":3}}}`), &h)
+	if cause := h.discontinuity(server{"5", 1, 7}, slotState{}); err != nil || h.Reader != 7 || len(h.Tables["users"].Caches) != 1 || cause == "" {
+		t.Errorf("got %+v, error %v and cause %q", h, err, cause)
+	}
+}
+
+func TestWhatCannotBeDecodedIsAChangeOfAnyRow(t *testing.T) {
+	const followed, other = "\x00\x00\x00\x01", "\x00\x00\x00\x02"
+	const description = "R" + followed + "public\x00users\x00d\x00\x01" + "\x01id\x00\x00\x00\x00\x17\xff\xff\xff\xff"
+	const row = "N\x00\x01t\x00\x00\x00\x017"
+	for name, c := range map[string]struct {
+		messages             []string
+		readable, unreadable int
+	}{
+		"a row":                       {[]string{description, "I" + followed + row}, 1, 0},
+		"a row that is cut short":     {[]string{description, "I" + followed + row[:6]}, 0, 1},
+		"a row without columns":       {[]string{description, "I" + followed + "N\x00\x00"}, 0, 1},
+		"a row that is not described": {[]string{"I" + followed + row}, 0, 1},
+		"a damaged description":       {[]string{description, description[:12], "I" + followed + row}, 0, 3},
+		"a kind of message to come":   {[]string{"?" + other}, 0, 2},
+		"an empty message":            {[]string{""}, 0, 2},
+		"another table's bad row":     {[]string{"I" + other + "N\x00\x00"}, 0, 0},
+		"a type and an origin":        {[]string{"Y" + other + "public\x00mood\x00", "O" + other + other + "node\x00"}, 0, 0},
+	} {
+		d := newDecoder([]Table{{Columns: []string{"id"}}, {}}, func(_ context.Context, m *pglogrepl.RelationMessage) (*pglogrepl.RelationMessage, error) {
+			return m, nil
+		})
+		d.redefine([]definition{{members: []member{{OID: 1}}}, {}})
+		for _, message := range c.messages {
+			if _, err := d.add(t.Context(), []byte(message)); err != nil {
+				t.Fatal(name, err)
+			}
+		}
+		changes, _ := d.take()
+		readable := slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return c.unreadable != nil })
+		if len(readable) != c.readable || len(changes)-len(readable) != c.unreadable {
+			t.Errorf("%s: got %+v, want %d readable and %d not", name, changes, c.readable, c.unreadable)
+		}
 	}
 }
 
@@ -86,11 +132,10 @@ func TestDroppedTablesAreForgotten(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, d := &session{sql: conn}, newDecoder(nil)
+	s, d := &session{sql: conn}, newDecoder(nil, nil)
 	defer s.close()
-	d.describe(&pglogrepl.RelationMessage{RelationID: kept}, nil)
-	d.describe(&pglogrepl.RelationMessage{RelationID: dropped}, nil)
-	if err := s.forgetDropped(t.Context(), d); err != nil || len(d.descriptions) != 1 || !slices.Equal(d.ignored(), []uint32{kept}) {
+	d.descriptions[kept], d.descriptions[dropped] = &pglogrepl.RelationMessage{}, &pglogrepl.RelationMessage{}
+	if err := s.forgetDropped(t.Context(), d); err != nil || len(d.descriptions) != 1 || d.descriptions[kept] == nil {
 		t.Errorf("it remembers %v, with error %v; want only %d", d.descriptions, err, kept)
 	}
 }

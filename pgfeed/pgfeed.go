@@ -3,18 +3,23 @@
 //
 // Every instance may run the feed. One reads the replication slot, and another
 // takes over when it stops. The slot moves past a change only once Redis has
-// confirmed its invalidations, so no fault loses one. It needs PostgreSQL 13 or later.
+// confirmed its invalidations, so no fault loses one. Whenever the feed cannot show that
+// it knows of every change, it clears the caches, and until it can, they have
+// [tiered.Result.Lag]. It needs PostgreSQL 13 or later.
 //
 // # Source files
 //
-//   - Settings: config.go, rule.go (from a row to keys or tags) and row.go (what a rule can read).
+//   - Settings: config.go, url.go, rule.go (from a row to keys or tags) and row.go (what a rule can read).
 //   - Checking PostgreSQL: setup.go (the server and the role), definition.go (the tables), publication.go, and
 //     advice.go (the SQL that mends a fault).
-//   - Becoming the reader: pgfeed.go (the loop on every instance), session.go (connections), slot.go (creating and
-//     taking the slot) and handover.go (what one reader leaves in Redis for the next).
-//   - A change, in order: stream.go receives it, decoder.go and relation.go turn it into rows, batch.go runs the rules,
-//     visibility.go waits until queries see the commit, batch.go invalidates, and confirm.go advances the slot.
-//   - Statistics and logging: status.go and lag.go.
+//   - Becoming the reader: pgfeed.go (the loop on every instance), session.go (connections), standby.go (while another
+//     reads), slot.go (creating, taking and replacing the slot) and handover.go (what one reader leaves in Redis for the next).
+//   - A change, in order: stream.go receives it, decoder.go and relation.go turn it into rows, visibility.go waits until
+//     queries see the commit, spelling.go gets the values that a query gives, batch.go runs the rules and invalidates, and
+//     confirm.go advances the slot.
+//   - What the stream does not say: history.go (a crash, a failover or a restore), inspection.go and fingerprint.go
+//     (a migration), and writers.go (a write from before its table was followed).
+//   - Lag, statistics and logging: progress.go and status.go.
 package pgfeed
 
 import (
@@ -87,7 +92,7 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 	if wait.Closed(plumbing.GroupOf(group).Done) {
 		return nil, tiered.ErrClosed
 	}
-	f := &Feed{group: group, cfg: cfg, conn: conn, status: newStatus(group.Name(), cfg, plumbing.GroupOf(group).Logger)}
+	f := &Feed{group: group, cfg: cfg, conn: conn, status: newStatus(group.Name(), cfg.Slot, plumbing.GroupOf(group).Logger)}
 	switch err := f.checkSetup(ctx); {
 	case errors.Is(err, ErrSetup):
 		return nil, err
@@ -98,7 +103,11 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 	}
 
 	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
-	f.done.Go(func() { f.run(ctx) })
+	detach := plumbing.GroupOf(group).Feeds.Attach(cfg.Slot, f.cacheNames(), f.Stats)
+	f.done.Go(func() {
+		defer detach()
+		f.run(ctx)
+	})
 	f.done.Go(func() {
 		select {
 		case <-plumbing.GroupOf(group).Done:
@@ -110,10 +119,24 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 }
 
 // Stats returns a snapshot of the feed. Package metrics exports it.
-func (f *Feed) Stats() feedstats.Snapshot { return f.status.snapshot() }
+func (f *Feed) Stats() feedstats.Snapshot {
+	stats, lags := f.status.snapshot(), plumbing.GroupOf(f.group).Feeds.Report(f.cfg.Slot).Lags()
+	for _, cache := range f.cacheNames() {
+		stats.Lag = max(stats.Lag, lags[cache])
+	}
+	return stats
+}
+
+func (f *Feed) cacheNames() (names []string) {
+	for _, table := range f.cfg.Tables {
+		names = append(names, table.cacheNames()...)
+	}
+	return names
+}
 
 // Close stops the feed on this instance and waits for that. The slot stays, and
 // holds back the WAL, up to max_slot_wal_keep_size, until an instance reads it again or you drop it.
+// While no instance reads it, the caches have [tiered.Result.Lag], for a day at most.
 func (f *Feed) Close() {
 	f.stop()
 	f.done.Wait()
@@ -126,6 +149,7 @@ func (f *Feed) run(ctx context.Context) {
 			return
 		}
 		f.status.setFault(err)
+		f.repeatReport(ctx)
 		// The other instances look at the slot once a CheckInterval. Waiting longer lets one of them take it first.
 		if !wait.Sleep(ctx, 2*f.cfg.CheckInterval) {
 			return
@@ -144,6 +168,7 @@ func (f *Feed) connectAndFollow(ctx context.Context) error {
 		if err := s.takeSlotIfFree(ctx); err != nil && !isContention(err) {
 			return err
 		}
+		f.repeatReport(ctx)
 		if !wait.Sleep(ctx, f.cfg.CheckInterval) {
 			return ctx.Err()
 		}

@@ -8,8 +8,8 @@ import (
 
 // publication is what the catalog says of Config.Publication as a whole. How it treats one table is in [member].
 type publication struct {
-	name   string // as SQL writes it
-	exists bool
+	name              string // as SQL writes it
+	exists, allTables bool
 	// omitsStored is set from PostgreSQL 18 on, unless the publication sends stored generated columns.
 	omitsStored bool
 	// hasOtherTables is set if it has, or can come to have, tables that the feed does not follow.
@@ -20,7 +20,8 @@ type publication struct {
 
 // A slot does not record which publications it is read with, so any other of the same plugin may read this one.
 const publicationQuery = `
-SELECT p.oid IS NOT NULL, current_setting('server_version_num')::int >= 180000 AND coalesce(to_jsonb(p)->>'pubgencols', 'n') = 'n',
+SELECT p.oid IS NOT NULL, coalesce(p.puballtables, false),
+	current_setting('server_version_num')::int >= 180000 AND coalesce(to_jsonb(p)->>'pubgencols', 'n') = 'n',
 	coalesce(p.puballtables, false) OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid <> ALL ($2::oid[]))
 		OR EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_publication'::regclass AND refobjid = p.oid AND classid <> 'pg_publication_rel'::regclass),
 	(SELECT coalesce(min(slot_name::text), '') FROM pg_replication_slots WHERE database = current_database() AND plugin = $4::name
@@ -32,7 +33,7 @@ func (s *session) readPublication(ctx context.Context, followed []uint32) (p pub
 	p.name = quote(s.cfg.Publication)
 	var hasSlot bool
 	err = s.scan(ctx, publicationQuery, []any{s.cfg.Publication, followed, s.cfg.Slot, plugin},
-		&p.exists, &p.omitsStored, &p.hasOtherTables, &p.otherSlot, &hasSlot)
+		&p.exists, &p.allTables, &p.omitsStored, &p.hasOtherTables, &p.otherSlot, &hasSlot)
 	// A publication that is named after the feed's slot is taken to be the feed's own, but only once that slot exists.
 	// Before that, the names may match by chance.
 	if s.cfg.Publication == s.cfg.Slot && hasSlot {

@@ -2,6 +2,7 @@ package pgfeed
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/jackc/pglogrepl"
@@ -9,9 +10,10 @@ import (
 
 const identityFlag = 1
 
+var errUndescribed = errors.New("the stream has not said what its columns are")
+
 // relation ties a table or partition, as the stream describes it, to one of Config.Tables.
 type relation struct {
-	table   int // its index there
 	columns []column
 }
 
@@ -22,8 +24,8 @@ type column struct {
 	identity bool
 }
 
-func newRelation(table int, names []string, m *pglogrepl.RelationMessage) relation {
-	r := relation{table: table, columns: make([]column, len(names))}
+func newRelation(names []string, m *pglogrepl.RelationMessage) relation {
+	r := relation{columns: make([]column, len(names))}
 	for i, name := range names {
 		position := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == name })
 		r.columns[i].position = position
@@ -34,36 +36,43 @@ func newRelation(table int, names []string, m *pglogrepl.RelationMessage) relati
 	return r
 }
 
-// change is a row's tuples as they were sent. An update has no old one if its replica identity stayed the same.
-type change struct {
-	old, new *pglogrepl.TupleData
-	inserted bool
+// state is the listed columns of a row, before or after a change.
+type state struct {
+	cells []cell
+	// asQueried is nil unless a query spells some of them another way: see spelling.go.
+	asQueried []cell
 }
 
-// rows returns the distinct states of a changed row: before, after, or both.
-func (r relation) rows(c change) [][]cell {
-	if c.inserted {
-		return [][]cell{r.cells(c.new)}
+// states returns the distinct states of the row that a message inserts, updates or deletes.
+func (r relation) states(message pglogrepl.Message) []state {
+	var before, after []cell
+	switch m := message.(type) {
+	case *pglogrepl.InsertMessage:
+		return []state{{cells: r.cells(m.Tuple)}}
+	case *pglogrepl.DeleteMessage:
+		return []state{{cells: r.oldCells(m.OldTuple)}}
+	case *pglogrepl.UpdateMessage: // it has no old tuple if the replica identity stayed the same
+		before, after = r.oldCells(cmp.Or(m.OldTuple, m.NewTuple)), r.cells(m.NewTuple)
 	}
-	before := r.cells(cmp.Or(c.old, c.new))
-	for i, column := range r.columns {
-		if !column.identity { // sent as NULL or not at all, whatever it was
-			before[i] = cell{}
-		}
-	}
-	if c.new == nil {
-		return [][]cell{before}
-	}
-	after := r.cells(c.new)
 	for i := range after {
 		if !after[i].sent { // a TOAST value that did not change
 			after[i] = before[i]
 		}
 	}
 	if slices.Equal(before, after) {
-		return [][]cell{after}
+		return []state{{cells: after}}
 	}
-	return [][]cell{before, after}
+	return []state{{cells: before}, {cells: after}}
+}
+
+func (r relation) oldCells(tuple *pglogrepl.TupleData) []cell {
+	cells := r.cells(tuple)
+	for i, column := range r.columns {
+		if !column.identity { // sent as NULL or not at all, whatever it was
+			cells[i] = cell{}
+		}
+	}
+	return cells
 }
 
 func (r relation) cells(tuple *pglogrepl.TupleData) []cell {

@@ -13,6 +13,9 @@ import (
 //
 // Its methods return no errors: one that fails gives the zero value, and the feed
 // logs why and clears the rule's caches.
+//
+// A rule gets a row in UTF-8, with ISO dates and without the padding of a char(n). If a
+// query through [Config.URL] spells the columns another way, the rule gets that row too.
 type Row struct{ *rowData }
 
 type rowData struct {
@@ -22,11 +25,11 @@ type rowData struct {
 	err     error // the first failure to read a column
 }
 
-// cell is a value in PostgreSQL's text form.
+// cell is a value in PostgreSQL's text form. If a query gives it to pgx in binary, data has that form.
 type cell struct {
-	text       string
-	typeOID    uint32
-	sent, null bool
+	text, data         string
+	typeOID            uint32
+	sent, null, binary bool
 }
 
 // IsNull reports whether the column is NULL.
@@ -49,12 +52,18 @@ func (r Row) Int64(column string) int64 {
 	return n
 }
 
-// Scan reads a column of any other type into a pointer, as pgx does. NULL leaves it unchanged.
+// Scan reads a column of any type into a pointer, and gives the value that pgx gives for a query. NULL leaves it unchanged.
 func (r Row) Scan(column string, into any) {
-	if c := r.cell(column); c.sent && !c.null {
-		if err := r.types.Scan(c.typeOID, pgtype.TextFormatCode, []byte(c.text), into); err != nil {
-			r.fail(column, err)
-		}
+	c := r.cell(column)
+	if !c.sent || c.null {
+		return
+	}
+	format, data := int16(pgtype.TextFormatCode), c.text
+	if c.binary {
+		format, data = pgtype.BinaryFormatCode, c.data
+	}
+	if err := r.types.Scan(c.typeOID, format, append([]byte{}, data...), into); err != nil { // nil would be NULL
+		r.fail(column, err)
 	}
 }
 

@@ -1,11 +1,9 @@
 package pgfeed
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -16,13 +14,10 @@ import (
 	"github.com/tiercache/tiercache/internal/plumbing"
 )
 
-const applicationName = "pgfeed"
-
 // PostgreSQL's error codes.
 const (
 	codeUnsupported = "0A000"
 	codeNoPrivilege = "42501"
-	codeUndefined   = "42704"
 	codeDuplicate   = "42710"
 	codeInUse       = "55006"
 )
@@ -36,33 +31,42 @@ type session struct {
 	// temporary slot of its own.
 	private bool
 
-	// lastReader is the PID that was last seen reading the slot, and readerSince when it was first seen. A failure to
+	// lastHolder is the PID that was last seen holding the slot, and holderSince when it was first seen. A failure to
 	// read the handover from Redis restarts that time.
-	lastReader  uint32
-	readerSince time.Time
+	lastHolder  uint32
+	holderSince time.Time
 }
 
-func parseURL(url string) (*pgx.ConnConfig, error) {
-	conn, err := pgx.ParseConfig(url)
+// A session inherits the settings of the database and the role. These replace the ones that could cut off a long
+// replay, make a query wait, or make the catalog's queries slow. A name that the server's version lacks is passed over.
+const commonSettings = `('statement_timeout', '0'), ('lock_timeout', '0'), ('transaction_timeout', '0'),
+	('idle_in_transaction_session_timeout', '0'), ('idle_session_timeout', '0'),
+	('default_transaction_isolation', 'read committed'), ('synchronous_commit', 'local'),
+	('jit', 'off'), ('plan_cache_mode', 'force_generic_plan'), ('array_nulls', 'on')`
+
+// streamSettings make the stream's text such that the server reads the same value back.
+const streamSettings = `('DateStyle', 'ISO'), ('extra_float_digits', '3')`
+
+func applySettings(ctx context.Context, conn *pgconn.PgConn, settings ...string) error {
+	err := conn.Exec(ctx, `SELECT set_config(name, value, false) FROM (VALUES `+strings.Join(settings, ", ")+`) s (name, value)
+		WHERE current_setting(name, true) IS NOT NULL`).Close()
 	if err != nil {
-		// pgx quotes the URL, and cannot always find the password in a broken one.
-		return nil, errors.New("pgfeed.Config: field URL is not valid; it looks like postgres://user:password@host:5432/database")
+		closeConn(conn)
 	}
-	params := conn.RuntimeParams
-	// The URL may be shared with a pgxpool, whose pool_ parameters the server would refuse.
-	maps.DeleteFunc(params, func(name, _ string) bool { return name == "replication" || strings.HasPrefix(name, "pool_") })
-	params["application_name"], params["client_encoding"], params["DateStyle"] = applicationName, "UTF8", "ISO"
-	// The server frees the slot of an instance that has been silent for this long.
-	params["wal_sender_timeout"] = cmp.Or(params["wal_sender_timeout"], "20s")
-	return conn, nil
+	return err
 }
 
 func (f *Feed) connect(ctx context.Context) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	conn, err := pgx.ConnectConfig(ctx, f.conn)
+	cfg := f.conn.Copy()
+	cfg.RuntimeParams["client_encoding"] = "UTF8" // that of the names in Config
+	conn, err := pgx.ConnectConfig(ctx, cfg)
 	if err != nil {
 		return nil, refusal(err)
+	}
+	if err := applySettings(ctx, conn.PgConn(), commonSettings); err != nil {
+		return nil, err
 	}
 	s := &session{Feed: f, sql: conn, slot: f.cfg.Slot, private: plumbing.GroupOf(f.group).Redis.Client == nil}
 	if s.private {
@@ -82,8 +86,10 @@ func (s *session) connectForReplication(ctx context.Context) (*pgconn.PgConn, er
 	if codeOf(err) == codeNoPrivilege {
 		role := quote(cfg.User)
 		return nil, setupError("role %s may not replicate. Run: ALTER ROLE %[1]s REPLICATION; (on Amazon RDS: GRANT rds_replication TO %[1]s;)", role)
+	} else if err != nil {
+		return nil, refusal(err)
 	}
-	return conn, refusal(err)
+	return conn, applySettings(ctx, conn, commonSettings, streamSettings)
 }
 
 func closeConn(conn *pgconn.PgConn) {

@@ -33,7 +33,7 @@ func (f *Feed) checkSetup(ctx context.Context) error {
 const serverQuery = `
 SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_setting('wal_level'),
 	current_setting('max_wal_senders')::int, current_setting('max_replication_slots')::int,
-	(SELECT count(*) FROM pg_replication_slots WHERE slot_name NOT IN ($1::name, $2::name)),
+	(SELECT count(*) FROM pg_replication_slots WHERE slot_name <> $1::name),
 	EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1::name)`
 
 func (s *session) checkServer(ctx context.Context) error {
@@ -42,7 +42,7 @@ func (s *session) checkServer(ctx context.Context) error {
 		standby, hasSlot                          bool
 		walLevel                                  string
 	)
-	err := s.scan(ctx, serverQuery, []any{s.slot, s.temporarySlot()},
+	err := s.scan(ctx, serverQuery, []any{s.slot},
 		&version, &standby, &walLevel, &maxSenders, &maxSlots, &otherSlots, &hasSlot)
 	switch {
 	case err != nil:
@@ -60,9 +60,9 @@ func (s *session) checkServer(ctx context.Context) error {
 		faults = append(faults, setupError("max_wal_senders is 0. A standby stops if it has fewer than its primary, so begin with any standbys. "+
 			"Run: ALTER SYSTEM SET max_wal_senders = 10; and restart the server"))
 	}
-	if !hasSlot && otherSlots+2 > maxSlots {
-		faults = append(faults, setupError("creating the slot takes two free ones for a moment. "+
-			"Run: ALTER SYSTEM SET max_replication_slots = %d; and restart the server", otherSlots+2))
+	if !hasSlot && otherSlots >= maxSlots {
+		faults = append(faults, setupError("the server has no free replication slot. "+
+			"Run: ALTER SYSTEM SET max_replication_slots = %d; and restart the server", otherSlots+1))
 	}
 	return errors.Join(faults...)
 }
@@ -112,9 +112,12 @@ func (s *session) checkSlot(ctx context.Context) error {
 }
 
 func (s *session) checkTables(ctx context.Context) error {
-	definitions, err := s.readDefinitions(ctx)
-	if err != nil {
-		return err
+	definitions := make([]definition, len(s.cfg.Tables))
+	for i, table := range s.cfg.Tables {
+		var err error
+		if definitions[i], err = s.readDefinition(ctx, table); err != nil {
+			return err
+		}
 	}
 	return s.diagnose(ctx, definitions)
 }

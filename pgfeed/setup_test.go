@@ -17,6 +17,8 @@ import (
 
 var advice = regexp.MustCompile(`[Rr]un: ((?:[A-Z][^;]*; ?)+)`)
 
+var rowFilterOrColumnList = regexp.MustCompile(`FOR TABLE users (WHERE )?\(`)
+
 // refused requires Start to find a wrong set-up, and returns the statements that its error says to run.
 func (in *instance) refused(cfg pgfeed.Config, cause string) (statements []string) {
 	in.t.Helper()
@@ -62,6 +64,9 @@ func TestAWrongSetupSaysWhatToRun(t *testing.T) {
 		{`CREATE TABLE users (id int, team int) PARTITION BY LIST (id);
 			CREATE PUBLICATION pub FOR TABLE users WITH (publish_via_partition_root)`, "hides a TRUNCATE"},
 	} {
+		if postgres.Version() < 15 && rowFilterOrColumnList.MatchString(c.schema) {
+			continue
+		}
 		f.db.Exec(`DROP PUBLICATION IF EXISTS pub; DROP TABLE users CASCADE;` + c.schema)
 		f.execAll(in.refused(in.config(), c.cause))
 		in.startFeed(in.config()).feed.Close()
@@ -120,11 +125,11 @@ func TestOneErrorHasAllTheAdviceInASafeOrder(t *testing.T) {
 
 func TestWrongServerSettingsSayWhatToRun(t *testing.T) {
 	t.Parallel()
-	postgres := pgtest.Start(t, "wal_level=minimal", "max_wal_senders=0", "max_replication_slots=1", "synchronous_standby_names=*")
+	postgres := pgtest.Start(t, "wal_level=minimal", "max_wal_senders=0", "max_replication_slots=0", "synchronous_standby_names=*")
 	in := newFleet(t, postgres, nil, usersTable+published).open()
 	for _, cause := range []string{
 		"ALTER SYSTEM SET wal_level = logical;", "ALTER SYSTEM SET max_wal_senders = 10;",
-		"ALTER SYSTEM SET max_replication_slots = 2;", "would make the feed a synchronous standby",
+		"ALTER SYSTEM SET max_replication_slots = 1;", "would make the feed a synchronous standby",
 	} {
 		in.refused(in.config(), cause)
 	}

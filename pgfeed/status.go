@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"golang.org/x/time/rate"
 
 	"github.com/tiercache/tiercache/pgfeed/feedstats"
@@ -14,11 +13,17 @@ import (
 
 // Why caches are cleared.
 const (
-	causeNewSlot   = "the slot is new, so earlier changes are unknown"
-	causeNewRule   = "the slot's last reader is not known to have had this rule"
-	causeTruncate  = "TRUNCATE"
-	causeUnmapped  = "a rule failed on a row"
-	causeRedefined = "the table was replaced or rewritten, or its partitions or its publication changed"
+	causeNewSlot     = "the slot is new, so earlier changes are unknown"
+	causeNoHandover  = "Redis does not say how far the slot's last reader got"
+	causeSkipped     = "the slot is further than its last reader is known to have got"
+	causeOtherServer = "the server is another one"
+	causeFailover    = "the server has a new timeline, as after a failover or a recovery from a backup"
+	causeCrash       = "the server has crashed or was restored, or its statistics were reset"
+	causeWentBack    = "the server has gone back in time"
+	causeNewRule     = "the slot's last reader is not known to have had this rule"
+	causeRedefined   = "the table was truncated, rewritten, altered or replaced, or its types, partitions or publication changed"
+	causeWriterEnded = "a transaction has ended that wrote before the feed could follow the table"
+	causeUnmapped    = "a row could not be mapped to keys or tags"
 )
 
 // status keeps a feed's statistics and logs its changes of state. Only the feed's goroutine changes it.
@@ -26,16 +31,12 @@ type status struct {
 	logger                          *slog.Logger
 	faultLog, unmappedLog, clearLog rate.Sometimes
 
-	mu    sync.Mutex // guards what follows
+	mu    sync.Mutex // guards stats
 	stats feedstats.Snapshot
-	lag   lagMeter
 }
 
-func newStatus(group string, cfg Config, logger *slog.Logger) *status {
-	s := &status{
-		logger: logger.With("slot", cfg.Slot), stats: feedstats.Snapshot{Group: group, Slot: cfg.Slot},
-		lag: lagMeter{caughtUp: time.Now(), allowance: 2 * cfg.CheckInterval},
-	}
+func newStatus(group, slot string, logger *slog.Logger) *status {
+	s := &status{logger: logger.With("slot", slot), stats: feedstats.Snapshot{Group: group, Slot: slot}}
 	s.faultLog.Interval, s.unmappedLog.Interval, s.clearLog.Interval = time.Minute, time.Minute, time.Minute
 	return s
 }
@@ -43,10 +44,10 @@ func newStatus(group string, cfg Config, logger *slog.Logger) *status {
 func (s *status) snapshot() feedstats.Snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stats := s.stats
-	stats.Lag = s.lag.read()
-	return stats
+	return s.stats
 }
+
+func (s *status) fault() string { return s.snapshot().Fault }
 
 func (s *status) change(edit func(*feedstats.Snapshot)) {
 	s.mu.Lock()
@@ -63,7 +64,7 @@ func (s *status) setActive(active bool) {
 
 // setFault records the current fault, or with nil that there is none, and logs a change.
 func (s *status) setFault(err error) {
-	was, fault := s.snapshot().Fault, ""
+	was, fault := s.fault(), ""
 	if err != nil {
 		fault = err.Error()
 	}
@@ -79,11 +80,8 @@ func (s *status) setFault(err error) {
 	}
 }
 
-func (s *status) sampled(at time.Time, slot slotState, invalidated pglogrepl.LSN) {
-	s.change(func(stats *feedstats.Snapshot) {
-		stats.HeldWAL = slot.heldWAL
-		s.lag.sample(at, slot.serverPosition, invalidated)
-	})
+func (s *status) setHeldWAL(bytes int64) {
+	s.change(func(stats *feedstats.Snapshot) { stats.HeldWAL = bytes })
 }
 
 func (s *status) countRow(table string, failure error) {
@@ -94,10 +92,14 @@ func (s *status) countRow(table string, failure error) {
 		}
 	})
 	if failure != nil {
-		s.unmappedLog.Do(func() {
-			s.logger.Error("A rule failed on a row, so its caches are cleared", "table", table, "error", failure)
-		})
+		s.logUnmapped(table, failure)
 	}
+}
+
+func (s *status) logUnmapped(table string, failure error) {
+	s.unmappedLog.Do(func() {
+		s.logger.Error("A row could not be mapped to keys or tags, so its caches are cleared", "table", table, "error", failure)
+	})
 }
 
 func (s *status) countClear(table, cache, cause string) {

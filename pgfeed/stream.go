@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/tiercache/tiercache/tiered"
 )
 
 const (
@@ -18,8 +19,6 @@ const (
 	linger = time.Millisecond
 	// maxSilence is how long the server may leave requests for a reply unanswered.
 	maxSilence = time.Minute
-	// checksPerInspection is how many checks pass between looks at the tables' definitions.
-	checksPerInspection = 5
 )
 
 var (
@@ -34,61 +33,108 @@ type stream struct {
 	*session
 	replication *pgconn.PgConn
 	decoder     *decoder
-	definitions []definition // at the last inspection
-	// Three WAL positions, each at or behind the one before it. Changes up to reached have been added to the batch,
+	speller     speller
+	batch       *batch
+	// Three WAL positions, each at or behind the one before it. Changes up to reached have been decoded,
 	// those up to invalidated have been confirmed by Redis, and the slot has been advanced to confirmed.
 	reached, invalidated, confirmed pglogrepl.LSN
 	barrier                         barrier // the next position to confirm
+	expected                        commit  // one that the last reader got, and that has yet to come again
+	meter                           lagMeter
 
-	checks                                 int
-	checkAt, flushAt, confirmAt, lastHeard time.Time // flushAt is zero if nothing waits
+	tables       []inspectedTable
+	writers      []writer
+	writersSince time.Time
+	setupFault   error
+
+	checks                      int
+	checkAt, flushAt, lastHeard time.Time // flushAt is zero if nothing waits
 }
 
+// follow takes the slot, and reads it until something fails.
 func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
-	starting, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	// Version 1 of the protocol sends only committed transactions, each whole and in order.
-	err := pglogrepl.StartReplication(starting, conn, s.slot, 0, pglogrepl.StartReplicationOptions{
-		PluginArgs: []string{"proto_version '1'", fmt.Sprintf("publication_names '%s'", s.cfg.Publication)},
-	})
+	server, err := s.identify(ctx, conn)
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })()
-	_ = s.readHandover(ctx) // only now that we hold the slot has the last reader stopped writing it
-	st := &stream{session: s, replication: conn, lastHeard: time.Now()}
-	st.decoder = newDecoder(newBatch(s.cfg.Tables, s.status))
-	if err := st.check(ctx); err != nil {
+	refused := s.startReplication(ctx, conn)
+	if isContention(refused) {
+		return refused
+	}
+	// Only now that we hold the slot has the last reader stopped writing the handover.
+	if err := s.readHandover(ctx); err != nil {
+		return err
+	}
+	if s.handover.Attempts++; refused != nil {
+		return errors.Join(refused, s.writeHandover(ctx))
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Conn().SetDeadline(time.Now()) })()
+	slot, err := s.readSlot(ctx)
+	if err != nil {
+		return err
+	}
+	st := &stream{session: s, replication: conn, speller: newSpeller(s, conn), batch: newBatch(s.cfg.Tables, s.status), lastHeard: time.Now()}
+	st.decoder = newDecoder(s.cfg.Tables, st.speller.resolve)
+	st.resume(server, slot)
+	err = st.run(ctx)
+	st.leave(ctx, err)
+	return err
+}
+
+func (s *session) startReplication(ctx context.Context, conn *pgconn.PgConn) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	// Version 1 of the protocol sends only committed transactions, each whole and in order.
+	return pglogrepl.StartReplication(ctx, conn, s.slot, 0, pglogrepl.StartReplicationOptions{
+		PluginArgs: []string{"proto_version '1'", fmt.Sprintf("publication_names '%s'", s.cfg.Publication)},
+	})
+}
+
+func (s *stream) run(ctx context.Context) error {
+	if err := s.check(ctx); err != nil {
 		return err
 	}
 	s.status.setActive(true)
 	defer s.status.setActive(false)
-	for err == nil {
-		err = st.step(ctx)
+	for ctx.Err() == nil {
+		if err := s.step(ctx); err != nil {
+			return err
+		}
 	}
-	return err
+	return ctx.Err()
+}
+
+// leave tells the fleet that this instance has stopped reading. The attempt counts against the
+// slot unless the reason is known to have nothing to do with what the stream holds.
+func (s *stream) leave(ctx context.Context, reason error) {
+	closing := ctx.Err() != nil || errors.Is(reason, tiered.ErrClosed)
+	if !closing {
+		s.status.setFault(reason)
+	}
+	if !s.reachesRedis() {
+		return
+	}
+	// Errors need no answer: the next reader writes both again.
+	ctx = context.WithoutCancel(ctx)
+	if closing || errors.Is(reason, tiered.ErrPending) || errors.Is(reason, errInvisible) {
+		s.handover.Attempts = max(s.handover.Attempts-1, 0)
+		_ = s.writeHandover(ctx)
+	}
+	_ = s.shareProgress(ctx, "")
 }
 
 func (s *stream) step(ctx context.Context) error {
-	now, waiting, unconfirmed := time.Now(), !s.flushAt.IsZero(), s.invalidated > s.confirmed
+	now, waiting := time.Now(), !s.flushAt.IsZero()
 	switch {
-	case waiting && (now.After(s.flushAt) || s.decoder.batch.size >= batchSize):
-		return s.flush(ctx)
 	case now.After(s.checkAt):
 		return s.check(ctx)
-	case unconfirmed && now.After(s.confirmAt):
-		return s.confirm(ctx)
+	case waiting && (now.After(s.flushAt) || s.decoder.size >= batchSize):
+		return s.flush(ctx)
 	}
-	deadline := s.checkAt
-	if waiting {
-		deadline = s.flushAt
-	} else if unconfirmed && s.confirmAt.Before(deadline) {
-		deadline = s.confirmAt
-	}
-	if err := s.receive(ctx, deadline); err != nil {
+	if err := s.receive(ctx, cmp.Or(s.flushAt, s.checkAt)); err != nil {
 		return err
 	}
-	if !waiting && (s.decoder.batch.size > 0 || s.reached > s.invalidated) {
+	if !waiting && (s.decoder.size > 0 || s.reached > s.invalidated) {
 		s.flushAt = time.Now().Add(linger)
 	}
 	return nil
@@ -96,8 +142,8 @@ func (s *stream) step(ctx context.Context) error {
 
 // receive handles one message, if one comes in time.
 func (s *stream) receive(ctx context.Context, deadline time.Time) error {
-	if err := s.replication.Conn().SetReadDeadline(deadline); err != nil {
-		return err
+	if err := s.replication.Conn().SetReadDeadline(deadline); err != nil || ctx.Err() != nil {
+		return cmp.Or(err, ctx.Err())
 	}
 	// The read deadline bounds the wait. pgconn would set up a watch on a cancellable context for each message.
 	message, err := s.replication.ReceiveMessage(context.Background())
@@ -125,7 +171,7 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 		}
 		// This moves the slot past the WAL of other tables and databases.
 		if !s.decoder.inTransaction {
-			s.reached = max(s.reached, keepalive.ServerWALEnd)
+			s.reach(keepalive.ServerWALEnd, commit{})
 		}
 		if keepalive.ReplyRequested {
 			return s.flush(ctx)
@@ -135,50 +181,83 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 		if err != nil {
 			return err
 		}
-		message, err := pglogrepl.Parse(wal.WALData)
-		if err != nil {
-			return err
+		end, err := s.decoder.add(ctx, wal.WALData)
+		if end.commit != (commit{}) {
+			s.endTransaction(end)
 		}
-		switch m := message.(type) {
-		case *pglogrepl.RelationMessage:
-			return s.describe(ctx, m)
-		case *pglogrepl.CommitMessage:
-			s.reached = max(s.reached, m.TransactionEndLSN)
-		}
-		s.decoder.add(message)
+		return err
 	}
 	return nil
 }
 
-// flush sends the batch to Redis.
+func (s *stream) endTransaction(end transactionEnd) {
+	s.reach(end.End, end.commit)
+	if end.followed && s.expected == (commit{}) {
+		s.handover.LastCommit = end.commit
+	}
+	if end.truncated { // the fingerprint shows of which tables, and whether their caches have been cleared since
+		s.checkSoon()
+	}
+}
+
+// flush invalidates for all that has been decoded.
 func (s *stream) flush(ctx context.Context) error {
-	if err := s.awaitVisible(ctx, s.decoder.takeTransactions()); err != nil {
+	changes, xids := s.decoder.take()
+	if err := s.awaitVisible(ctx, xids); err != nil {
 		return err
 	}
-	if err := s.decoder.batch.send(ctx); err != nil {
+	if err := s.speller.spell(ctx, changes); err != nil {
+		return err
+	}
+	if err := s.batch.invalidate(ctx, changes); err != nil {
 		return err
 	}
 	s.invalidated, s.flushAt = s.reached, time.Time{}
-	s.handover.Position = s.invalidated
+	if s.invalidated > s.handover.Position {
+		s.handover.Position, s.handover.Attempts = s.invalidated, 0
+	}
+	if s.passSamples() {
+		_ = s.shareProgress(ctx, s.group.Instance()) // the next check reports a failure
+	}
 	return s.report(false)
 }
 
+func (s *stream) passSamples() (passed bool) {
+	if passed = s.meter.pass(s.invalidated); passed {
+		s.handover.Attempts = 0
+	}
+	return passed
+}
+
+func (s *stream) checkSoon() { s.checkAt = time.Time{} }
+
 // check runs once a CheckInterval. It makes sure that this instance still has the slot and that the server still
-// answers, and now and then inspects the tables.
+// answers, inspects the tables, and tells Redis and the server how far the feed has got.
 func (s *stream) check(ctx context.Context) error {
-	switch slot, err := s.readSlot(ctx); {
+	began := time.Now()
+	slot, err := s.readSlot(ctx)
+	switch {
 	case err != nil:
 		return err
-	case slot.readerPID != s.replication.PID():
+	case slot.holderPID != s.replication.PID():
 		return cmp.Or(s.lastError(ctx), errSlotLost)
 	case time.Since(s.lastHeard) > maxSilence:
 		return errSilent
 	}
-	if s.checks%checksPerInspection == 0 {
-		if err := s.inspect(ctx); err != nil {
+	if err := cmp.Or(s.promptFlush(ctx, slot), s.inspect(ctx)); err != nil {
+		return err
+	}
+	// The inspection has covered the migrations up to this sample, and the stream will cover the rest.
+	s.meter.sample(began, slot.serverPosition)
+	s.passSamples()
+	s.handover.Written = max(s.handover.Written, slot.serverPosition)
+	written := s.writeHandover(ctx)
+	if written == nil && s.invalidated > s.confirmed {
+		if err := s.confirm(ctx); err != nil {
 			return err
 		}
 	}
+	s.status.setFault(errors.Join(s.setupFault, s.writersFault(), cmp.Or(written, s.shareProgress(ctx, s.group.Instance()))))
 	s.checks, s.checkAt = s.checks+1, time.Now().Add(s.cfg.CheckInterval)
 	return s.report(true)
 }
@@ -190,52 +269,4 @@ func (s *stream) lastError(ctx context.Context) (err error) {
 		err = s.receive(ctx, deadline)
 	}
 	return err
-}
-
-// inspect clears the caches of the tables whose rows may have changed without a message:
-// a table that was swapped, rewritten or unpublished, a partition that came or went.
-func (s *stream) inspect(ctx context.Context) error {
-	definitions, err := s.readDefinitions(ctx)
-	if err != nil {
-		return err
-	}
-	now := newHandover(s.replication.PID(), s.cfg.Tables, definitions)
-	s.handover.addClears(s.decoder.batch, now)
-	if err := s.flush(ctx); err != nil {
-		return err
-	}
-	now.Position = s.invalidated
-	s.handover, s.definitions = now, definitions
-	s.decoder.redefine(definitions)
-	written := s.writeHandover(ctx)
-	if err := cmp.Or(s.checkPublication(ctx), s.forgetDropped(ctx, s.decoder)); err != nil {
-		return err
-	}
-	// These faults are reported but do not stop the stream: the caches still need its changes, and a slot that is not
-	// read keeps WAL on the disk.
-	s.status.setFault(errors.Join(s.checkWALLimit(ctx), s.checkStandbyNames(ctx), s.diagnose(ctx, definitions), written))
-	return nil
-}
-
-// forgetDropped makes the decoder forget the unfollowed tables that no longer exist. Otherwise its memory would grow
-// without end under a publication FOR ALL TABLES, if jobs keep creating and dropping tables.
-func (s *session) forgetDropped(ctx context.Context, d *decoder) error {
-	const query = `SELECT id FROM unnest($1::oid[]) id WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = id)`
-	dropped, err := collect(ctx, s, pgx.RowTo[uint32], query, d.ignored())
-	d.forget(dropped)
-	return err
-}
-
-// describe handles the message that comes before a relation's first change, and again when its columns change.
-func (s *stream) describe(ctx context.Context, m *pglogrepl.RelationMessage) error {
-	_, seen := s.decoder.descriptions[m.RelationID]
-	if s.decoder.describe(m, s.definitions) || seen {
-		return nil
-	}
-	// The relation is unknown, and may be a new partition of a followed table. Read the definitions again, once the
-	// transaction that may have created it is visible.
-	if err := s.awaitVisible(ctx, []uint32{s.decoder.xid}); err != nil {
-		return err
-	}
-	return s.inspect(ctx)
 }

@@ -44,20 +44,3 @@ type snapshot struct {
 func (s snapshot) sees(xid uint32) bool {
 	return int32(xid-uint32(s.end)) < 0 && !slices.ContainsFunc(s.running, func(running int64) bool { return uint32(running) == xid })
 }
-
-// awaitEarlierTransactions waits until every transaction that has written something by now has ended.
-func (s *session) awaitEarlierTransactions(ctx context.Context) error {
-	var xid string
-	if err := s.scan(ctx, `SELECT pg_current_xact_id()::text`, nil, &xid); err != nil {
-		return err
-	}
-	for {
-		var ended bool
-		if err := s.scan(ctx, `SELECT pg_snapshot_xmin(pg_current_snapshot()) > $1::text::xid8`, []any{xid}, &ended); err != nil || ended {
-			return err
-		}
-		if !wait.Sleep(ctx, 20*time.Millisecond) {
-			return ctx.Err()
-		}
-	}
-}

@@ -3,6 +3,7 @@ package pgtest
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -18,11 +19,11 @@ type Database struct {
 	t testserver.TB
 }
 
-// NewDatabase creates an empty database. An error in any of its methods fails t.
-func (s *Server) NewDatabase(t testserver.TB) *Database {
+// NewDatabase creates an empty database, with the options of CREATE DATABASE. An error in any of its methods fails t.
+func (s *Server) NewDatabase(t testserver.TB, options ...string) *Database {
 	t.Helper()
 	d := s.database(t, fmt.Sprint("db", s.databasesCreated.Add(1)))
-	s.database(t, "postgres").Exec("CREATE DATABASE " + d.Name)
+	s.database(t, "postgres").Exec("CREATE DATABASE " + d.Name + " " + strings.Join(options, " "))
 	return d
 }
 

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -130,6 +131,16 @@ func (s *Server) writeSettings() error {
 
 // Addr returns the server's host:port.
 func (s *Server) Addr() string { return s.addr }
+
+// Version returns the server's major version.
+func (s *Server) Version() int {
+	s.t.Helper()
+	text, err := os.ReadFile(filepath.Join(s.dir, "data", "PG_VERSION"))
+	must(s.t, "read the version", err)
+	version, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(s.t, "read the version", err)
+	return version
+}
 
 // Crash ends the server without a checkpoint, so that it restarts through crash recovery.
 func (s *Server) Crash() { s.process.Kill() }

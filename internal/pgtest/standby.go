@@ -3,6 +3,7 @@ package pgtest
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -42,6 +43,23 @@ func (s *Standby) CatchUp() {
 			}
 		}
 	}))
+}
+
+// Promote makes the standby a primary.
+func (s *Standby) Promote() {
+	s.t.Helper()
+	s.database(s.t, "postgres").Exec("SELECT pg_promote()")
+}
+
+// CopySlot gives the standby a copy of one of the primary's logical slots, as Patroni does. It restarts the standby.
+func (s *Standby) CopySlot(name string) {
+	s.t.Helper()
+	s.primary.database(s.t, "postgres").Exec("CHECKPOINT")
+	s.CatchUp()
+	s.Stop()
+	slots := filepath.Join("data", "pg_replslot")
+	must(s.t, "copy the slot", copyFiles(filepath.Join(s.primary.dir, slots, name), filepath.Join(s.dir, slots, name)))
+	s.Restart()
 }
 
 // PauseReplay keeps the standby from replaying while a function runs. It may be called on any goroutine.

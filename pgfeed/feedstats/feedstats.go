@@ -17,7 +17,7 @@ type Snapshot struct {
 	HeldWAL int64 `json:"held_wal"`
 	// Rows counts the changed rows that this instance has read. After a fault some are read again.
 	Rows uint64 `json:"rows"`
-	// Unmapped counts the rows on which a rule failed, so that its caches were cleared instead.
+	// Unmapped counts the rows that could not be read or on which a rule failed, so that caches were cleared instead.
 	Unmapped uint64 `json:"unmapped"`
 	// Clears counts the caches that this instance's feed has cleared.
 	Clears uint64 `json:"clears"`

@@ -1,0 +1,116 @@
+package pgfeed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+)
+
+// checksPerDiagnosis is how many checks pass between looks at the server's settings.
+const checksPerDiagnosis = 5
+
+// inspectedTable is what the reader knows of one of Config.Tables.
+type inspectedTable struct {
+	// cleared is a fingerprint that the table had before its caches were last cleared, or one with the same rows. It is nil if none is known.
+	cleared    *fingerprint
+	definition *definition // nil before the first inspection
+	// awaitsWriters is set while the caches have to be cleared once more: see writers.go.
+	awaitsWriters bool
+	// inStep is set once an inspection has ended, and has found that all the table's changes are in the stream.
+	inStep bool
+}
+
+// inspect clears the caches whose tables may have changed without a message, and those that the last reader had no rule for.
+func (s *stream) inspect(ctx context.Context) error {
+	// A TRUNCATE that has been read shows in the fingerprint only once it is visible.
+	if err := s.flush(ctx); err != nil {
+		return err
+	}
+	var (
+		fingerprints = make([]fingerprint, len(s.tables))
+		causes       = make([]string, len(s.tables))
+		republished  []uint32
+		redefined    bool
+	)
+	for i, table := range s.cfg.Tables {
+		t := &s.tables[i]
+		now, err := s.readFingerprint(ctx, table)
+		if err != nil {
+			return err
+		}
+		switch fingerprints[i] = now; {
+		case t.cleared == nil:
+			causes[i] = cmp.Or(s.handover.Cause, causeNewRule)
+		case !now.sameRows(*t.cleared):
+			causes[i] = causeRedefined
+		}
+		// The definition is read after the fingerprint, so that a migration between the two shows at the next look.
+		if causes[i] != "" || t.definition == nil {
+			d, err := s.readDefinition(ctx, table)
+			if err != nil {
+				return err
+			}
+			t.definition, redefined = &d, true
+		}
+		if t.cleared == nil || now.Sent != t.cleared.Sent {
+			republished = append(republished, t.definition.oids()...)
+		}
+	}
+	if err := s.updateWriters(ctx, republished); err != nil {
+		return err
+	}
+	for i := range s.tables {
+		s.addClears(i, causes[i])
+	}
+	if redefined {
+		s.decoder.redefine(s.definitions())
+	}
+	if err := s.flush(ctx); err != nil {
+		return err
+	}
+	for i := range s.tables {
+		t := &s.tables[i]
+		t.cleared, t.inStep = &fingerprints[i], t.definition.fault == nil && !t.awaitsWriters
+	}
+	s.handover.recordTables(s.cfg.Tables, s.tables)
+	if redefined || s.checks%checksPerDiagnosis == 0 {
+		return s.diagnoseSetup(ctx)
+	}
+	return nil
+}
+
+// addClears adds to the batch the clears that a table needs. cause is "" if its fingerprint gives none.
+func (s *stream) addClears(i int, cause string) {
+	t, table := &s.tables[i], s.cfg.Tables[i]
+	waited, oids := t.awaitsWriters, t.definition.oids()
+	t.awaitsWriters = slices.ContainsFunc(s.writers, func(w writer) bool { return slices.Contains(oids, w.Relation) })
+	if waited && !t.awaitsWriters {
+		cause = cmp.Or(cause, causeWriterEnded)
+	}
+	for j, rule := range table.Rules {
+		if cause != "" {
+			s.batch.addRuleClear(i, j, cause)
+		} else if !waited && s.handover.lacks(table, rule) != "" {
+			s.batch.addRuleClear(i, j, causeNewRule)
+		}
+	}
+}
+
+func (s *stream) definitions() []definition {
+	definitions := make([]definition, len(s.tables))
+	for i, t := range s.tables {
+		definitions[i] = *t.definition
+	}
+	return definitions
+}
+
+// diagnoseSetup fails only if the slot cannot be read. Other faults are noted and do not stop the stream: the caches
+// still need its changes, and a slot that is not read keeps WAL on the disk.
+func (s *stream) diagnoseSetup(ctx context.Context) error {
+	if err := cmp.Or(s.checkPublication(ctx), s.forgetDropped(ctx, s.decoder)); err != nil {
+		return err
+	}
+	s.setupFault = errors.Join(s.checkWALLimit(ctx), s.checkStandbyNames(ctx), s.diagnose(ctx, s.definitions()))
+	return nil
+}
