@@ -10,10 +10,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9/logging"
 
@@ -47,6 +49,7 @@ type fleet struct {
 	redis    *redistest.Server // nil for L1 alone
 	db       *pgtest.Database
 	pool     *pgxpool.Pool
+	movedTo  *atomic.Pointer[pgconn.Config]
 	// tables gives an instance's rules. By default a user's id is a key of the cache users.
 	tables func(*instance) []pgfeed.Table
 	// direct leaves out the proxies.
@@ -54,14 +57,34 @@ type fleet struct {
 }
 
 func newFleet(t testing.TB, postgres *pgtest.Server, redis *redistest.Server, schema string) *fleet {
-	f := &fleet{t: t, postgres: postgres, redis: redis, db: postgres.NewDatabase(t)}
+	return newFleetOn(t, postgres, postgres.NewDatabase(t), redis, schema)
+}
+
+func newFleetOn(t testing.TB, postgres *pgtest.Server, db *pgtest.Database, redis *redistest.Server, schema string) *fleet {
+	f := &fleet{t: t, postgres: postgres, redis: redis, db: db, movedTo: new(atomic.Pointer[pgconn.Config])}
 	f.db.Exec(schema)
 	f.tables = func(in *instance) []pgfeed.Table { return []pgfeed.Table{in.usersByID()} }
-	var err error
-	f.pool, err = pgxpool.New(context.Background(), f.db.URL)
+	cfg, err := pgxpool.ParseConfig(db.URL)
+	must(t, err)
+	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+		if moved := f.movedTo.Load(); moved != nil {
+			conn.Config = *moved
+		}
+		return nil
+	}
+	f.pool, err = pgxpool.NewWithConfig(context.Background(), cfg)
 	must(t, err)
 	t.Cleanup(f.pool.Close)
 	return f
+}
+
+// moveTo has the loaders, and the instances that start from now on, use a database of the same name on another server.
+func (f *fleet) moveTo(postgres *pgtest.Server, db *pgtest.Database) {
+	cfg, err := pgconn.ParseConfig(db.URL)
+	must(f.t, err)
+	f.postgres, f.db = postgres, db
+	f.movedTo.Store(cfg)
+	f.pool.Reset()
 }
 
 // instance reaches Redis, and its feed PostgreSQL, through proxies of its own. No entry of its expires.

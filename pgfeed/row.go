@@ -58,14 +58,17 @@ func (r Row) Scan(column string, into any) {
 	if !c.sent || c.null {
 		return
 	}
-	format, data := int16(pgtype.TextFormatCode), c.text
-	if c.binary {
-		format, data = pgtype.BinaryFormatCode, c.data
+	// Where pgx cannot scan a query's value, as a date into a string, the program has the server print it.
+	if c.binary && r.types.Scan(c.typeOID, pgtype.BinaryFormatCode, notNil(c.data), into) == nil {
+		return
 	}
-	if err := r.types.Scan(c.typeOID, format, append([]byte{}, data...), into); err != nil { // nil would be NULL
+	if err := r.types.Scan(c.typeOID, pgtype.TextFormatCode, notNil(c.text), into); err != nil {
 		r.fail(column, err)
 	}
 }
+
+// notNil returns the bytes of a value. pgx takes nil for NULL.
+func notNil(value string) []byte { return append([]byte{}, value...) }
 
 var (
 	errNoInteger = errors.New("it is not an integer")

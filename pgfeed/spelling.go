@@ -161,7 +161,7 @@ func (p speller) query(ctx context.Context, values map[streamed]cell) error {
 		for chunk := range slices.Chunk(ofType, valuesPerQuery) {
 			rows, params := make([]string, len(chunk)), make([][]byte, len(chunk))
 			for i, value := range chunk {
-				rows[i], params[i] = "($"+strconv.Itoa(i+1)+")", append([]byte{}, value.text...) // nil would be NULL
+				rows[i], params[i] = "($"+strconv.Itoa(i+1)+")", notNil(value.text)
 			}
 			batch.ExecParams("SELECT v, v FROM (VALUES "+strings.Join(rows, ",")+") t (v)", params,
 				slices.Repeat([]uint32{typeOID}, len(chunk)), nil, []int16{pgtype.TextFormatCode, p.sql.TypeMap().FormatCodeForOID(typeOID)})

@@ -65,8 +65,10 @@ func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
 	if err := s.readHandover(ctx); err != nil {
 		return err
 	}
-	if s.handover.Attempts++; refused != nil {
-		return errors.Join(refused, s.writeHandover(ctx))
+	// The attempt is counted before it is made, since it may end with this process. The first check reports a failure to write.
+	s.handover.Attempts++
+	if _ = s.writeHandover(ctx); refused != nil {
+		return refused
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Conn().SetDeadline(time.Now()) })()
 	slot, err := s.readSlot(ctx)
