@@ -111,13 +111,17 @@ func (b *Board) change(edit func()) {
 	edit()
 	var v *view
 	for slot, report := range b.reports {
+		forgetAt := b.forgetAtLocked(slot)
+		if passed(forgetAt) {
+			continue // Redis keeps the report for good, and it would keep every read off the quick path
+		}
 		for cache, heard := range report.Caches {
 			if v == nil {
 				v = &view{quietUntil: heard.At.Add(heard.Grace), byCache: map[string][]viewed{}}
 			} else if until := heard.At.Add(heard.Grace); until.Before(v.quietUntil) {
 				v.quietUntil = until
 			}
-			v.byCache[cache] = append(v.byCache[cache], viewed{heard, b.forgetAtLocked(slot)})
+			v.byCache[cache] = append(v.byCache[cache], viewed{heard, forgetAt})
 		}
 	}
 	b.view.Store(v)

@@ -75,8 +75,10 @@ func Decode(text string, made time.Time) (Report, error) {
 	err := json.Unmarshal([]byte(text), &stored)
 	r := Report{Made: made, Reader: stored.Reader, Fault: stored.Fault, Caches: map[string]Heard{}}
 	for _, h := range stored.Heard {
+		// A report cannot vouch for writes that came after it.
+		at := made.Add(-max(time.Duration(h.Age)*time.Millisecond, 0))
 		for _, cache := range h.Caches {
-			r.Caches[cache] = Heard{made.Add(-time.Duration(h.Age) * time.Millisecond), time.Duration(h.Grace) * time.Millisecond}
+			r.Caches[cache] = Heard{at, time.Duration(h.Grace) * time.Millisecond}
 		}
 	}
 	return r, err
