@@ -28,8 +28,8 @@ func (f *Fleet) ShareFeed(ctx context.Context, slot string, report feedlag.Repor
 
 // feedReports are those that the heartbeats have found.
 type feedReports struct {
-	// decoded has the last heartbeat's, by field and value. Each is dated once, so that it ages even if Redis's clock goes back.
-	decoded map[[2]string]feedlag.Report
+	// decoded has the last heartbeat's, by slot. Each is dated once, so that it ages even if Redis's clock goes back.
+	decoded map[string]decodedFeed
 	// A report vouches for invalidations that are in the log before it. So those of a heartbeat
 	// are held until this instance has read as far as the log went then.
 	held      map[string]feedlag.Report
@@ -37,24 +37,38 @@ type feedReports struct {
 	anyPassed bool // the listener has some
 }
 
+type decodedFeed struct {
+	value  string // of the field
+	report feedlag.Report
+}
+
+// decodeFeed dates a report by this instance's clock, and errs on the early side.
+func decodeFeed(value string, s *changelog.State) (_ feedlag.Report, ok bool) {
+	digits, text, _ := strings.Cut(value, " ")
+	made := transport.Number(digits)
+	age := time.Duration(s.Millis-min(made, s.Millis)) * time.Millisecond
+	report, err := feedlag.Decode(text, s.AskedAt.Add(-age))
+	return report, made > 0 && err == nil
+}
+
 func (f *Fleet) adoptFeeds(s *changelog.State) {
 	r, read := &f.feeds, f.log.Position().ID
-	decoded, found := map[[2]string]feedlag.Report{}, map[string]feedlag.Report{}
+	decoded, found := map[string]decodedFeed{}, map[string]feedlag.Report{}
 	for field, value := range s.Fields {
 		slot, ok := strings.CutPrefix(field, feedField)
 		if !ok {
 			continue
 		}
-		report, known := r.decoded[[2]string{field, value}]
-		if !known {
-			made, text, _ := strings.Cut(value, " ")
-			age := time.Duration(s.Millis-min(transport.Number(made), s.Millis)) * time.Millisecond
-			var err error
-			if report, err = feedlag.Decode(text, s.AskedAt.Add(-age)); err != nil {
-				continue
+		// A damaged field leaves the last report in place, to grow old. Without one, the feed would count as retired.
+		feed, known := r.decoded[slot]
+		if feed.value != value {
+			if report, ok := decodeFeed(value, s); ok {
+				feed, known = decodedFeed{value, report}, true
 			}
 		}
-		decoded[[2]string{field, value}], found[slot] = report, report
+		if known {
+			decoded[slot], found[slot] = feed, feed.report
+		}
 	}
 	r.decoded = decoded
 
