@@ -18,6 +18,7 @@
 //   - redis: [tiered.RedisStats], or null.
 //   - caches: each [tiered.CacheStats], with a [warmup.Status] or null in warmup.
 //   - warnings, tags: the group's own warnings, and its [tiered.TagStats].
+//   - feeds: a [tiered.FeedStats] for each change feed of the fleet.
 //   - history: the last 64 changes of level, oldest first.
 //
 // GET /fleet returns [tiered.FleetStats], with the instance's clock in now, and in error why Redis could not be read.

@@ -17,7 +17,7 @@ var pageHTML = sync.OnceValue(func() string {
 	return strings.NewReplacer(
 		"/*{{style}}*/", joinFiles("style.css"),
 		"/*{{script}}*/", joinFiles("dom.js", "text.js", "plain.js", "api.js", "charts.js", "headline.js", "fleet.js", "overview.js",
-			"refusals.js", "changes.js", "switches.js", "caches.js", "notes.js", "keys.js", "warmup.js", "main.js"),
+			"feeds.js", "refusals.js", "changes.js", "switches.js", "caches.js", "notes.js", "keys.js", "warmup.js", "main.js"),
 	).Replace(joinFiles("index.html"))
 })
 

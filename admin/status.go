@@ -29,6 +29,7 @@ type statusReply struct {
 	Caches         []cacheReply          `json:"caches"`
 	Warnings       []tiered.Warning      `json:"warnings"`
 	Tags           tiered.TagStats       `json:"tags"`
+	Feeds          []tiered.FeedStats    `json:"feeds"`
 	History        []degrade.Change      `json:"history"`
 }
 
@@ -73,6 +74,7 @@ func (h *handler) getStatus(c *call) error {
 		Caches:    []cacheReply{},
 		Warnings:  stats.Warnings,
 		Tags:      stats.Tags,
+		Feeds:     stats.Feeds,
 		History:   append([]degrade.Change{}, guard.History...),
 	}
 	if redis := stats.Redis; redis != nil {

@@ -97,6 +97,7 @@ func TestPage(t *testing.T) {
 		{"gives refused loads by reason", givesRefusalsByReason},
 		{"tells of a real overload", tellsOfARealOverload},
 		{"keeps tenants' names as text", keepsTenantsAsText},
+		{"shows a feed, and the lag that it causes", showsAFeed},
 		{"changes the rate", changesTheRate},
 		{"invalidates a tag", invalidatesATag},
 		{"lists 200 instances, the worst first", listsALargeFleet},
@@ -109,6 +110,7 @@ func TestPage(t *testing.T) {
 		saysWhatIsPending(t, newSite(t, b, redis.Addr()), redis)
 	})
 	t.Run("tells of an instance that is degraded, and then silent", func(t *testing.T) { tellsOfAnotherInstance(t, b) })
+	t.Run("tells a feed's lag from the log's", func(t *testing.T) { tellsAFeedsLagFromTheLogs(t, b) })
 	t.Run("names a shard that is down", func(t *testing.T) { namesAShard(t, b) })
 	t.Run("works behind a proxy with the application's own check", func(t *testing.T) { worksBehindAProxy(t, b.within(t)) })
 	t.Run("the demo keeps the focus and outlasts its service", func(t *testing.T) { demoOutlastsItsService(t, b.within(t)) })

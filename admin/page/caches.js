@@ -21,13 +21,14 @@ function cacheRow(cache) {
   return tableRow($("#caches"), cache.name, name, cells);
 }
 
-function describeFilter(filter) {
+function describeFilter(filter, { redis, feeds }) {
   if (!filter) return [el("p", "", "This cache has none.")];
+  const byFeed = feeds.length > 0 && (!redis || redis.following);
   const state = {
     ready: "Turning absent keys away",
     unbuilt: "Letting all reads through: not built yet",
     incomplete: "Letting all reads through: it may have missed writes",
-    "cut-off": "Letting all reads through: cut off from other instances' writes",
+    "cut-off": `Letting all reads through: ${byFeed ? "a feed may have missed writes" : "cut off from other instances' writes"}`,
     "too-old": "Letting all reads through: too old",
   }[filter.state];
   const size = `It holds about ${plural(filter.keys, "key")}, is ${percent(filter.fill)} full, and has turned away ${plural(filter.rejections, "read")}.`;
@@ -35,7 +36,8 @@ function describeFilter(filter) {
   return [el("p", "", `${state}. ${size}`, built), filter.last_error && explained(filter.last_error, "The last build failed: ")];
 }
 
-function showCaches({ caches }) {
+function showCaches(status) {
+  const { caches } = status;
   fill($("#caches tbody"), caches.map(cacheRow));
   const was = chosen();
   fill($("#cache"), caches.map(({ name }) => keyed(name, el("option", "", name))));
@@ -43,7 +45,7 @@ function showCaches({ caches }) {
   const cache = caches.find(({ name }) => name === chosen());
   $("#tools").hidden = !cache;
   if (!cache) return;
-  fill($("#filter"), describeFilter(cache.filter));
+  fill($("#filter"), describeFilter(cache.filter, status));
   $("#rebuild").hidden = !cache.filter;
   showWarmup(cache.warmup);
   if (!document.hidden) refreshKeys();

@@ -91,7 +91,7 @@ function showLevel({ level, reason, manual, automatic, history: changes, now }) 
 function showHeadline(status) {
   const concerns = [
     levelConcern, degradedConcerns, readConcerns, overloadConcern, tenantConcern, fleetConcerns,
-    redisConcern, slowRedisConcern, switchConcern, unreachedConcern, warningConcern,
+    redisConcern, slowRedisConcern, feedConcerns, switchConcern, unreachedConcern, warningConcern,
   ]
     .flatMap((find) => find(status))
     .filter(Boolean)

@@ -17,6 +17,7 @@ function showStatus(status) {
   record(status);
   showFleetAndHeadline(status);
   showOverview(status);
+  showFeeds(status);
   showSwitches(status);
   showCharts(status);
   showRefusals(status);

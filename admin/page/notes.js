@@ -13,19 +13,30 @@ function auditNote({ right, wrong }) {
   return el("p", wrong > 0 && "warn", `${share}% of answers were right: ${whole(right)} of ${whole(checked)} that the audit compared with the database.`);
 }
 
-function lagNote({ lag_ns: lag, max_lag_ns: most, checks }) {
-  const unheard = `Other instances' writes have not arrived for ${millis(lag)}`;
+// A cache's lag is the longest of the log's, its own feeds' and its sources' feeds'. The status reads
+// them one after another, so the cause is the one that comes close.
+function causeOfLag({ name, lag_ns: lag }, { redis, feeds }) {
+  const explains = (part) => part > lag - 0.5e9;
+  if (!feeds.length || explains(redis?.log_lag_ns ?? 0)) return "Other instances' writes have not arrived";
+  const own = feeds.find(({ caches }) => caches.some((cache) => cache.name === name && explains(cache.lag_ns)));
+  return own ? `The feed ${own.slot} may have missed writes` : "This cache is built from one whose feed may have missed writes";
+}
+
+function lagNote(cache, status) {
+  const { lag_ns: lag, max_lag_ns: most, checks } = cache;
+  const unheard = `${causeOfLag(cache, status)} for ${millis(lag)}`;
   if (most && lag > most) return el("p", "bad", `${unheard}, which is more than this cache allows. Each read asks the database, or fails.`);
   if (lag < 10e9) return el("p", "warn", `${unheard}, so answers may be that old.`);
   const waiting = checks.waiting > 0 ? ` Waiting for their turn: ${plural(checks.waiting, "key")}.` : "";
   return el("p", "warn", `${unheard}. Entries in use are being compared with the database, as far as they can be.${waiting}`);
 }
 
-function cacheNotes(cache, now) {
+function cacheNotes(cache, status) {
+  const { now } = status;
   const failure = cache.last_error && explained(cache.last_error, `The last failed load, ${ago(cache.last_error_at, now)}: `);
   return [
     failure && el("div", isRecent(cache.last_error_at, now) ? "bad" : "dim", failure),
-    cache.lag_ns >= 1e9 && lagNote(cache),
+    cache.lag_ns >= 1e9 && lagNote(cache, status),
     cache.backing_off > 0 && el("p", "warn", `Loads keep failing for ${plural(cache.backing_off, "key")} while others succeed, so those are tried less often.`),
     ...cache.warnings.map((warning) => warningNote(warning, now)),
     cache.audit && auditNote(cache.audit),
@@ -47,9 +58,10 @@ function redisNotes({ replays, replayed, losses, shards }) {
   ];
 }
 
-function showNotes({ caches, redis, now }) {
+function showNotes(status) {
+  const { caches, redis } = status;
   const subjects = [
-    ...caches.map((cache) => [cache.name, cacheNotes(cache, now)]),
+    ...caches.map((cache) => [cache.name, cacheNotes(cache, status)]),
     ["Redis", redis ? redisNotes(redis) : []],
   ];
   fill($("#notes"), subjects.map(([name, notes]) => notes.some(Boolean) && keyed(name, el("li", "", el("b", "", name), el("div", "", ...notes)))));

@@ -30,7 +30,11 @@ function percent(share) {
 
 const millis = (nanos) => (nanos < 2e9 ? `${whole(nanos / 1e6)} ms` : span(nanos / 1e9));
 const ago = (time, now) => `${span(secondsBetween(time, now))} ago`;
-const bytes = (n) => (n < 1 << 20 ? `${figure(n / 1024)} KiB` : `${figure(n / (1 << 20))} MiB`);
+
+function bytes(n) {
+  if (n < 1 << 20) return `${figure(n / 1024)} KiB`;
+  return n < 1 << 30 ? `${figure(n / (1 << 20))} MiB` : `${figure(n / (1 << 30))} GiB`;
+}
 
 function span(seconds) {
   const s = Math.max(0, Math.round(seconds));
