@@ -118,7 +118,7 @@ groups:
         annotations:
           summary: "{{ $labels.group }}: the {{ $labels.switch }} switch has been on for an hour"
       - alert: TiercacheFeedBehind
-        # The least, because an instance that cannot ask PostgreSQL reports a growing lag.
+        # The least, because an instance that is cut off from Redis reports a growing lag.
         expr: |
           min by (job, group, slot) (tiercache_feed_lag_seconds) > 30
             or max by (job, group, slot) (tiercache_feed_held_wal_bytes) > 4 * 2^30

@@ -34,7 +34,7 @@ func feedFamilies() []family[feedstats.Snapshot] {
 			func(s *stats) bool { return s.Active }),
 		flag("feed_fault", "1 while this instance's feed has a fault, which it logs.",
 			func(s *stats) bool { return s.Fault != "" }),
-		gauge("feed_lag_seconds", "The age of the oldest commit that may not have reached Redis, less two CheckIntervals.",
+		gauge("feed_lag_seconds", "For how long the feed may have missed writes to any of its caches; 0 while all is well.",
 			func(s *stats) float64 { return s.Lag.Seconds() }),
 		gauge("feed_held_wal_bytes", "The write-ahead log that the slot keeps PostgreSQL from removing.",
 			func(s *stats) int64 { return s.HeldWAL }),

@@ -71,7 +71,9 @@ func (d *decoder) redefine(definitions []definition) {
 // A message is passed over only if it is known to say nothing of a followed table.
 func (d *decoder) add(ctx context.Context, data []byte) (end transactionEnd, err error) {
 	const typeAndRelation = 5 // bytes
-	if len(data) >= typeAndRelation {
+	if len(data) == 0 {       // PostgreSQL 13 sends that in place of an origin that it cannot name
+		return end, nil
+	} else if len(data) >= typeAndRelation {
 		switch oid := binary.BigEndian.Uint32(data[1:]); pglogrepl.MessageType(data[0]) {
 		case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
 			return end, d.addRow(ctx, oid, data)

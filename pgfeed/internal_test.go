@@ -81,7 +81,7 @@ func TestWhatCannotBeDecodedIsAChangeOfAnyRow(t *testing.T) {
 		"a row that is not described": {[]string{"I" + followed + row}, 0, 1},
 		"a damaged description":       {[]string{description, description[:12], "I" + followed + row}, 0, 3},
 		"a kind of message to come":   {[]string{"?" + other}, 0, 2},
-		"an empty message":            {[]string{""}, 0, 2},
+		"an empty message":            {[]string{""}, 0, 0},
 		"another table's bad row":     {[]string{"I" + other + "N\x00\x00"}, 0, 0},
 		"a type and an origin":        {[]string{"Y" + other + "public\x00mood\x00", "O" + other + other + "node\x00"}, 0, 0},
 	} {

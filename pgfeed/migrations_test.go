@@ -101,6 +101,7 @@ func TestRoutineWorkClearsNothing(t *testing.T) {
 				`REINDEX TABLE ` + rows, `REINDEX TABLE CONCURRENTLY ` + rows, `DROP INDEX by_team`, `CREATE STATISTICS pairs ON team, name FROM users`,
 				`COMMENT ON TABLE users IS 'a'; COMMENT ON COLUMN users.name IS 'b'; COMMENT ON TYPE mood IS 'c'; COMMENT ON PUBLICATION pub IS 'd'`,
 				`GRANT SELECT ON users TO pg_monitor`, `ALTER TABLE ` + rows + ` SET (autovacuum_vacuum_scale_factor = 0.01)`, `ALTER TABLE users ADD CHECK (id > 0)`,
+				`CREATE TRIGGER quiet BEFORE UPDATE ON ` + rows + ` FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()`,
 				`CREATE VIEW names AS SELECT name FROM users`, `CREATE PUBLICATION analytics FOR TABLE users`,
 				`CREATE TABLE orders (id int PRIMARY KEY, who bigint REFERENCES users, mood mood); INSERT INTO orders VALUES (1, 3)`,
 				`ALTER TABLE orders ADD total int DEFAULT 5; UPDATE orders SET total = 6`,
@@ -169,6 +170,7 @@ func TestAWriteFromBeforeItsTableWasPublishedIsCovered(t *testing.T) {
 			next.await(next.users, 1, "A")
 			next.awaitLag(next.users, false)
 			next.awaitFault("")
+			next.cacheNewName("later")
 		})
 	}
 }

@@ -157,7 +157,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		loader: &c.loader, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback, maxLag: cfg.MaxLag, lag: c.lag,
 	}
-	c.reader.checker = &checker[K, V]{reader: &c.reader, used: inuse.New[K, firstHit[V]]()}
+	c.reader.checker = &checker[K, V]{reader: &c.reader, used: inuse.New[K, firstHit[V]](), shareChanges: c.invalidateForFeed}
 	c.loader.watching = &c.reader.checker.watching
 	c.reader.renewer = &renewer[K, V]{
 		loader: &c.loader, screen: c.reader.screen, anyLoader: cfg.RenewAhead > 0,

@@ -39,6 +39,8 @@ type checker[K comparable, V any] struct {
 	used     *inuse.Table[K, firstHit[V]]
 	reader   *reader[K, V]
 	checking atomic.Bool // as of the last plan
+	// shareChanges gets the keys for which checks have found another row.
+	shareChanges func(...entry.Key[K])
 	// borrowing is set while a check runs with a caller's function.
 	borrowing atomic.Bool
 
@@ -102,7 +104,10 @@ func (c *checker[K, V]) checkWith(ctx context.Context, given K, e *entry.Entry[V
 	defer stop()
 	if !w.leads || wait.Until(brief, w.call.Done) {
 		c.borrowing.Store(false)
-		return c.count(w)
+		if changed = c.count(w); changed {
+			c.shareChanges(key)
+		}
+		return changed
 	}
 	w.call.State.withdrawn.Store(true)
 	w.call.Discard()
@@ -209,11 +214,13 @@ func (c *checker[K, V]) check(uses []inuse.Use[K, firstHit[V]]) {
 	c.waiting.Add(-int64(len(waiters)))
 	req := request[K, V]{kind: kindCheck, batch: len(waiters) > 1, loadOne: hottest.Note.load, checkedHits: hottest.Hits}
 	l.startCalls(context.WithoutCancel(hottest.Note.ctx), waiters, req)
+	var changed []entry.Key[K]
 	for i := range waiters {
-		if w := &waiters[i]; w.leads && wait.Until(l.life, w.call.Done) {
-			c.count(w)
+		if w := &waiters[i]; w.leads && wait.Until(l.life, w.call.Done) && c.count(w) {
+			changed = append(changed, w.key)
 		}
 	}
+	c.shareChanges(changed...)
 }
 
 // count takes a waiter whose check is done, or that has found another call under way.

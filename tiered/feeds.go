@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/pgfeed/feedstats"
 )
@@ -59,6 +60,14 @@ func (c *Cache[K, V]) feedLag() time.Duration {
 		lag = max(lag, feeds.Lag(source))
 	}
 	return lag
+}
+
+// invalidateForFeed invalidates keys whose changes a feed has missed. Redis would otherwise go on giving out the old rows, and what was
+// built from them. While the log is unheard too, the rows that the checks have loaded are worth more than an invalidation that has to wait.
+func (c *Cache[K, V]) invalidateForFeed(keys ...entry.Key[K]) {
+	if len(keys) > 0 && c.maker.Shared && c.feedLag() > 0 && c.group.redis.Lag() == 0 {
+		_ = c.writer.invalidate(c.group.life, noVersion, keys...) // what Redis does not confirm waits in the outbox
+	}
 }
 
 // feedPlumbing implements [plumbing.Feeds].

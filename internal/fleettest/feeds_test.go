@@ -131,7 +131,12 @@ func TestFeedLagHasChecksFindAChangedRow(t *testing.T) {
 			}
 			return nil
 		})
-		converge([]int{2}, top) // Redis may give the old derived value back, until its next check
+		// The other instance has no hits to check, and Redis would give it the old rows.
+		converge([]int{1, 2}, reader)
+		converge([]int{2}, top)
+		if checks := top.Stats().Checks; checks.Changed > 1 || reader != in && reader.Stats().Checks.Changed > 0 {
+			in.t.Errorf("the old rows have stayed until further checks: %+v and %+v", checks, reader.Stats().Checks)
+		}
 	})
 }
 
