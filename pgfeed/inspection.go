@@ -22,24 +22,15 @@ type inspectedTable struct {
 }
 
 // inspect clears the caches whose tables may have changed without a message, and those that the last reader had no rule for.
-func (s *stream) inspect(ctx context.Context) error {
-	// A TRUNCATE that has been read shows in the fingerprint only once it is visible.
-	if err := s.flush(ctx); err != nil {
-		return err
-	}
+func (s *stream) inspect(ctx context.Context, fingerprints []fingerprint) error {
 	var (
-		fingerprints = make([]fingerprint, len(s.tables))
-		causes       = make([]string, len(s.tables))
-		republished  []uint32
-		redefined    bool
+		causes      = make([]string, len(s.tables))
+		republished []uint32
+		redefined   bool
 	)
 	for i, table := range s.cfg.Tables {
-		t := &s.tables[i]
-		now, err := s.readFingerprint(ctx, table)
-		if err != nil {
-			return err
-		}
-		switch fingerprints[i] = now; {
+		t, now := &s.tables[i], fingerprints[i]
+		switch {
 		case t.cleared == nil:
 			causes[i] = cmp.Or(s.handover.Cause, causeNewRule)
 		case !now.sameRows(*t.cleared):

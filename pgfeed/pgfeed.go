@@ -17,8 +17,8 @@
 //   - A change, in order: stream.go receives it, decoder.go and relation.go turn it into rows, visibility.go waits until
 //     queries see the commit, spelling.go gets the values that a query gives, batch.go runs the rules and invalidates, and
 //     confirm.go advances the slot.
-//   - What the stream does not say: history.go (a crash, a failover or a restore), inspection.go and fingerprint.go
-//     (a migration), and writers.go (a write from before its table was followed).
+//   - What the stream does not say: history.go (a crash, a failover or a restore), check.go, inspection.go and
+//     fingerprint.go (a migration), and writers.go (a write from before its table was followed).
 //   - Lag, statistics and logging: progress.go and status.go.
 package pgfeed
 

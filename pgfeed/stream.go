@@ -11,24 +11,21 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/tiercache/tiercache/internal/wait"
 	"github.com/tiercache/tiercache/tiered"
 )
 
 const (
 	// linger is how long a change waits for others to share its round trips.
 	linger = time.Millisecond
-	// maxSilence is how long the server may leave requests for a reply unanswered.
-	maxSilence = time.Minute
+	// lookPoll is how often the stream asks whether a look has ended.
+	lookPoll = 2 * time.Millisecond
 )
 
-var (
-	errEnded    = errors.New("the server ended the stream")
-	errSlotLost = errors.New("the server no longer counts this instance as the slot's reader")
-	errSilent   = fmt.Errorf("the server has sent nothing for %v", maxSilence)
-)
+var errEnded = errors.New("the server ended the stream")
 
-// stream reads the slot. One goroutine does all of it, the replies to the server too, so
-// that an instance that is stuck falls silent, and the server frees the slot.
+// stream reads the slot. One goroutine does all of it but for the looks at the catalog. It also replies
+// to the server, so that an instance that is stuck falls silent, and the server frees the slot.
 type stream struct {
 	*session
 	replication *pgconn.PgConn
@@ -42,6 +39,8 @@ type stream struct {
 	expected                        commit  // one that the last reader got, and that has yet to come again
 	meter                           lagMeter
 
+	catalog      *session // for the looks
+	look         *look    // the one under way, or nil
 	tables       []inspectedTable
 	writers      []writer
 	writersSince time.Time
@@ -57,6 +56,11 @@ func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
 	if err != nil {
 		return err
 	}
+	catalog, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer catalog.close()
 	refused := s.startReplication(ctx, conn)
 	if isContention(refused) {
 		return refused
@@ -75,7 +79,7 @@ func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
 	if err != nil {
 		return err
 	}
-	st := &stream{session: s, replication: conn, speller: newSpeller(s, conn), batch: newBatch(s.cfg.Tables, s.status), lastHeard: time.Now()}
+	st := &stream{session: s, replication: conn, catalog: catalog, speller: newSpeller(s, conn), batch: newBatch(s.cfg.Tables, s.status), lastHeard: time.Now()}
 	st.decoder = newDecoder(s.cfg.Tables, st.speller.resolve)
 	st.resume(server, slot)
 	err = st.run(ctx)
@@ -93,7 +97,17 @@ func (s *session) startReplication(ctx context.Context, conn *pgconn.PgConn) err
 }
 
 func (s *stream) run(ctx context.Context) error {
-	if err := s.check(ctx); err != nil {
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() {
+		if cancel(); s.look != nil {
+			<-s.look.done
+		}
+	}()
+	// No change is read until the first inspection has found which relations are followed.
+	if err := s.beginCheck(ctx); err != nil {
+		return err
+	}
+	if err := s.endCheck(ctx); err != nil {
 		return err
 	}
 	s.status.setActive(true)
@@ -128,12 +142,20 @@ func (s *stream) leave(ctx context.Context, reason error) {
 func (s *stream) step(ctx context.Context) error {
 	now, waiting := time.Now(), !s.flushAt.IsZero()
 	switch {
-	case now.After(s.checkAt):
-		return s.check(ctx)
+	case s.look == nil && now.After(s.checkAt):
+		return s.beginCheck(ctx)
+	case s.look != nil && wait.Closed(s.look.done):
+		return s.endCheck(ctx)
 	case waiting && (now.After(s.flushAt) || s.decoder.size >= batchSize):
 		return s.flush(ctx)
 	}
-	if err := s.receive(ctx, cmp.Or(s.flushAt, s.checkAt)); err != nil {
+	deadline := s.checkAt
+	if waiting {
+		deadline = s.flushAt
+	} else if s.look != nil {
+		deadline = now.Add(lookPoll)
+	}
+	if err := s.receive(ctx, deadline); err != nil {
 		return err
 	}
 	if !waiting && (s.decoder.size > 0 || s.reached > s.invalidated) {
@@ -229,46 +251,4 @@ func (s *stream) passSamples() (passed bool) {
 		s.handover.Attempts = 0
 	}
 	return passed
-}
-
-func (s *stream) checkSoon() { s.checkAt = time.Time{} }
-
-// check runs once a CheckInterval. It makes sure that this instance still has the slot and that the server still
-// answers, inspects the tables, and tells Redis and the server how far the feed has got.
-func (s *stream) check(ctx context.Context) error {
-	began := time.Now()
-	slot, err := s.readSlot(ctx)
-	switch {
-	case err != nil:
-		return err
-	case slot.holderPID != s.replication.PID():
-		return cmp.Or(s.lastError(ctx), errSlotLost)
-	case time.Since(s.lastHeard) > maxSilence:
-		return errSilent
-	}
-	if err := cmp.Or(s.promptFlush(ctx, slot), s.inspect(ctx)); err != nil {
-		return err
-	}
-	// The inspection has covered the migrations up to this sample, and the stream will cover the rest.
-	s.meter.sample(began, slot.serverPosition)
-	s.passSamples()
-	s.handover.Written = max(s.handover.Written, slot.serverPosition)
-	written := s.writeHandover(ctx)
-	if written == nil && s.invalidated > s.confirmed {
-		if err := s.confirm(ctx); err != nil {
-			return err
-		}
-	}
-	s.status.setFault(errors.Join(s.setupFault, s.writersFault(), cmp.Or(written, s.shareProgress(ctx, s.group.Instance()))))
-	s.checks, s.checkAt = s.checks+1, time.Now().Add(s.cfg.CheckInterval)
-	return s.report(true)
-}
-
-// lastError reads the messages that the server sent before it released the slot, and returns the error among them that
-// says why, if there is one.
-func (s *stream) lastError(ctx context.Context) (err error) {
-	for deadline := time.Now().Add(s.cfg.CheckInterval); err == nil && time.Now().Before(deadline); {
-		err = s.receive(ctx, deadline)
-	}
-	return err
 }
