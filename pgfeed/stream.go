@@ -48,6 +48,7 @@ type stream struct {
 
 	checks                      int
 	checkAt, flushAt, lastHeard time.Time // flushAt is zero if nothing waits
+	lastChanged                 time.Time // when the last commit came that changed a followed table
 }
 
 // follow takes the slot, and reads it until something fails.
@@ -146,7 +147,7 @@ func (s *stream) step(ctx context.Context) error {
 		return s.beginCheck(ctx)
 	case s.look != nil && wait.Closed(s.look.done):
 		return s.endCheck(ctx)
-	case waiting && (now.After(s.flushAt) || s.decoder.size >= batchSize):
+	case waiting && (!now.Before(s.flushAt) || s.decoder.size >= batchSize):
 		return s.flush(ctx)
 	}
 	deadline := s.checkAt
@@ -158,7 +159,7 @@ func (s *stream) step(ctx context.Context) error {
 	if err := s.receive(ctx, deadline); err != nil {
 		return err
 	}
-	if !waiting && (s.decoder.size > 0 || s.reached > s.invalidated) {
+	if s.flushAt.IsZero() && (s.decoder.size > 0 || s.reached > s.invalidated) {
 		s.flushAt = time.Now().Add(linger)
 	}
 	return nil
@@ -218,6 +219,13 @@ func (s *stream) endTransaction(end transactionEnd) {
 	s.reach(end.End, end.commit)
 	if end.followed && s.expected == (commit{}) {
 		s.handover.LastCommit = end.commit
+	}
+	if end.followed {
+		now := time.Now()
+		if now.Sub(s.lastChanged) > 2*linger { // after such a lull, no others are likely to follow soon
+			s.flushAt = now
+		}
+		s.lastChanged = now
 	}
 	if end.truncated { // the fingerprint shows of which tables, and whether their caches have been cleared since
 		s.checkSoon()
