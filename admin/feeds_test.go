@@ -17,7 +17,7 @@ func TestStatusHasTheFeedsOnEveryInstance(t *testing.T) {
 	a, b := newService(t, redis.Addr()), newService(t, redis.Addr())
 	a.get("/status").has("feeds", "[]")
 
-	fault := "words is not published; run:\nALTER PUBLICATION shop ADD TABLE " + strings.Repeat("w", 300)
+	fault := "words is not published; run:\nALTER PUBLICATION shop ADD TABLE " + strings.Repeat("w", 1100)
 	feeds, now := plumbing.GroupOf(a.group).Feeds, time.Now()
 	feeds.Attach("shop", []string{"numbers", "words"}, func() feedstats.Snapshot {
 		return feedstats.Snapshot{Active: true, Rows: 7, Unmapped: 1, Clears: 2, HeldWAL: 4096, Fault: fault}
@@ -28,7 +28,7 @@ func TestStatusHasTheFeedsOnEveryInstance(t *testing.T) {
 	a.get("/status").has("feeds.0.fault", fault, "feeds.0.here.active", "true", "feeds.0.here.rows", "7",
 		"feeds.0.here.unmapped", "1", "feeds.0.here.clears", "2", "feeds.0.here.held_wal", "4096")
 	eventually(t, "the report", func() bool { return b.get("/status").field("feeds") != "[]" })
-	b.get("/status").has("feeds.0.fault", fault[:256]+"…", "feeds.0.here", "null")
+	b.get("/status").has("feeds.0.fault", fault[:1024]+"…", "feeds.0.here", "null")
 
 	for _, s := range []*service{a, b} {
 		status := s.get("/status")

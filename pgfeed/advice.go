@@ -100,11 +100,11 @@ func (r repair) advice() error {
 // checkAlterable says why the statements for a table would harm it or another publication.
 func (r repair) checkAlterable(m followedMember) error {
 	noFullIdentity := func(reason string) error {
-		return setupError("updates of %s fail with a full replica identity, because %s. Let the rules read only columns of a primary key or of an "+
-			"identity index, which must have no column that a publication leaves out, and every column that a row filter reads", m.Text, reason)
+		return setupError("updates of %s fail with a full replica identity, because %s. Otherwise give it a primary key or an identity index, "+
+			"and let the rules read only the columns of that. Every publication must send those columns, and its row filter may read no others", m.Text, reason)
 	}
 	if m.HasVirtual && (m.needsFullIdentity() || m.Kind == "r" && m.FullIdentity) {
-		return noFullIdentity("it has a virtual column")
+		return noFullIdentity("it has a virtual column. Drop that column, or add it again as STORED")
 	}
 	for _, other := range r.others {
 		switch {
@@ -112,9 +112,9 @@ func (r repair) checkAlterable(m followedMember) error {
 		case m.isUnlogged():
 			return setupError("making %s logged would add it to publication %q. Ask that publication's owner first", m.Text, other.Name)
 		case m.needsFullIdentity() && other.ListsColumns:
-			return noFullIdentity(fmt.Sprintf("publication %q lists its columns", other.Name))
+			return noFullIdentity(fmt.Sprintf("publication %q lists its columns. Ask its owner to change that", other.Name))
 		case m.needsFullIdentity() && other.OmitsStored && len(m.Generated) > 0:
-			return noFullIdentity(fmt.Sprintf("publication %q leaves out its generated columns", other.Name))
+			return noFullIdentity(fmt.Sprintf("publication %q leaves out its generated columns. Ask its owner to change that", other.Name))
 		}
 	}
 	return nil

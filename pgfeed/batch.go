@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -48,7 +49,8 @@ func newBatch(tables []Table, status *status) *batch {
 // invalidate runs the rules on the changes, and returns nil once Redis has confirmed all of the batch, which is then empty.
 func (b *batch) invalidate(ctx context.Context, changes []change) error {
 	for _, c := range changes {
-		if b.add(c); b.size >= batchSize {
+		b.add(c)
+		if b.size >= batchSize {
 			if err := b.send(ctx); err != nil {
 				return err
 			}
@@ -73,10 +75,16 @@ func (b *batch) add(c change) {
 	b.status.countRow(table.Name, failure)
 }
 
-// runOn runs a rule on each spelling of a row. One that the rule cannot read is none that the program has keys in, if it can read the other.
+// runOn runs a rule on each spelling of a row that can give it other keys. It fails only if the rule can read neither: the
+// program scans its queries as the rule does, and so has no keys in a spelling that cannot be scanned.
 func (b *batch) runOn(rule *pendingRule, table Table, s state) error {
-	err := rule.run(Row{&rowData{columns: table.Columns, cells: s.cells, types: b.types}})
-	if s.asQueried != nil && rule.run(Row{&rowData{columns: table.Columns, cells: s.asQueried, types: b.types}}) == nil {
+	plain := Row{&rowData{columns: table.Columns, cells: s.cells, types: b.types}}
+	err := rule.run(plain)
+	sameText := func(a, b cell) bool { return a.text == b.text }
+	if s.asQueried == nil || !plain.scanned && slices.EqualFunc(s.cells, s.asQueried, sameText) {
+		return err
+	}
+	if rule.run(Row{&rowData{columns: table.Columns, cells: s.asQueried, types: b.types}}) == nil {
 		return nil
 	}
 	return err

@@ -21,22 +21,23 @@ var (
 	errSilent   = fmt.Errorf("the server has sent nothing for %v", maxSilence)
 )
 
-// look is the taking of the tables' fingerprints. With a thousand partitions that takes
+// fingerprinting is the part of a check that reads the catalog. With a thousand partitions that takes
 // long enough to delay invalidations, so it has a goroutine and a connection of its own.
-type look struct {
+type fingerprinting struct {
 	// began is a time at which the server's log went no further than serverPosition.
 	began          time.Time
 	serverPosition pglogrepl.LSN
 
 	done         chan struct{} // closed once the rest is set
 	fingerprints []fingerprint
+	statsReset   int64
 	err          error
 }
 
 func (s *stream) checkSoon() { s.checkAt = time.Time{} }
 
 func (s *stream) beginCheck(ctx context.Context) error {
-	l := &look{began: time.Now(), done: make(chan struct{}), fingerprints: make([]fingerprint, len(s.tables))}
+	f := &fingerprinting{began: time.Now(), done: make(chan struct{}), fingerprints: make([]fingerprint, len(s.tables))}
 	slot, err := s.readSlot(ctx)
 	switch {
 	case err != nil:
@@ -50,38 +51,60 @@ func (s *stream) beginCheck(ctx context.Context) error {
 	if err := cmp.Or(s.promptFlush(ctx, slot), s.flush(ctx)); err != nil {
 		return err
 	}
-	l.serverPosition, s.look, s.checkAt = slot.serverPosition, l, l.began.Add(s.cfg.CheckInterval)
+	f.serverPosition, s.fingerprinting, s.checkAt = slot.serverPosition, f, f.began.Add(s.cfg.CheckInterval)
+	f.statsReset = s.handover.Server.StatsReset
+	rereadReset := s.checks%checksPerDiagnosis == 0
 	go func() {
-		defer close(l.done)
-		for i := 0; i < len(l.fingerprints) && l.err == nil; i++ {
-			l.fingerprints[i], l.err = s.catalog.readFingerprint(ctx, s.cfg.Tables[i])
+		defer close(f.done)
+		// No connection outlasts a crash, so a reset that this one sees was made by hand, and the next reader must not take it for one.
+		if rereadReset {
+			if f.statsReset, f.err = s.catalog.readStatsReset(ctx); f.err != nil {
+				return
+			}
+		}
+		for i, table := range s.cfg.Tables {
+			var err error
+			// A refusal leaves the zero fingerprint, and the table's definition has the fault.
+			if f.fingerprints[i], err = s.catalog.readFingerprint(ctx, table); err != nil && !isRefusal(err) {
+				f.err = err
+				return
+			}
 		}
 	}()
 	return nil
 }
 
 func (s *stream) endCheck(ctx context.Context) error {
-	l := s.look
-	<-l.done
-	if s.look = nil; l.err != nil {
-		return l.err
+	f := s.fingerprinting
+	<-f.done
+	s.fingerprinting = nil
+	if f.err != nil {
+		return f.err
 	}
-	if err := s.inspect(ctx, l.fingerprints); err != nil {
+	if err := s.inspect(ctx, f.fingerprints); err != nil {
 		return err
 	}
 	// The inspection has covered the migrations up to this sample, and the stream will cover the rest.
-	s.meter.sample(l.began, l.serverPosition)
+	s.meter.sample(f.began, f.serverPosition)
 	s.passSamples()
-	s.handover.Written = max(s.handover.Written, l.serverPosition)
+	s.handover.Written, s.handover.Server.StatsReset = max(s.handover.Written, f.serverPosition), f.statsReset
 	written := s.writeHandover(ctx)
+	if written != nil && !s.reachesRedis() {
+		return written // so that an instance that reaches Redis can take over
+	}
 	if written == nil && s.invalidated > s.confirmed {
 		if err := s.confirm(ctx); err != nil {
 			return err
 		}
 	}
-	s.status.setFault(errors.Join(s.setupFault, s.writersFault(), cmp.Or(written, s.shareProgress(ctx, s.group.Instance()))))
+	shared := s.shareProgress(ctx, s.group.Instance())
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	s.status.setFault(errors.Join(s.setupFault, s.writersFault(), cmp.Or(written, shared)))
+	s.checks++
 	// However slow the checks are, the stream is read between them.
-	if s.checks++; !s.checkAt.IsZero() && time.Until(s.checkAt) < s.cfg.CheckInterval/2 {
+	if !s.checkAt.IsZero() && time.Until(s.checkAt) < s.cfg.CheckInterval/2 {
 		s.checkAt = time.Now().Add(s.cfg.CheckInterval / 2)
 	}
 	return s.report(true)

@@ -95,12 +95,15 @@ func (d definition) oids() []uint32 {
 
 func (s *session) readDefinition(ctx context.Context, table Table) (definition, error) {
 	members, err := collect(ctx, s, pgx.RowToStructByPos[member], membersQuery, table.Name, s.cfg.Publication)
+	if err == nil {
+		_, err = s.readFingerprint(ctx, table) // without one, the feed is blind to migrations
+	}
 	switch {
-	case codeOf(err) == codeNoPrivilege:
+	case codeOf(err) == codeNoPrivilege && members == nil && strings.Contains(table.Name, "."):
 		schema, _, _ := strings.Cut(table.Name, ".")
 		return misconfigured(nil, setupError("table %s: %v. Run: GRANT USAGE ON SCHEMA %s TO %s;", table.Name, err, schema, quote(s.conn.User))), nil
-	case isBadName(err):
-		return misconfigured(nil, setupError("table %s: %v", table.Name, err)), nil
+	case isRefusal(err):
+		return misconfigured(members, setupError("table %s: %v", table.Name, err)), nil
 	case err != nil:
 		return definition{}, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/pgtest"
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/pgfeed"
 )
 
 func TestFaults(t *testing.T) {
@@ -33,10 +34,16 @@ func (in *instance) cutOffFromRedis() {
 
 func killedWithPendingWrites(newFleet func(string) *fleet) {
 	f := newFleet(usersTable + threeUsers + published)
-	active, other := f.startActive(), f.start()
+	active := f.open()
+	cfg := active.config()
+	cfg.Tables[0].Rules[0] = pgfeed.Keys(active.users, func(row pgfeed.Row) []int64 {
+		active.cutOffFromRedis() // no sooner, or it would leave the slot before it has the change
+		return column("id")(row)
+	})
+	active.startFeed(cfg).awaitActive()
+	other := f.start()
 	other.warm(1, 2)
 	must(f.t, differs("the second instance is active", other.feed.Stats().Active, false))
-	active.cutOffFromRedis()
 	f.db.Exec(`UPDATE users SET name = 'A' WHERE id = 1`)
 	eventually(f.t, func() error { return differs("a write is pending", active.users.Stats().Writes.Pending > 0, true) })
 	time.Sleep(200 * time.Millisecond) // for a wrong feed to confirm it

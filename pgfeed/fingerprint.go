@@ -9,7 +9,7 @@ import (
 // catalog has on a table, except for what is known to be harmless, and takes any other difference for a change of every row.
 //
 // Most catalog rows count by their xmin, the transaction that last wrote them. That covers fields which later versions
-// of PostgreSQL add, and a change that is undone again between two looks.
+// of PostgreSQL add, and a change that is undone again between two checks.
 
 // fingerprint is four sums of hashes.
 type fingerprint struct {
@@ -23,10 +23,20 @@ type fingerprint struct {
 }
 
 // sameRows reports whether all that has happened since the earlier fingerprint is known to be harmless. A catalog row
-// that was rewritten and shows no difference is not: row security may have been switched off and on again.
-func (f fingerprint) sameRows(earlier fingerprint) bool {
-	return f.Sent == earlier.Sent && f.Rows == earlier.Rows && (f.Rewritten == earlier.Rewritten || f.Harmless != earlier.Harmless)
+// that was rewritten is so only if it shows a harmless difference, and the earlier fingerprint is from the last check.
+// Otherwise row security, say, may have been switched off and on again.
+func (f fingerprint) sameRows(earlier fingerprint, fromLastCheck bool) bool {
+	return f.Sent == earlier.Sent && f.Rows == earlier.Rows && (f.Rewritten == earlier.Rewritten || fromLastCheck && f.Harmless != earlier.Harmless)
 }
+
+// settingsQuery gives the settings that a new connection gets from the database and the role. They
+// can change how values are printed, or which table a name means. Those on time, memory and logging cannot.
+const settingsQuery = `ARRAY(
+	SELECT setting FROM pg_db_role_setting, unnest(setconfig) setting
+	WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+		AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) AND setting !~ '^(\w*_timeout|\w*_mem|log_\w*)='
+	ORDER BY setdatabase, setrole, setting
+)::text`
 
 // treeQuery lists a table, its partitions and its children. A temporary child has no rows that another session can see.
 const treeQuery = `tree (oid) AS (
@@ -75,6 +85,7 @@ WITH RECURSIVE ` + treeQuery + `, family AS MATERIALIZED (
 		(SELECT concat_ws(' ', xmin, ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 ORDER BY attnum)) FROM pg_type WHERE oid = types.oid),
 		ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = types.oid ORDER BY enumsortorder)) FROM types
 	UNION ALL SELECT 'r', concat_ws(' ', 'schema', oid, nspname) FROM pg_namespace WHERE oid IN (SELECT relnamespace FROM family)
+	UNION ALL SELECT 'r', ` + settingsQuery + `
 	UNION ALL SELECT 'w', concat_ws(' ', oid, xmin, (SELECT xmin FROM pg_namespace WHERE oid = relnamespace)) FROM family
 	UNION ALL SELECT 'h', concat_ws(' ', oid, harmless, (SELECT nspacl FROM pg_namespace WHERE oid = relnamespace)) FROM family
 ), sums AS (
@@ -83,16 +94,12 @@ WITH RECURSIVE ` + treeQuery + `, family AS MATERIALIZED (
 SELECT coalesce(max(sum) FILTER (WHERE part = 's'), 0), coalesce(max(sum) FILTER (WHERE part = 'r'), 0),
 	coalesce(max(sum) FILTER (WHERE part = 'w'), 0), coalesce(max(sum) FILTER (WHERE part = 'h'), 0) FROM sums`
 
-// readFingerprint returns the zero fingerprint for a name that the role cannot look up. The table's definition says why.
 func (s *session) readFingerprint(ctx context.Context, table Table) (f fingerprint, err error) {
 	err = s.scan(ctx, fingerprintQuery, []any{table.Name, s.cfg.Publication}, &f.Sent, &f.Rows, &f.Rewritten, &f.Harmless)
-	if isBadName(err) {
-		return fingerprint{}, nil
-	}
 	return f, err
 }
 
-// isBadName reports whether the server has turned down the name of a table.
-func isBadName(err error) bool {
+// isRefusal reports whether the server has turned down a query for a name in it, or for lack of a privilege.
+func isRefusal(err error) bool {
 	return strings.HasPrefix(codeOf(err), "42") || codeOf(err) == codeUnsupported
 }

@@ -19,7 +19,7 @@ import (
 // the tables and its own rules, and clears the caches that it cannot show to have been kept in step.
 type handover struct {
 	Reader uint32 `json:"reader"` // the PID of the reader's WAL sender
-	// Tables lacks those whose caches have yet to be cleared, and Cause says why if that is all of them.
+	// Tables is empty while all caches are owed a clear, and Cause then says why.
 	Tables map[string]followedTable `json:"tables"`
 	Cause  string                   `json:"cause,omitempty"`
 
@@ -35,8 +35,8 @@ type handover struct {
 
 // followedTable lists the caches that the reader invalidates for a table, and has the table's fingerprint when it last looked.
 type followedTable struct {
-	Caches      []string    `json:"caches"`
-	Fingerprint fingerprint `json:"fingerprint"`
+	Caches      []string     `json:"caches"`
+	Fingerprint *fingerprint `json:"fingerprint,omitempty"` // nil while the caches are owed a clear
 }
 
 // forget makes the handover vouch for no cache. The first cause stands until they have been cleared.
@@ -47,9 +47,7 @@ func (h *handover) forget(cause string) {
 func (h handover) inspectedTables(tables []Table) []inspectedTable {
 	inspected := make([]inspectedTable, len(tables))
 	for i, table := range tables {
-		if known, ok := h.Tables[table.Name]; ok {
-			inspected[i].cleared = &known.Fingerprint
-		}
+		inspected[i].cleared = h.Tables[table.Name].Fingerprint
 	}
 	return inspected
 }
@@ -58,12 +56,11 @@ func (h handover) inspectedTables(tables []Table) []inspectedTable {
 func (h *handover) recordTables(tables []Table, inspected []inspectedTable) {
 	h.Tables, h.Cause = map[string]followedTable{}, ""
 	for i, table := range tables {
-		h.Tables[table.Name] = followedTable{append(h.Tables[table.Name].Caches, table.cacheNames()...), *inspected[i].cleared}
-	}
-	for i, table := range tables { // a name can be there twice
-		if inspected[i].awaitsWriters {
-			delete(h.Tables, table.Name)
+		followed := followedTable{Caches: append(h.Tables[table.Name].Caches, table.cacheNames()...)} // a name can be there twice
+		if !inspected[i].awaitsWriters {
+			followed.Fingerprint = inspected[i].cleared
 		}
+		h.Tables[table.Name] = followed
 	}
 }
 

@@ -33,10 +33,13 @@ func (s *session) identify(ctx context.Context, conn *pgconn.PgConn) (server, er
 	if err != nil {
 		return server{}, err
 	}
-	now := server{System: system.SystemID, Timeline: system.Timeline}
-	const query = `SELECT coalesce(extract(epoch FROM stats_reset) * 1e6, 0)::bigint FROM pg_stat_archiver`
-	err = s.scan(ctx, query, nil, &now.StatsReset)
-	return now, err
+	statsReset, err := s.readStatsReset(ctx)
+	return server{system.SystemID, system.Timeline, statsReset}, err
+}
+
+func (s *session) readStatsReset(ctx context.Context) (micros int64, err error) {
+	err = s.scan(ctx, `SELECT coalesce(extract(epoch FROM stats_reset) * 1e6, 0)::bigint FROM pg_stat_archiver`, nil, &micros)
+	return micros, err
 }
 
 // discontinuity returns why the slot cannot be taken to go on from the handover, or "".

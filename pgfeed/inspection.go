@@ -33,10 +33,10 @@ func (s *stream) inspect(ctx context.Context, fingerprints []fingerprint) error 
 		switch {
 		case t.cleared == nil:
 			causes[i] = cmp.Or(s.handover.Cause, causeNewRule)
-		case !now.sameRows(*t.cleared):
+		case !now.sameRows(*t.cleared, s.checks > 0):
 			causes[i] = causeRedefined
 		}
-		// The definition is read after the fingerprint, so that a migration between the two shows at the next look.
+		// The definition is read after the fingerprint, so that a migration between the two shows at the next check.
 		if causes[i] != "" || t.definition == nil {
 			d, err := s.readDefinition(ctx, table)
 			if err != nil {
@@ -82,7 +82,7 @@ func (s *stream) addClears(i int, cause string) {
 	for j, rule := range table.Rules {
 		if cause != "" {
 			s.batch.addRuleClear(i, j, cause)
-		} else if !waited && s.handover.lacks(table, rule) != "" {
+		} else if s.handover.lacks(table, rule) != "" {
 			s.batch.addRuleClear(i, j, causeNewRule)
 		}
 	}

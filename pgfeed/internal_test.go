@@ -51,7 +51,7 @@ func TestTheHandoverKeepsItsFormat(t *testing.T) {
 	const golden = `{"reader":7,"tables":{"users":{"caches":["users","teams"],"fingerprint":{"sent":1,"rows":-2,"rewritten":3,"harmless":4}}},` +
 		`"cause":"why","server":{"system":"5","timeline":6,"stats_reset":7},"position":8,"written":9,"last_commit":{"end":10,"time":11},"attempts":2}`
 	text, err := json.Marshal(handover{
-		7, map[string]followedTable{"users": {[]string{"users", "teams"}, fingerprint{1, -2, 3, 4}}}, "why", server{"5", 6, 7}, 8, 9, commit{10, 11}, 2,
+		7, map[string]followedTable{"users": {[]string{"users", "teams"}, &fingerprint{1, -2, 3, 4}}}, "why", server{"5", 6, 7}, 8, 9, commit{10, 11}, 2,
 	})
 	if err != nil || string(text) != golden {
 		t.Errorf("got %s and error %v", text, err)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -153,14 +154,18 @@ func TestARuleGetsTheKeyThatAQueryGives(t *testing.T) {
 					wanted = append(wanted, "text "+k.plain)
 				}
 				for _, into := range k.into {
-					wanted = append(wanted, into(func(into any) {
-						if conn.QueryRow(t.Context(), query).Scan(into) == nil {
-							return
+					// A pooler's clients often use the simple protocol, which has only text. pgx cannot scan some values in either.
+					before := len(wanted)
+					for _, formats := range []pgx.QueryResultFormats{nil, {pgx.TextFormatCode}} {
+						var err error
+						want := into(func(into any) { err = conn.QueryRow(t.Context(), query, formats).Scan(into) })
+						if err == nil && (formats == nil || c.settings == "") {
+							wanted = append(wanted, want)
 						}
-						if err := conn.QueryRow(t.Context(), query, pgx.QueryResultFormats{pgx.TextFormatCode}).Scan(into); err != nil {
-							t.Errorf("%s: %v", k.column, err)
-						}
-					}))
+					}
+					if len(wanted) == before && c.settings == "" {
+						t.Errorf("%s: no query can be scanned", k.column)
+					}
 				}
 				for _, want := range wanted {
 					if !slices.Contains(got[i], want) {
@@ -206,4 +211,23 @@ func TestManyKeysOfATypeThatNeedsTheServer(t *testing.T) {
 	f.db.Exec(`ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'`)
 	in.startFeed(in.config()).wantLogged("the server cannot read a key back")
 	in.cacheNewName("B")
+}
+
+func TestKeysFollowAChangeOfTheDatabasesSettings(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, pgtest.Start(t), redistest.Start(t), usersTable+`CREATE TABLE days (at timestamptz PRIMARY KEY); CREATE PUBLICATION pub FOR TABLE days`)
+	var printed atomic.Value
+	f.tables = func(in *instance) []pgfeed.Table {
+		return []pgfeed.Table{{Name: "days", Columns: []string{"at"}, Rules: []pgfeed.Rule{pgfeed.Keys(in.users, func(row pgfeed.Row) []int64 {
+			printed.Store(row.Text("at"))
+			return nil
+		})}}}
+	}
+	in := f.start()
+	in.awaitActive()
+	f.db.Exec(`ALTER DATABASE ` + f.db.Name + ` SET TimeZone = 'Asia/Kathmandu'`)
+	in.awaitClears(2)
+	f.db.Exec(`INSERT INTO days VALUES ('2026-01-02 00:00Z')`)
+	f.awaitSlot(f.confirmedUpToNow())
+	must(t, differs("the key", fmt.Sprint(printed.Load()), "2026-01-02 05:45:00+05:45"))
 }

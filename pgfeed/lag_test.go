@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tiercache/tiercache/pgfeed"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -170,4 +171,56 @@ func TestTheSlotMovesWhileRedisIsFull(t *testing.T) {
 	f.awaitSlot(f.confirmedUpToNow())
 	in.await(in.users, 1, "A")
 	in.awaitFault("")
+}
+
+func TestATableThatTheReaderDoesNotFollowYetGivesLag(t *testing.T) {
+	f := newLoneFleet(t)
+	f.db.Exec(`CREATE TABLE profiles (id bigint PRIMARY KEY); ALTER PUBLICATION pub ADD TABLE profiles`)
+	old := f.startActive()
+	f.tables = func(in *instance) []pgfeed.Table {
+		profiles := in.usersByID()
+		profiles.Name = "profiles"
+		return []pgfeed.Table{in.usersByID(), profiles}
+	}
+	next := f.start()
+	next.awaitFault("has no rule from table profiles")
+	eventually(t, func() error {
+		return differs("it has the old reader's report", next.group.Stats().Feeds[0].Reader, old.group.Instance())
+	})
+	next.awaitLag(next.users, true)
+	old.feed.Close()
+	next.awaitLag(next.users, false)
+}
+
+func TestAReaderThatLosesRedisLeavesTheSlotThoughNoRowChanges(t *testing.T) {
+	f := newLoneFleet(t)
+	reader, standby := f.startActive(), f.start()
+	reader.cutOffFromRedis()
+	standby.awaitActive()
+	standby.awaitLag(standby.users, false)
+	standby.awaitClears(0)
+}
+
+func TestLagOutlastsALossInRedisAndEndsWhenTheFeedIsRetired(t *testing.T) {
+	f := newLoneFleet(t)
+	reader, without := f.startActive(), f.open()
+	reader.kill()
+	without.awaitLag(without.users, true)
+	f.redis.Kill()
+	f.redis.Restore(nil)
+	eventually(t, func() error {
+		redis := without.group.Stats().Redis
+		return differs("it has got over the loss", redis.Losses > 0 && redis.LogLag == 0, true)
+	})
+	time.Sleep(time.Second) // for the lag to end, if it wrongly does
+	without.awaitLag(without.users, true)
+
+	reader = f.startActive()
+	without.awaitLag(without.users, false)
+	reader.feed.Close()
+	without.awaitLag(without.users, true)
+	must(t, f.redis.Client().HDel(t.Context(), f.db.Name+":#{"+f.db.Name+"}:state", "feed1:"+f.db.Name).Err())
+	for _, in := range []*instance{reader, without} {
+		in.awaitLag(in.users, false)
+	}
 }

@@ -42,11 +42,12 @@ func TestAMigrationThatWasUndoneLeadsToAClear(t *testing.T) {
 	t.Parallel()
 	postgres, redis := pgtest.Start(t), redistest.Start(t)
 	for name, c := range map[string]struct{ do, undo string }{
-		"a column's name":    {`ALTER TABLE users RENAME name TO title`, `ALTER TABLE users RENAME title TO name`},
-		"a column":           {`ALTER TABLE users ADD age int`, `ALTER TABLE users DROP age`},
-		"an enum's value":    {`ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'`, `ALTER TYPE mood RENAME VALUE 'happy' TO 'glad'`},
-		"a field of a field": {`ALTER TYPE place RENAME ATTRIBUTE city TO town`, `ALTER TYPE place RENAME ATTRIBUTE town TO city`},
-		"row security":       {`ALTER TABLE users ENABLE ROW LEVEL SECURITY`, `ALTER TABLE users DISABLE ROW LEVEL SECURITY`},
+		"a column's name":                    {`ALTER TABLE users RENAME name TO title`, `ALTER TABLE users RENAME title TO name`},
+		"a column":                           {`ALTER TABLE users ADD age int`, `ALTER TABLE users DROP age`},
+		"an enum's value":                    {`ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'`, `ALTER TYPE mood RENAME VALUE 'happy' TO 'glad'`},
+		"a field of a field":                 {`ALTER TYPE place RENAME ATTRIBUTE city TO town`, `ALTER TYPE place RENAME ATTRIBUTE town TO city`},
+		"row security":                       {`ALTER TABLE users ENABLE ROW LEVEL SECURITY`, `ALTER TABLE users DISABLE ROW LEVEL SECURITY`},
+		"row security, behind harmless work": {`ALTER TABLE users ENABLE ROW LEVEL SECURITY`, `ALTER TABLE users DISABLE ROW LEVEL SECURITY; GRANT SELECT ON users TO PUBLIC`},
 		"a swap of tables": {`ALTER TABLE users RENAME TO away; ALTER TABLE twin RENAME TO users`,
 			`ALTER TABLE users RENAME TO twin; ALTER TABLE away RENAME TO users; ALTER TABLE users SET (fillfactor = 90)`},
 		"a swap of schemas": {`ALTER SCHEMA public RENAME TO away; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC; CREATE TABLE users (id int)`,
@@ -108,12 +109,16 @@ func TestRoutineWorkClearsNothing(t *testing.T) {
 				`DO $$ BEGIN IF NOT (SELECT puballtables FROM pg_publication WHERE pubname = 'pub') THEN ALTER PUBLICATION pub ADD TABLE orders; END IF; END $$`,
 				`TRUNCATE orders`, `DROP TABLE orders`, `VACUUM ANALYZE users`,
 				`CREATE TABLE copy AS SELECT * FROM users; CREATE TABLE bare AS SELECT FROM users; DROP TABLE copy`,
-				`CREATE DATABASE another`, `CHECKPOINT`,
+				`ALTER ROLE postgres SET statement_timeout = '1min'`, `CREATE DATABASE another`, `ALTER DATABASE another SET TimeZone = 'Asia/Tokyo'`, `CHECKPOINT`,
 			} {
 				f.db.Exec(work)
 				unharmed(work)
 			}
 
+			f.db.Exec(`SELECT pg_stat_reset_shared('archiver')`)
+			for range 25 { // the feed reads that now and then, and before PostgreSQL 15 it can be half a second old
+				f.awaitInspection()
+			}
 			f.postgres.Stop()
 			f.postgres.Restart()
 			f.pool.Reset()
@@ -163,6 +168,9 @@ func TestAWriteFromBeforeItsTableWasPublishedIsCovered(t *testing.T) {
 			first.awaitLag(first.teams, false)
 
 			next := f.start() // the clear that is owed outlasts the reader
+			f.awaitInspection()
+			time.Sleep(200 * time.Millisecond) // for a wrong fault to show
+			must(t, differs("the fault of the instance that stands by", next.feed.Stats().Fault, ""))
 			first.kill()
 			next.awaitActive()
 			next.warm(1)
@@ -198,4 +206,20 @@ func TestATableThatIsMissingHoldsUpNoOther(t *testing.T) {
 	in.awaitLag(in.users, false)
 	f.db.Exec(`CREATE TABLE teams (id bigint PRIMARY KEY)`)
 	in.awaitLag(in.teams, false)
+}
+
+func TestACatalogThatTheRoleCannotReadIsAFault(t *testing.T) {
+	f := newLoneFleet(t)
+	f.db.Exec(`CREATE ROLE reader LOGIN REPLICATION PASSWORD 'secret'`)
+	in := f.open()
+	cfg := in.config()
+	cfg.URL += "&user=reader&password=secret"
+	in.startFeed(cfg).awaitActive()
+	in.awaitLag(in.users, false)
+	f.db.Exec(`REVOKE SELECT ON pg_enum FROM PUBLIC`)
+	in.awaitFault("pg_enum")
+	in.awaitLag(in.users, true)
+	in.refused(cfg, "pg_enum")
+	f.db.Exec(`GRANT SELECT ON pg_enum TO PUBLIC`)
+	in.awaitLag(in.users, false)
 }

@@ -103,7 +103,11 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 	}
 
 	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
-	detach := plumbing.GroupOf(group).Feeds.Attach(cfg.Slot, f.cacheNames(), f.Stats)
+	var routes []string
+	for _, table := range cfg.Tables {
+		routes = append(routes, table.routes()...)
+	}
+	detach := plumbing.GroupOf(group).Feeds.Attach(cfg.Slot, routes, f.Stats)
 	f.done.Go(func() {
 		defer detach()
 		f.run(ctx)
@@ -121,17 +125,12 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 // Stats returns a snapshot of the feed. Package metrics exports it.
 func (f *Feed) Stats() feedstats.Snapshot {
 	stats, lags := f.status.snapshot(), plumbing.GroupOf(f.group).Feeds.Report(f.cfg.Slot).Lags()
-	for _, cache := range f.cacheNames() {
-		stats.Lag = max(stats.Lag, lags[cache])
+	for _, table := range f.cfg.Tables {
+		for _, cache := range table.cacheNames() {
+			stats.Lag = max(stats.Lag, lags[cache])
+		}
 	}
 	return stats
-}
-
-func (f *Feed) cacheNames() (names []string) {
-	for _, table := range f.cfg.Tables {
-		names = append(names, table.cacheNames()...)
-	}
-	return names
 }
 
 // Close stops the feed on this instance and waits for that. The slot stays, and

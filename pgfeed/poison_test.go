@@ -93,6 +93,7 @@ func TestAttemptsAreCountedAcrossTheFleet(t *testing.T) {
 
 func TestTheApplicationsTimeoutsDoNotCutAReplay(t *testing.T) {
 	f := newLoneFleet(t)
+	f.direct = true // a proxy would take the whole transaction off the server
 	in := f.startActive()
 	in.feed.Close()
 	f.db.Exec(`INSERT INTO users SELECT n, 1, repeat('x', 1000) FROM generate_series(10, 20000) n; UPDATE users SET name = 'A' WHERE id = 1`)

@@ -14,14 +14,15 @@ import (
 // Its methods return no errors: one that fails gives the zero value, and the feed
 // logs why and clears the rule's caches.
 //
-// A rule gets a row in UTF-8, with ISO dates and without the padding of a char(n). If a
-// query through [Config.URL] spells the columns another way, the rule gets that row too.
+// A rule first gets a row as text in UTF-8, with ISO dates and without the padding of a char(n). If what it has
+// read could come out differently from a query with pgx through [Config.URL], it then gets the row as that gives it.
 type Row struct{ *rowData }
 
 type rowData struct {
 	columns []string
 	cells   []cell
 	types   *pgtype.Map
+	scanned bool  // Scan has been called
 	err     error // the first failure to read a column
 }
 
@@ -52,12 +53,13 @@ func (r Row) Int64(column string) int64 {
 	return n
 }
 
-// Scan reads a column of any type into a pointer, and gives the value that pgx gives for a query. NULL leaves it unchanged.
+// Scan reads a column of any type into a pointer, as pgx does. NULL leaves it unchanged.
 func (r Row) Scan(column string, into any) {
 	c := r.cell(column)
 	if !c.sent || c.null {
 		return
 	}
+	r.scanned = true
 	// Where pgx cannot scan a query's value, as a date into a string, the program has the server print it.
 	if c.binary && r.types.Scan(c.typeOID, pgtype.BinaryFormatCode, notNil(c.data), into) == nil {
 		return

@@ -67,7 +67,11 @@ type pendingSet[T comparable] struct {
 }
 
 func (p *pendingSet[T]) add(row Row) {
-	for _, item := range p.of(row) {
+	items := p.of(row)
+	if row.err != nil { // they were made from zero values
+		return
+	}
+	for _, item := range items {
 		// An invalid key or tag cannot be cached. Sending it would fail the batch with an error that hides whether
 		// Redis has confirmed the rest.
 		if item, ok := p.stored(item); ok {

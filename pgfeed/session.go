@@ -30,6 +30,8 @@ type session struct {
 	// private is set in a group without Redis. Instances then cannot pass invalidations to each other, so each reads a
 	// temporary slot of its own.
 	private bool
+	// settings are those of the database and the role, as settingsQuery first gave them.
+	settings string
 
 	// lastHolder is the PID that was last seen holding the slot, and holderSince when it was first seen. A failure to
 	// read the handover from Redis restarts that time.

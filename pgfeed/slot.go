@@ -19,8 +19,9 @@ const (
 )
 
 var (
-	errRedis   = errors.New("cannot use Redis")
-	errNoRedis = errors.New("the slot is free, but this instance cannot reach Redis")
+	errRedis    = errors.New("cannot use Redis")
+	errSettings = errors.New("the settings of the database or the role have changed, so the feed connects again to get them")
+	errNoRedis  = errors.New("the slot is free, but this instance cannot reach Redis")
 )
 
 // slotState is the slot's row of pg_replication_slots, and where the server's log ends.
@@ -35,19 +36,24 @@ type slotState struct {
 const slotQuery = `
 SELECT slot_name IS NOT NULL, coalesce(wal_status = 'lost', false), coalesce(plugin = $2::name AND database = current_database(), false),
 	coalesce(active_pid, 0), coalesce(confirmed_flush_lsn, '0/0')::text, pg_current_wal_insert_lsn()::text, pg_current_wal_flush_lsn()::text,
-	coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint
+	coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, ` + settingsQuery + `
 FROM (SELECT) one LEFT JOIN pg_replication_slots ON slot_name = $1::name`
 
-// readSlot reads the slot's state, and updates the held WAL in the statistics.
+// readSlot reads the slot's state, and updates the held WAL in the statistics. It fails if the session has outdated settings.
 func (s *session) readSlot(ctx context.Context) (slot slotState, err error) {
 	var (
-		usable  bool
-		heldWAL int64
+		usable   bool
+		heldWAL  int64
+		settings string
 	)
 	err = s.scan(ctx, slotQuery, []any{s.slot, plugin},
-		&slot.exists, &slot.lost, &usable, &slot.holderPID, &slot.confirmed, &slot.serverPosition, &slot.flushed, &heldWAL)
+		&slot.exists, &slot.lost, &usable, &slot.holderPID, &slot.confirmed, &slot.serverPosition, &slot.flushed, &heldWAL, &settings)
 	if err != nil {
 		return slot, err
+	}
+	s.settings = cmp.Or(s.settings, settings)
+	if settings != s.settings {
+		return slot, errSettings
 	}
 	if slot.exists && !usable {
 		return slot, setupError("slot %s belongs to another database or plugin. Choose another Slot", s.slot)

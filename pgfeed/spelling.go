@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,8 +19,8 @@ import (
 // them, and the two often scan to different keys. So the feed has the server say what a query gives for each value,
 // unless its type is one for which that is known.
 //
-// A program can still have a key in two spellings. The plain one is in UTF-8, has ISO dates, and no padding after a char(n).
-// The other is exactly what a query through Config.URL gives. Where they differ, the rules get both.
+// A program can still have a key in two spellings. The plain one is text in UTF-8, with ISO dates and no padding after a char(n), as
+// a driver gets it that does not use the binary forms. The other is exactly what pgx gets through Config.URL. The rules get both.
 
 // valuesPerQuery keeps a query well within the protocol's limit on parameters.
 const valuesPerQuery = 1000
@@ -124,21 +123,18 @@ func (s *state) spell(queried map[streamed]cell, converted map[string]string) {
 			data, _ := hex.DecodeString(strings.ReplaceAll(raw.text, "-", "")) // Scan refuses what is cut short
 			asQueried.binary, asQueried.data = true, string(data)
 		}
-		text, ok := converted[raw.text]
-		if !ok {
-			text = raw.text
+		plain := raw
+		if text, ok := converted[raw.text]; ok {
+			plain.text = text
 		}
 		if raw.typeOID == pgtype.BPCharOID {
-			text = strings.TrimRight(text, " ")
-		}
-		plain := asQueried
-		if plain.text = text; text != raw.text {
-			plain.binary, plain.data = false, ""
+			plain.text = strings.TrimRight(plain.text, " ")
 		}
 		if plain != asQueried && s.asQueried == nil {
 			s.asQueried = slices.Clone(s.cells)
 		}
-		if s.cells[i] = plain; s.asQueried != nil {
+		s.cells[i] = plain
+		if s.asQueried != nil {
 			s.asQueried[i] = asQueried
 		}
 	}
@@ -193,7 +189,7 @@ func (p speller) convert(ctx context.Context, texts map[string]string) error {
 		return nil
 	}
 	var raw [][]byte
-	for text := range maps.Keys(texts) {
+	for text := range texts {
 		raw = append(raw, []byte(text))
 	}
 	const query = `SELECT convert(text, $2::name, 'UTF8') FROM unnest($1::bytea[]) WITH ORDINALITY t (text, n) ORDER BY n`

@@ -15,13 +15,13 @@ import (
 const (
 	causeNewSlot     = "the slot is new, so earlier changes are unknown"
 	causeNoHandover  = "Redis does not say how far the slot's last reader got"
-	causeSkipped     = "the slot is further than its last reader is known to have got"
+	causeSkipped     = "the slot is further than Redis says that it was read: Redis has lost writes, or the slot was moved"
 	causeOtherServer = "the server is another one"
 	causeFailover    = "the server has a new timeline, as after a failover or a recovery from a backup"
 	causeCrash       = "the server has crashed or was restored, or its statistics were reset"
 	causeWentBack    = "the server has gone back in time"
 	causeNewRule     = "the slot's last reader is not known to have had this rule"
-	causeRedefined   = "the table was truncated, rewritten, altered or replaced, or its types, partitions or publication changed"
+	causeRedefined   = "the table was truncated, or the catalog shows a change that is not known to be harmless, as after a migration"
 	causeWriterEnded = "a transaction has ended that wrote before the feed could follow the table"
 	causeUnmapped    = "a row could not be mapped to keys or tags"
 )

@@ -18,13 +18,13 @@ import (
 const (
 	// linger is how long a change waits for others to share its round trips.
 	linger = time.Millisecond
-	// lookPoll is how often the stream asks whether a look has ended.
-	lookPoll = 2 * time.Millisecond
+	// fingerprintPoll is how often the stream asks whether the fingerprints have been taken.
+	fingerprintPoll = 2 * time.Millisecond
 )
 
 var errEnded = errors.New("the server ended the stream")
 
-// stream reads the slot. One goroutine does all of it but for the looks at the catalog. It also replies
+// stream reads the slot. One goroutine does all of it but for taking fingerprints. It also replies
 // to the server, so that an instance that is stuck falls silent, and the server frees the slot.
 type stream struct {
 	*session
@@ -39,12 +39,12 @@ type stream struct {
 	expected                        commit  // one that the last reader got, and that has yet to come again
 	meter                           lagMeter
 
-	catalog      *session // for the looks
-	look         *look    // the one under way, or nil
-	tables       []inspectedTable
-	writers      []writer
-	writersSince time.Time
-	setupFault   error
+	catalog        *session        // for fingerprints
+	fingerprinting *fingerprinting // the one under way, or nil
+	tables         []inspectedTable
+	writers        []writer
+	writersSince   time.Time
+	setupFault     error
 
 	checks                      int
 	checkAt, flushAt, lastHeard time.Time // flushAt is zero if nothing waits
@@ -72,7 +72,8 @@ func (s *session) follow(ctx context.Context, conn *pgconn.PgConn) error {
 	}
 	// The attempt is counted before it is made, since it may end with this process. The first check reports a failure to write.
 	s.handover.Attempts++
-	if _ = s.writeHandover(ctx); refused != nil {
+	_ = s.writeHandover(ctx)
+	if refused != nil {
 		return refused
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Conn().SetDeadline(time.Now()) })()
@@ -100,8 +101,9 @@ func (s *session) startReplication(ctx context.Context, conn *pgconn.PgConn) err
 func (s *stream) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
-		if cancel(); s.look != nil {
-			<-s.look.done
+		cancel()
+		if s.fingerprinting != nil {
+			<-s.fingerprinting.done
 		}
 	}()
 	// No change is read until the first inspection has found which relations are followed.
@@ -133,19 +135,21 @@ func (s *stream) leave(ctx context.Context, reason error) {
 	}
 	// Errors need no answer: the next reader writes both again.
 	ctx = context.WithoutCancel(ctx)
-	if closing || errors.Is(reason, tiered.ErrPending) || errors.Is(reason, errInvisible) {
+	if closing || errors.Is(reason, tiered.ErrPending) || errors.Is(reason, errInvisible) || errors.Is(reason, errSettings) {
 		s.handover.Attempts = max(s.handover.Attempts-1, 0)
 		_ = s.writeHandover(ctx)
 	}
-	_ = s.shareProgress(ctx, "")
+	if s.checks > 0 { // or it knows nothing of the tables
+		_ = s.shareProgress(ctx, "")
+	}
 }
 
 func (s *stream) step(ctx context.Context) error {
 	now, waiting := time.Now(), !s.flushAt.IsZero()
 	switch {
-	case s.look == nil && now.After(s.checkAt):
+	case s.fingerprinting == nil && now.After(s.checkAt):
 		return s.beginCheck(ctx)
-	case s.look != nil && wait.Closed(s.look.done):
+	case s.fingerprinting != nil && wait.Closed(s.fingerprinting.done):
 		return s.endCheck(ctx)
 	case waiting && (!now.Before(s.flushAt) || s.decoder.size >= batchSize):
 		return s.flush(ctx)
@@ -153,8 +157,8 @@ func (s *stream) step(ctx context.Context) error {
 	deadline := s.checkAt
 	if waiting {
 		deadline = s.flushAt
-	} else if s.look != nil {
-		deadline = now.Add(lookPoll)
+	} else if s.fingerprinting != nil {
+		deadline = now.Add(fingerprintPoll)
 	}
 	if err := s.receive(ctx, deadline); err != nil {
 		return err

@@ -157,8 +157,13 @@ func TestALongTransactionIsNoLag(t *testing.T) {
 	for _, in := range []*instance{active, other} {
 		eventually(t, func() error { return differs("the lag is short", in.feed.Stats().Lag < 500*time.Millisecond, true) })
 	}
+
+	// The next reader gets the update again, and must know it for the same one.
+	active.kill()
+	eventually(t, func() error { return differs("rows read again", other.feed.Stats().Rows, 1) })
 	commit()
 	f.awaitSlot(f.confirmedUpToNow())
+	other.awaitClears(0)
 }
 
 func TestTheSlotMovesThoughSomeTransactionIsAlwaysOpen(t *testing.T) {

@@ -12,6 +12,9 @@ import (
 	"github.com/tiercache/tiercache/pgfeed/feedstats"
 )
 
+// maxFaultBytes leaves room for the statements that mend a fault. Each heartbeat of each instance fetches it.
+const maxFaultBytes = 1024
+
 // FeedStats describes a feed of package pgfeed that some instance of the fleet runs, or has run within a day.
 type FeedStats struct {
 	Slot string `json:"slot"`
@@ -63,7 +66,8 @@ func (c *Cache[K, V]) feedLag() time.Duration {
 }
 
 // invalidateForFeed invalidates keys whose changes a feed has missed. Redis would otherwise go on giving out the old rows, and what was
-// built from them. While the log is unheard too, the rows that the checks have loaded are worth more than an invalidation that has to wait.
+// built from them. It does nothing while this instance cannot read the log either: the invalidation
+// would probably not reach Redis, and would only take the rows that have just been loaded out of L1.
 func (c *Cache[K, V]) invalidateForFeed(keys ...entry.Key[K]) {
 	if len(keys) > 0 && c.maker.Shared && c.feedLag() > 0 && c.group.redis.Lag() == 0 {
 		_ = c.writer.invalidate(c.group.life, noVersion, keys...) // what Redis does not confirm waits in the outbox
@@ -73,15 +77,15 @@ func (c *Cache[K, V]) invalidateForFeed(keys ...entry.Key[K]) {
 // feedPlumbing implements [plumbing.Feeds].
 type feedPlumbing struct{ g *Group }
 
-func (p feedPlumbing) Attach(slot string, caches []string, stats func() feedstats.Snapshot) (detach func()) {
+func (p feedPlumbing) Attach(slot string, routes []string, stats func() feedstats.Snapshot) (detach func()) {
 	p.g.checks.start(p.g.life, p.g.guard) // without Redis, only a feed can give lag
-	return p.g.feeds.Attach(slot, caches, stats)
+	return p.g.feeds.Attach(slot, routes, stats)
 }
 
 func (p feedPlumbing) Report(slot string) feedlag.Report { return p.g.feeds.Report(slot) }
 
 func (p feedPlumbing) Share(ctx context.Context, slot string, report feedlag.Report, spare time.Duration) error {
-	report.Fault = shortened(report.Fault)
+	report.Fault = cutTo(maxFaultBytes, report.Fault)
 	if spare == 0 {
 		p.g.feeds.Put(slot, report)
 	}

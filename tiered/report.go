@@ -151,11 +151,13 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 	return report
 }
 
-func shortened(text string) string {
-	if len(text) <= maxReportedBytes {
+func shortened(text string) string { return cutTo(maxReportedBytes, text) }
+
+func cutTo(bytes int, text string) string {
+	if len(text) <= bytes {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxReportedBytes], "") + "…"
+	return strings.ToValidUTF8(text[:bytes], "") + "…"
 }
 
 // keepReporting runs until the group closes, and then takes the instance off the fleet's list.

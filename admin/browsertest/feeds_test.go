@@ -17,7 +17,7 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
-var longFault = "the table " + markup + " is not published; run:\n  ALTER PUBLICATION shop ADD TABLE public." + strings.Repeat("long_name_", 30) + ";"
+var longFault = "the table " + markup + " is not published; run:\n  ALTER PUBLICATION shop ADD TABLE public." + strings.Repeat("long_name_", 110) + ";"
 
 // reportFeed has the feed "shop" hear the cache words, and be behind with numbers by the given lag.
 func (s *service) reportFeed(reader, fault string, lag time.Duration) {
@@ -87,7 +87,7 @@ func tellsAFeedsLagFromTheLogs(t *testing.T, b *browser) {
 	s.open()
 	reader.reportFeed("web-1", longFault, 3*time.Hour)
 	s.see("#feeds", "Instance web-1 reads it.Its lag")
-	s.see("#feeds", "…The instance that reported this has the whole text.")
+	s.see("#feeds", "…The log of an instance that runs the feed has the whole text.")
 	equal(t, "this instance is said to run it", strings.Contains(s.text("#feeds"), "This instance"), false)
 	s.see("#filter", "a feed may have missed writes")
 

@@ -34,7 +34,7 @@ function describeFeedLag(feed) {
 // A fault is shown as it is, since it may have a statement for the operator to copy. Only its start is passed between instances.
 function describeFault({ fault, here }) {
   const cut = fault.endsWith("…") && fault !== here?.fault;
-  return el("div", "", el("code", "bad", fault), cut && el("p", "dim", "The instance that reported this has the whole text."));
+  return el("div", "", el("code", "bad", fault), cut && el("p", "dim", "The log of an instance that runs the feed has the whole text."));
 }
 
 function describeFeedWork({ rows, unmapped, clears, held_wal: held }) {

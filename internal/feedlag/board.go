@@ -29,7 +29,7 @@ type Board struct {
 
 // runningFeed is one that this instance runs, as the reader or standing by.
 type runningFeed struct {
-	caches []string
+	routes []string
 	stats  func() feedstats.Snapshot
 }
 
@@ -44,10 +44,10 @@ type viewed struct {
 	forgetAt time.Time
 }
 
-// Attach adds a feed that this instance runs. Those of its caches that no report has yet have lag from now on.
+// Attach adds a feed that this instance runs. Those of its routes that no report has yet have lag from now on.
 // Its report outlasts detach, since its changes then still wait for a reader.
-func (b *Board) Attach(slot string, caches []string, stats func() feedstats.Snapshot) (detach func()) {
-	feed := &runningFeed{caches, stats}
+func (b *Board) Attach(slot string, routes []string, stats func() feedstats.Snapshot) (detach func()) {
+	feed := &runningFeed{routes, stats}
 	b.change(func() {
 		b.running[slot] = feed
 		report, known := b.reports[slot]
@@ -85,16 +85,16 @@ func (b *Board) Adopt(shared map[string]Report) {
 	})
 }
 
-// putLocked keeps what is known of the caches that this instance has rules for and the report lacks. The reader may be of another release.
+// putLocked keeps what is known of the routes that this instance has rules for and the report lacks. The reader may be of another release.
 func (b *Board) putLocked(slot string, report Report) {
 	caches := map[string]Heard{}
 	if feed := b.running[slot]; feed != nil {
-		for _, cache := range feed.caches {
-			heard, known := b.reports[slot].Caches[cache]
+		for _, route := range feed.routes {
+			heard, known := b.reports[slot].Caches[route]
 			if !known {
 				heard.At = time.Now()
 			}
-			caches[cache] = Heard{At: heard.At}
+			caches[route] = Heard{At: heard.At}
 		}
 	}
 	maps.Copy(caches, report.Caches)
@@ -115,13 +115,13 @@ func (b *Board) change(edit func()) {
 		if passed(forgetAt) {
 			continue // Redis keeps the report for good, and it would keep every read off the quick path
 		}
-		for cache, heard := range report.Caches {
+		for route, heard := range report.Caches {
 			if v == nil {
 				v = &view{quietUntil: heard.At.Add(heard.Grace), byCache: map[string][]viewed{}}
 			} else if until := heard.At.Add(heard.Grace); until.Before(v.quietUntil) {
 				v.quietUntil = until
 			}
-			v.byCache[cache] = append(v.byCache[cache], viewed{heard, forgetAt})
+			v.byCache[cacheOf(route)] = append(v.byCache[cacheOf(route)], viewed{heard, forgetAt})
 		}
 	}
 	b.view.Store(v)

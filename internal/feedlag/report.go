@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -14,14 +15,23 @@ type Report struct {
 	// Reader is the instance that was reading the feed then, or "".
 	Reader string
 	Fault  string
+	// Caches goes by [Route], so that a report says nothing of a table that its maker does not follow.
 	Caches map[string]Heard
+}
+
+// Route names the part of a cache's writes that are made to one table.
+func Route(cache, table string) string { return cache + " " + table }
+
+func cacheOf(route string) string {
+	cache, _, _ := strings.Cut(route, " ")
+	return cache
 }
 
 // Lags returns the lag of each cache.
 func (r Report) Lags() map[string]time.Duration {
 	lags := map[string]time.Duration{}
-	for cache, heard := range r.Caches {
-		lags[cache] = heard.lag()
+	for route, heard := range r.Caches {
+		lags[cacheOf(route)] = max(lags[cacheOf(route)], heard.lag())
 	}
 	return lags
 }

@@ -80,7 +80,7 @@ type Group struct {
 // Feeds is how a change feed tells the fleet how far it has got. Each feed goes by the name of its slot.
 type Feeds interface {
 	// Attach and Report are those of [feedlag.Board].
-	Attach(slot string, caches []string, stats func() feedstats.Snapshot) (detach func())
+	Attach(slot string, routes []string, stats func() feedstats.Snapshot) (detach func())
 	Report(slot string) feedlag.Report
 	// Share gives a report to every instance. With a spare above 0 it gives way to any that was made within that time of it.
 	Share(ctx context.Context, slot string, report feedlag.Report, spare time.Duration) error

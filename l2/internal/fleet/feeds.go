@@ -40,6 +40,7 @@ type feedReports struct {
 type decodedFeed struct {
 	value  string // of the field
 	report feedlag.Report
+	epoch  uint64 // in which the field was last seen
 }
 
 // decodeFeed dates a report by this instance's clock, and errs on the early side.
@@ -63,10 +64,16 @@ func (f *Fleet) adoptFeeds(s *changelog.State) {
 		feed, known := r.decoded[slot]
 		if feed.value != value {
 			if report, ok := decodeFeed(value, s); ok {
-				feed, known = decodedFeed{value, report}, true
+				feed, known = decodedFeed{value: value, report: report}, true
 			}
 		}
 		if known {
+			feed.epoch = s.Epoch
+			decoded[slot], found[slot] = feed, feed.report
+		}
+	}
+	for slot, feed := range r.decoded {
+		if _, kept := decoded[slot]; !kept && feed.epoch != s.Epoch { // Redis has lost the field, and nobody has deleted it
 			decoded[slot], found[slot] = feed, feed.report
 		}
 	}
