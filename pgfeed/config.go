@@ -44,15 +44,6 @@ type Table struct {
 	Rules []Rule
 }
 
-func (t Table) cacheNames() (names []string) {
-	for _, rule := range t.Rules {
-		for _, cache := range rule.caches {
-			names = append(names, cache.Name())
-		}
-	}
-	return names
-}
-
 // String describes the settings without the URL, which may hold a password.
 func (c Config) String() string {
 	return fmt.Sprintf("{Slot:%s Publication:%s Tables:%v CheckInterval:%v}", c.Slot, c.Publication, c.Tables, c.CheckInterval)

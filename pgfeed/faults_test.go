@@ -13,17 +13,18 @@ import (
 
 func TestFaults(t *testing.T) {
 	parts(t, map[string]func(func(string) *fleet){
-		"killed with a change in its outbox":    killedWithPendingWrites,
-		"cut off from Redis":                    cutOffFromRedis,
-		"frozen":                                frozen,
-		"the slot is dropped":                   droppedSlot,
-		"killed while it creates the slot":      killedWhileCreating,
-		"the publication is dropped":            droppedPublication,
-		"another fleet has the slot":            sharedSlot,
-		"a table is swapped while no feed runs": swappedUnseen,
-		"a release adds a rule":                 addedRule,
-		"a takeover clears nothing twice":       takeoverAfterRedefinition,
-		"lag and WAL while nobody can follow":   lagAndWAL,
+		"killed with a change in its outbox":       killedWithPendingWrites,
+		"cut off from Redis":                       cutOffFromRedis,
+		"frozen":                                   frozen,
+		"the slot is dropped":                      droppedSlot,
+		"killed while it creates the slot":         killedWhileCreating,
+		"the publication is dropped":               droppedPublication,
+		"another fleet has the slot":               sharedSlot,
+		"a table is swapped while no feed runs":    swappedUnseen,
+		"a release adds a rule":                    addedRule,
+		"a release adds a rule for the same cache": secondRule,
+		"a takeover clears nothing twice":          takeoverAfterRedefinition,
+		"lag and WAL while nobody can follow":      lagAndWAL,
 	})
 }
 
@@ -179,6 +180,18 @@ func addedRule(newFleet func(string) *fleet) {
 	f.start().awaitFault("has no rule from table users to cache rosters")
 }
 
+func secondRule(newFleet func(string) *fleet) {
+	f := newFleet(usersTable + threeUsers + published)
+	old := f.startActive()
+	f.tables = func(in *instance) []pgfeed.Table { return []pgfeed.Table{in.usersByID(), in.usersByID()} }
+	in := f.start()
+	in.awaitFault("or fewer than this one")
+	in.awaitLag(in.users, true)
+	old.feed.Close()
+	in.awaitLag(in.users, false)
+	in.awaitClears(1)
+}
+
 func takeoverAfterRedefinition(newFleet func(string) *fleet) {
 	f := newFleet(usersTable + threeUsers + published)
 	active, standby := f.startActive(), f.start()
@@ -260,8 +273,12 @@ func TestPostgresGoesAway(t *testing.T) {
 func TestACommitThatWaitsForAStandbyIsInvalidatedOnceVisible(t *testing.T) {
 	t.Parallel()
 	postgres := pgtest.Start(t, "synchronous_standby_names=absent", "synchronous_commit=local")
-	f := newFleet(t, postgres, redistest.Start(t), usersTable+threeUsers+published)
-	in := f.startActive()
+	f := newFleet(t, postgres, nil, usersTable+threeUsers+published) // whose temporary slot would not outlast a failure
+	in := f.open()
+	cfg := in.config()
+	cfg.URL += "&wal_sender_timeout=4s"
+	in.startFeed(cfg).awaitActive()
+	in.warm(1)
 	committed := make(chan error, 1)
 	go func() {
 		_, err := f.pool.Exec(t.Context(), `SET LOCAL synchronous_commit = on; UPDATE users SET name = 'A' WHERE id = 1`)
@@ -271,7 +288,14 @@ func TestACommitThatWaitsForAStandbyIsInvalidatedOnceVisible(t *testing.T) {
 		must(t, differs("the user meanwhile", textOf(in.users.Get(t.Context(), 1)), "a"))
 		return differs("the feed has waited for the commit", strings.Contains(in.log.String(), "not yet visible"), true)
 	})
+	time.Sleep(2 * time.Second) // for the server to drop a feed that does not reply
+	in.awaitFault("not yet visible")
+	in.awaitLag(in.users, true)
 	f.db.Exec(`SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
 	must(t, <-committed)
 	in.await(in.users, 1, "A")
+	in.awaitFault("")
+	f.awaitTrue(`EXISTS (SELECT FROM pg_replication_slots WHERE active)`)
+	in.awaitLag(in.users, false)
+	in.awaitClears(1)
 }

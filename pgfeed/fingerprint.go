@@ -30,11 +30,11 @@ func (f fingerprint) sameRows(earlier fingerprint, fromLastCheck bool) bool {
 }
 
 // settingsQuery gives the settings that a new connection gets from the database and the role. They
-// can change how values are printed, or which table a name means. Those on time, memory and logging cannot.
+// can change how values are printed, or which table a name means. Those on time, memory, plans and logging cannot.
 const settingsQuery = `ARRAY(
 	SELECT setting FROM pg_db_role_setting, unnest(setconfig) setting
 	WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-		AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) AND setting !~ '^(\w*_timeout|\w*_mem|log_\w*)='
+		AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) AND setting !~ '^(\w*_(timeout|mem|buffers|cost)|(log|enable)_\w*)='
 	ORDER BY setdatabase, setrole, setting
 )::text`
 

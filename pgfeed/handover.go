@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -33,7 +32,7 @@ type handover struct {
 	Attempts int `json:"attempts"`
 }
 
-// followedTable lists the caches that the reader invalidates for a table, and has the table's fingerprint when it last looked.
+// followedTable lists the caches that the reader invalidates for a table, once for each rule, and has the table's fingerprint when it last looked.
 type followedTable struct {
 	Caches      []string     `json:"caches"`
 	Fingerprint *fingerprint `json:"fingerprint,omitempty"` // nil while the caches are owed a clear
@@ -53,25 +52,25 @@ func (h handover) inspectedTables(tables []Table) []inspectedTable {
 }
 
 // recordTables is called once all clears that an inspection asked for are done.
-func (h *handover) recordTables(tables []Table, inspected []inspectedTable) {
+func (h *handover) recordTables(routes []route, inspected []inspectedTable) {
 	h.Tables, h.Cause = map[string]followedTable{}, ""
-	for i, table := range tables {
-		followed := followedTable{Caches: append(h.Tables[table.Name].Caches, table.cacheNames()...)} // a name can be there twice
-		if !inspected[i].awaitsWriters {
-			followed.Fingerprint = inspected[i].cleared
+	for _, r := range routes {
+		followed := followedTable{Caches: append(h.Tables[r.tableName].Caches, r.cache)}
+		if !inspected[r.table].awaitsWriters {
+			followed.Fingerprint = inspected[r.table].cleared
 		}
-		h.Tables[table.Name] = followed
+		h.Tables[r.tableName] = followed
 	}
 }
 
-// lacks returns one of the rule's caches that the reader does not invalidate for the table, or "".
-func (h handover) lacks(table Table, rule Rule) string {
-	for _, cache := range rule.caches {
-		if !slices.Contains(h.Tables[table.Name].Caches, cache.Name()) {
-			return cache.Name()
+func (h handover) lacks(r route) bool {
+	known := 0
+	for _, cache := range h.Tables[r.tableName].Caches {
+		if cache == r.cache {
+			known++
 		}
 	}
-	return ""
+	return known < r.nth
 }
 
 // withRedis calls use with the group's client and the handover's key. It does nothing in a group without Redis.

@@ -51,9 +51,7 @@ func (s *stream) inspect(ctx context.Context, fingerprints []fingerprint) error 
 	if err := s.updateWriters(ctx, republished); err != nil {
 		return err
 	}
-	for i := range s.tables {
-		s.addClears(i, causes[i])
-	}
+	s.addClears(causes)
 	if redefined {
 		s.decoder.redefine(s.definitions())
 	}
@@ -64,26 +62,26 @@ func (s *stream) inspect(ctx context.Context, fingerprints []fingerprint) error 
 		t := &s.tables[i]
 		t.cleared, t.inStep = &fingerprints[i], t.definition.fault == nil && !t.awaitsWriters
 	}
-	s.handover.recordTables(s.cfg.Tables, s.tables)
+	s.handover.recordTables(s.routes, s.tables)
 	if redefined || s.checks%checksPerDiagnosis == 0 {
 		return s.diagnoseSetup(ctx)
 	}
 	return nil
 }
 
-// addClears adds to the batch the clears that a table needs. cause is "" if its fingerprint gives none.
-func (s *stream) addClears(i int, cause string) {
-	t, table := &s.tables[i], s.cfg.Tables[i]
-	waited, oids := t.awaitsWriters, t.definition.oids()
-	t.awaitsWriters = slices.ContainsFunc(s.writers, func(w writer) bool { return slices.Contains(oids, w.Relation) })
-	if waited && !t.awaitsWriters {
-		cause = cmp.Or(cause, causeWriterEnded)
+// addClears adds to the batch the clears that the tables and the rules need. A table's cause is "" if its fingerprint gives none.
+func (s *stream) addClears(causes []string) {
+	for i := range s.tables {
+		t := &s.tables[i]
+		waited, oids := t.awaitsWriters, t.definition.oids()
+		t.awaitsWriters = slices.ContainsFunc(s.writers, func(w writer) bool { return slices.Contains(oids, w.Relation) })
+		if waited && !t.awaitsWriters {
+			causes[i] = cmp.Or(causes[i], causeWriterEnded)
+		}
 	}
-	for j, rule := range table.Rules {
-		if cause != "" {
-			s.batch.addRuleClear(i, j, cause)
-		} else if s.handover.lacks(table, rule) != "" {
-			s.batch.addRuleClear(i, j, causeNewRule)
+	for _, r := range s.routes {
+		if causes[r.table] != "" || s.handover.lacks(r) {
+			s.batch.addRuleClear(r.table, r.rule, cmp.Or(causes[r.table], causeNewRule))
 		}
 	}
 }

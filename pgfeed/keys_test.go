@@ -231,3 +231,20 @@ func TestKeysFollowAChangeOfTheDatabasesSettings(t *testing.T) {
 	f.awaitSlot(f.confirmedUpToNow())
 	must(t, differs("the key", fmt.Sprint(printed.Load()), "2026-01-02 05:45:00+05:45"))
 }
+
+func TestARuleGetsARowTwiceOnlyIfThatCanGiveOtherKeys(t *testing.T) {
+	t.Parallel()
+	postgres, redis := pgtest.Start(t), redistest.Start(t)
+	for _, c := range []struct {
+		read func(pgfeed.Row) string
+		want []string
+	}{
+		{func(row pgfeed.Row) string { return row.Text("size") }, []string{"0.1"}},
+		{func(row pgfeed.Row) string { return as[float64](func(into any) { row.Scan("size", into) }) }, []string{"float64 0.1", "float64 0.10000000149011612"}},
+	} {
+		f := newFleet(t, postgres, redis, usersTable+`CREATE TABLE sizes (size real PRIMARY KEY); CREATE PUBLICATION pub FOR TABLE sizes`)
+		next := f.record("sizes", []string{"size"}, c.read)
+		f.db.Exec(`INSERT INTO sizes VALUES (0.1)`)
+		next(c.want...)
+	}
+}

@@ -214,13 +214,23 @@ func TestLagOutlastsALossInRedisAndEndsWhenTheFeedIsRetired(t *testing.T) {
 	})
 	time.Sleep(time.Second) // for the lag to end, if it wrongly does
 	without.awaitLag(without.users, true)
+	late := f.open()
+	eventually(t, func() error { return differs("feeds that a new instance knows", len(late.group.Stats().Feeds), 1) })
+	late.awaitLag(late.users, true)
 
-	reader = f.startActive()
-	without.awaitLag(without.users, false)
-	reader.feed.Close()
-	without.awaitLag(without.users, true)
 	must(t, f.redis.Client().HDel(t.Context(), f.db.Name+":#{"+f.db.Name+"}:state", "feed1:"+f.db.Name).Err())
-	for _, in := range []*instance{reader, without} {
+	for _, in := range []*instance{late, without} {
 		in.awaitLag(in.users, false)
 	}
+}
+
+func TestWithoutRedisAFeedOnAnotherSlotEndsTheLagOfTheOneItReplaces(t *testing.T) {
+	f := newLoneFleet(t)
+	f.redis = nil
+	in := f.startActive()
+	in.feed.Close()
+	in.awaitLag(in.users, true)
+	cfg := in.config()
+	cfg.Slot = "renamed"
+	in.startFeed(cfg).awaitLag(in.users, false)
 }

@@ -222,4 +222,6 @@ func TestACatalogThatTheRoleCannotReadIsAFault(t *testing.T) {
 	in.refused(cfg, "pg_enum")
 	f.db.Exec(`GRANT SELECT ON pg_enum TO PUBLIC`)
 	in.awaitLag(in.users, false)
+	f.db.Exec(`REVOKE SELECT ON pg_roles FROM PUBLIC`)
+	in.refused(cfg, "pg_roles")
 }

@@ -9,7 +9,7 @@
 //
 // # Source files
 //
-//   - Settings: config.go, url.go, rule.go (from a row to keys or tags) and row.go (what a rule can read).
+//   - Settings: config.go, url.go, rule.go (from a row to keys or tags), route.go and row.go (what a rule can read).
 //   - Checking PostgreSQL: setup.go (the server and the role), definition.go (the tables), publication.go, and
 //     advice.go (the SQL that mends a fault).
 //   - Becoming the reader: pgfeed.go (the loop on every instance), session.go (connections), standby.go (while another
@@ -39,8 +39,8 @@ import (
 )
 
 const (
-	// stallTimeout is how long the active instance waits for Redis, or for a commit to
-	// become visible, before it leaves the slot to another.
+	// stallTimeout is how long the active instance waits for Redis before it leaves the slot
+	// to another, and how long a wait for a transaction lasts before it is a fault.
 	stallTimeout = 3 * time.Second
 	// queryTimeout bounds a connection attempt or a query.
 	queryTimeout = 10 * time.Second
@@ -59,6 +59,7 @@ func setupError(format string, args ...any) error {
 type Feed struct {
 	group  *tiered.Group
 	cfg    Config
+	routes []route
 	conn   *pgx.ConnConfig
 	status *status
 	stop   context.CancelFunc
@@ -92,7 +93,7 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 	if wait.Closed(plumbing.GroupOf(group).Done) {
 		return nil, tiered.ErrClosed
 	}
-	f := &Feed{group: group, cfg: cfg, conn: conn, status: newStatus(group.Name(), cfg.Slot, plumbing.GroupOf(group).Logger)}
+	f := &Feed{group: group, cfg: cfg, routes: routesOf(cfg.Tables), conn: conn, status: newStatus(group.Name(), cfg.Slot, plumbing.GroupOf(group).Logger)}
 	switch err := f.checkSetup(ctx); {
 	case errors.Is(err, ErrSetup):
 		return nil, err
@@ -104,8 +105,8 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 
 	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
 	var routes []string
-	for _, table := range cfg.Tables {
-		routes = append(routes, table.routes()...)
+	for _, r := range f.routes {
+		routes = append(routes, r.name())
 	}
 	detach := plumbing.GroupOf(group).Feeds.Attach(cfg.Slot, routes, f.Stats)
 	f.done.Go(func() {
@@ -125,10 +126,8 @@ func Start(ctx context.Context, group *tiered.Group, cfg Config) (*Feed, error) 
 // Stats returns a snapshot of the feed. Package metrics exports it.
 func (f *Feed) Stats() feedstats.Snapshot {
 	stats, lags := f.status.snapshot(), plumbing.GroupOf(f.group).Feeds.Report(f.cfg.Slot).Lags()
-	for _, table := range f.cfg.Tables {
-		for _, cache := range table.cacheNames() {
-			stats.Lag = max(stats.Lag, lags[cache])
-		}
+	for _, r := range f.routes {
+		stats.Lag = max(stats.Lag, lags[r.cache])
 	}
 	return stats
 }

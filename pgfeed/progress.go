@@ -54,27 +54,18 @@ func (s *stream) promptFlush(ctx context.Context, slot slotState) error {
 	return s.scan(ctx, `SELECT pg_current_xact_id()::text`, nil, nil)
 }
 
-func (t Table) routes() (routes []string) {
-	for _, cache := range t.cacheNames() {
-		routes = append(routes, feedlag.Route(cache, t.Name))
-	}
-	return routes
-}
-
 // shareProgress tells the fleet how far each cache has been kept in step. reader is "" as this instance stops reading.
 func (s *stream) shareProgress(ctx context.Context, reader string) error {
 	last := plumbing.GroupOf(s.group).Feeds.Report(s.cfg.Slot)
 	report := feedlag.Report{Made: time.Now(), Reader: reader, Fault: s.status.fault(), Caches: map[string]feedlag.Heard{}}
-	for i, table := range s.cfg.Tables {
-		for _, route := range table.routes() {
-			heard := last.Caches[route]
-			if !s.tables[i].inStep {
-				heard.Grace = 0
-			} else if !s.meter.caughtUp.IsZero() {
-				heard = feedlag.Heard{At: s.meter.caughtUp, Grace: 2*s.cfg.CheckInterval + transitTime}
-			}
-			report.Caches[route] = heard
+	for _, r := range s.routes {
+		heard := last.Caches[r.name()]
+		if !s.tables[r.table].inStep {
+			heard.Grace = 0
+		} else if !s.meter.caughtUp.IsZero() {
+			heard = feedlag.Heard{At: s.meter.caughtUp, Grace: 2*s.cfg.CheckInterval + transitTime}
 		}
+		report.Caches[r.name()] = heard
 	}
 	return s.share(ctx, report, 0)
 }

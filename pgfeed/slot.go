@@ -48,7 +48,9 @@ func (s *session) readSlot(ctx context.Context) (slot slotState, err error) {
 	)
 	err = s.scan(ctx, slotQuery, []any{s.slot, plugin},
 		&slot.exists, &slot.lost, &usable, &slot.holderPID, &slot.confirmed, &slot.serverPosition, &slot.flushed, &heldWAL, &settings)
-	if err != nil {
+	if isRefusal(err) {
+		return slot, setupError("the role must be able to read the catalog: %v", err)
+	} else if err != nil {
 		return slot, err
 	}
 	s.settings = cmp.Or(s.settings, settings)

@@ -25,12 +25,10 @@ func (s *session) checkHolder(ctx context.Context, slot slotState) error {
 }
 
 func (s *session) checkReadersRules() error {
-	for _, table := range s.cfg.Tables {
-		for _, rule := range table.Rules {
-			if cache := s.handover.lacks(table, rule); cache != "" {
-				return fmt.Errorf("the active instance has no rule from table %s to cache %s; "+
-					"that cache misses changes until an instance with the rule takes over", table.Name, cache)
-			}
+	for _, r := range s.routes {
+		if s.handover.lacks(r) {
+			return fmt.Errorf("the active instance has no rule from table %s to cache %s, or fewer than this one; "+
+				"that cache misses changes until an instance with the rule takes over", r.tableName, r.cache)
 		}
 	}
 	return nil

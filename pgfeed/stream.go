@@ -135,7 +135,7 @@ func (s *stream) leave(ctx context.Context, reason error) {
 	}
 	// Errors need no answer: the next reader writes both again.
 	ctx = context.WithoutCancel(ctx)
-	if closing || errors.Is(reason, tiered.ErrPending) || errors.Is(reason, errInvisible) || errors.Is(reason, errSettings) {
+	if closing || errors.Is(reason, tiered.ErrPending) || errors.Is(reason, errSettings) {
 		s.handover.Attempts = max(s.handover.Attempts-1, 0)
 		_ = s.writeHandover(ctx)
 	}

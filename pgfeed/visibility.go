@@ -2,7 +2,7 @@ package pgfeed
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,22 +13,31 @@ import (
 // for as long as it waits for a synchronous standby. A key invalidated then would be loaded
 // with the old row, and keep it.
 
-var errInvisible = errors.New("a commit is not yet visible to other connections; it may be waiting for a synchronous standby")
-
 const snapshotQuery = `
 SELECT pg_snapshot_xmax(s)::text::bigint, ARRAY(SELECT pg_snapshot_xip(s)::text::bigint) FROM pg_current_snapshot() s`
 
-// awaitVisible waits until a new query would see the transactions.
-func (s *session) awaitVisible(ctx context.Context, xids []uint32) error {
-	deadline := time.Now().Add(stallTimeout)
+// awaitVisible waits until a new query would see the transactions. No other instance could do better meanwhile, so it keeps the slot.
+func (s *stream) awaitVisible(ctx context.Context, xids []uint32) error {
+	reportAt := time.Now().Add(stallTimeout)
 	for pause := time.Millisecond; len(xids) > 0; pause = min(2*pause, 20*time.Millisecond) {
 		var now snapshot
 		if err := s.scan(ctx, snapshotQuery, nil, &now.end, &now.running); err != nil {
 			return err
 		}
-		xids = slices.DeleteFunc(xids, now.sees)
-		if len(xids) > 0 && (time.Now().After(deadline) || !wait.Sleep(ctx, pause)) {
-			return errInvisible
+		if xids = slices.DeleteFunc(xids, now.sees); len(xids) == 0 {
+			break
+		}
+		if time.Now().After(reportAt) {
+			s.status.setFault(fmt.Errorf("the commit of transaction %d is not yet visible to other connections; it may be waiting for a synchronous standby", xids[0]))
+			_ = s.shareProgress(ctx, s.group.Instance()) // the next check reports a failure
+			// The stream is not read meanwhile, so neither side is to take the other for silent.
+			s.lastHeard, reportAt = time.Now(), time.Now().Add(s.cfg.CheckInterval)
+			if err := s.report(false); err != nil {
+				return err
+			}
+		}
+		if !wait.Sleep(ctx, pause) {
+			return ctx.Err()
 		}
 	}
 	return nil

@@ -55,6 +55,11 @@ func (b *Board) Attach(slot string, routes []string, stats func() feedstats.Snap
 			report.Made = time.Now()
 		}
 		b.putLocked(slot, report)
+		// Without Redis there is no other way to retire a feed that this one replaces.
+		maps.DeleteFunc(b.reports, func(other string, old Report) bool {
+			uncovered := func(route string) bool { return !slices.Contains(routes, route) }
+			return b.running[other] == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(old.Caches)), uncovered)
+		})
 	})
 	return func() {
 		b.change(func() {

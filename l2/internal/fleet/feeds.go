@@ -17,13 +17,17 @@ var feedScript = transport.NewScript(transport.Lua(lua, "feed"))
 
 // ShareFeed stores a feed's report, unless Redis has one that was made within spare of it.
 func (f *Fleet) ShareFeed(ctx context.Context, slot string, report feedlag.Report, spare time.Duration) error {
-	// The time is worked out here, and errs on the early side. A request that is held up then claims no more than was true.
-	v := f.view.Load()
-	if v.millis == 0 {
+	if f.view.Load().millis == 0 {
 		return transport.ErrDown
 	}
+	return f.t.Ask(ctx, f.storeFeed(slot, report, spare)).Err()
+}
+
+func (f *Fleet) storeFeed(slot string, report feedlag.Report, spare time.Duration) transport.Command {
+	// The time is worked out here, and errs on the early side. A request that is held up then claims no more than was true.
+	v := f.view.Load()
 	made := fmt.Sprint(int64(v.millis) + report.Made.Sub(v.at).Milliseconds())
-	return f.t.Ask(ctx, feedScript.On([]string{f.t.ControlKey("state")}, feedField+slot, made, report.Encode(), spare.Milliseconds())).Err()
+	return feedScript.On([]string{f.t.ControlKey("state")}, feedField+slot, made, report.Encode(), spare.Milliseconds())
 }
 
 // feedReports are those that the heartbeats have found.
@@ -73,8 +77,10 @@ func (f *Fleet) adoptFeeds(s *changelog.State) {
 		}
 	}
 	for slot, feed := range r.decoded {
-		if _, kept := decoded[slot]; !kept && feed.epoch != s.Epoch { // Redis has lost the field, and nobody has deleted it
+		// A field that went with its epoch was lost, and not deleted. It is put back for the instances that start later.
+		if _, kept := decoded[slot]; !kept && feed.epoch != s.Epoch && time.Since(feed.report.Made) < feedlag.ForgetAfter {
 			decoded[slot], found[slot] = feed, feed.report
+			f.t.RunOne(f.storeFeed(slot, feed.report, feedlag.ForgetAfter)) // after a failure, the next heartbeat tries again
 		}
 	}
 	r.decoded = decoded
