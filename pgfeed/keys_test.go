@@ -2,6 +2,7 @@ package pgfeed_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -68,9 +69,12 @@ var keyTypes = []struct {
 	{"date", `'2026-01-02'`, []scanned{as[time.Time], as[string]}, "2026-01-02"},
 	{"date", `'0044-03-15 BC'`, []scanned{as[time.Time]}, "0044-03-15 BC"},
 	{"workday", `'2026-01-02'`, []scanned{as[time.Time]}, "2026-01-02"},
-	{"timestamp", `'2026-01-02 03:04:05.678'`, []scanned{as[time.Time]}, "2026-01-02 03:04:05.678"},
+	{"timestamp", `'2026-01-02 03:04:05.678'`, []scanned{as[time.Time], as[any], as[sql.NullTime]}, "2026-01-02 03:04:05.678"},
 	{"timestamptz", `'2026-01-02 03:04:05.678Z'`, []scanned{as[time.Time], as[any]}, ""},
 	{"timestamptz", `'1890-01-02 03:04:05Z'`, []scanned{as[time.Time]}, ""},
+	{"timestamptz", `'0044-03-15 12:00Z BC'`, []scanned{as[time.Time]}, ""},
+	{"timestamptz", `'12026-01-02 03:04Z'`, []scanned{as[time.Time], as[sql.NullTime]}, ""},
+	{"date", `'-infinity'`, []scanned{as[pgtype.Date], as[any]}, "-infinity"},
 	{"timestamptz", `'infinity'`, []scanned{as[pgtype.Timestamptz]}, "infinity"},
 	{"time", `'03:04:05'`, []scanned{as[pgtype.Time], as[string]}, "03:04:05"},
 	{"timetz", `'03:04:05+02'`, []scanned{as[string]}, "03:04:05+02"},
@@ -95,7 +99,8 @@ func TestARuleGetsTheKeyThatAQueryGives(t *testing.T) {
 	t.Parallel()
 	postgres, redis := pgtest.Start(t), redistest.Start(t)
 	for name, c := range map[string]struct{ encoding, settings string }{
-		"by default": {encoding: "UTF8"},
+		"by default":      {encoding: "UTF8"},
+		"in another zone": {"UTF8", `TimeZone = 'Europe/Amsterdam'; IntervalStyle = sql_standard; bytea_output = escape`},
 		"with other formats": {"UTF8", `TimeZone = 'Asia/Kathmandu'; DateStyle = 'SQL, DMY'; IntervalStyle = sql_standard;
 			bytea_output = escape; extra_float_digits = -3; array_nulls = off`},
 		"in another encoding":      {"WIN1252", `IntervalStyle = iso_8601; DateStyle = German; TimeZone = 'Europe/Amsterdam'`},
@@ -182,6 +187,7 @@ func TestManyKeysOfATypeThatNeedsTheServer(t *testing.T) {
 	const rows = 3000
 	f := newFleet(t, pgtest.Start(t), redistest.Start(t), `CREATE TYPE mood AS ENUM ('glad');
 		CREATE TABLE users (id numeric, at timestamptz, mood mood, name text, PRIMARY KEY (id, at, mood));`+published)
+	f.db.Exec(`ALTER DATABASE ` + f.db.Name + ` SET DateStyle = German`) // or only the numeric would need it
 	var mu sync.Mutex
 	seen := map[int64]bool{}
 	f.tables = func(in *instance) []pgfeed.Table {

@@ -32,6 +32,8 @@ type session struct {
 	private bool
 	// settings are those of the database and the role, as settingsQuery first gave them.
 	settings string
+	// printsAsStream is set if the session's own settings print each value as streamSettings do.
+	printsAsStream bool
 
 	// lastHolder is the PID that was last seen holding the slot, and holderSince when it was first seen. A failure to
 	// read the handover from Redis restarts that time.

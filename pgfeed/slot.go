@@ -36,7 +36,8 @@ type slotState struct {
 const slotQuery = `
 SELECT slot_name IS NOT NULL, coalesce(wal_status = 'lost', false), coalesce(plugin = $2::name AND database = current_database(), false),
 	coalesce(active_pid, 0), coalesce(confirmed_flush_lsn, '0/0')::text, pg_current_wal_insert_lsn()::text, pg_current_wal_flush_lsn()::text,
-	coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, ` + settingsQuery + `
+	coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, ` + settingsQuery + `,
+	starts_with(current_setting('DateStyle'), 'ISO') AND current_setting('extra_float_digits')::int > 0
 FROM (SELECT) one LEFT JOIN pg_replication_slots ON slot_name = $1::name`
 
 // readSlot reads the slot's state, and updates the held WAL in the statistics. It fails if the session has outdated settings.
@@ -47,7 +48,7 @@ func (s *session) readSlot(ctx context.Context) (slot slotState, err error) {
 		settings string
 	)
 	err = s.scan(ctx, slotQuery, []any{s.slot, plugin},
-		&slot.exists, &slot.lost, &usable, &slot.holderPID, &slot.confirmed, &slot.serverPosition, &slot.flushed, &heldWAL, &settings)
+		&slot.exists, &slot.lost, &usable, &slot.holderPID, &slot.confirmed, &slot.serverPosition, &slot.flushed, &heldWAL, &settings, &s.printsAsStream)
 	if isRefusal(err) {
 		return slot, setupError("the role must be able to read the catalog: %v", err)
 	} else if err != nil {

@@ -47,12 +47,14 @@ type streamed struct {
 }
 
 // needsQuery reports whether only the server can tell what a query gives for a type.
-func needsQuery(typeOID uint32) bool {
+func (p speller) needsQuery(typeOID uint32) bool {
 	switch typeOID {
 	case pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID, pgtype.UUIDOID:
 		return false
+	case pgtype.DateOID, pgtype.TimestampOID, pgtype.TimestamptzOID: // pgx scans the same from their text and their binary form
+		return !p.printsAsStream
 	}
-	return true
+	return !p.printsAsStream || p.sql.TypeMap().FormatCodeForOID(typeOID) == pgtype.BinaryFormatCode
 }
 
 func (p speller) needsConversion(text string) bool {
@@ -66,7 +68,7 @@ func (p speller) spell(ctx context.Context, changes []change) error {
 	for i := range changes {
 		asks := false
 		for c := range changes[i].values {
-			if needsQuery(c.typeOID) {
+			if p.needsQuery(c.typeOID) {
 				queried[streamed{c.typeOID, c.text}], asks = cell{}, true
 			}
 			if p.needsConversion(c.text) {
@@ -114,12 +116,11 @@ func (c *change) values(yield func(cell) bool) {
 // spell turns the cells from the stream into the plain spelling, and adds the query's if that is another.
 func (s *state) spell(queried map[streamed]cell, converted map[string]string) {
 	for i, raw := range s.cells {
-		asQueried := raw
-		switch {
-		case !raw.sent || raw.null:
-		case needsQuery(raw.typeOID):
-			asQueried = queried[streamed{raw.typeOID, raw.text}]
-		case raw.typeOID == pgtype.UUIDOID:
+		asQueried, ok := queried[streamed{raw.typeOID, raw.text}]
+		if !ok {
+			asQueried = raw
+		}
+		if raw.typeOID == pgtype.UUIDOID {
 			data, _ := hex.DecodeString(strings.ReplaceAll(raw.text, "-", "")) // Scan refuses what is cut short
 			asQueried.binary, asQueried.data = true, string(data)
 		}
