@@ -61,7 +61,8 @@ func writesReachLists(s shop) {
 	put := func(id, priceCents int) {
 		s.want(s.do(http.MethodPut, fmt.Sprint("/products/", id), fmt.Sprintf(`{"name": "Rug", "price_cents": %d}`, priceCents)), http.StatusOK, "Rug")
 	}
-	s.wantFrom("/bands/12", "source", `"price_cents":12`)
+	// No other part writes to this band. A listing that is loaded just after a write is fresh only until that has settled.
+	s.wantFrom("/bands/13", "source", `"price_cents":13`)
 	s.wantFrom("/bands/900", "source", "[]")
 	put(30001, 90000)
 	put(30002, 90001)
@@ -72,7 +73,7 @@ func writesReachLists(s shop) {
 	s.wantFrom("/products/30001/recommendations", "source", "[]")
 	s.want(s.do(http.MethodDelete, "/products/30001", ""), http.StatusNoContent, "")
 	s.wantFrom("/bands/900", "source", "[]")
-	s.wantFrom("/bands/12", "l1", `"price_cents":12`)
+	s.wantFrom("/bands/13", "l1", `"price_cents":13`)
 }
 
 func databaseIsSpared(s shop) {
