@@ -22,10 +22,10 @@ type definition struct {
 // member is a followed table, one of its partitions or one of its children. Its fields are the columns of membersQuery,
 // in order.
 type member struct {
-	OID                uint32
-	Schema, Name, Text string // Text is as SQL writes it
-	Kind               string
-	Logged             bool
+	OID    uint32
+	Text   string // its name, as SQL writes it
+	Kind   string
+	Logged bool
 
 	HasPublication, AllKinds bool
 	ViaRoot                  bool // its changes are sent as those of an ancestor, or its partitions' as its own
@@ -58,7 +58,7 @@ WITH RECURSIVE ` + treeQuery + `, listed AS MATERIALIZED (
 	FROM pg_publication p JOIN pg_depend entry ON entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = p.oid
 	JOIN pg_depend what USING (classid, objid) WHERE pubname = $2::name
 )
-SELECT c.oid, n.nspname::text, c.relname::text, c.oid::regclass::text, c.relkind::text, c.relpersistence = 'p',
+SELECT c.oid, c.oid::regclass::text, c.relkind::text, c.relpersistence = 'p',
 	p.oid IS NOT NULL, coalesce(p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate, false),
 	coalesce(p.pubviaroot, false) AND (c.relkind = 'p' OR c.relispartition),
 	coalesce(p.puballtables, false) <> (entries IS NOT NULL), to_jsonb(r)->>'prqual' IS NOT NULL,

@@ -83,7 +83,7 @@ func (s *session) withRedis(ctx context.Context, use func(ctx context.Context, c
 	cfg := plumbing.GroupOf(s.group).Redis
 	key := cfg.Prefix + ":#feed1:" + s.slot
 	if err := use(ctx, cfg.Client, key); err != nil {
-		return fmt.Errorf("%w: key %s: %w", errRedis, key, err)
+		return fmt.Errorf("cannot use Redis: key %s: %w", key, err)
 	}
 	return nil
 }

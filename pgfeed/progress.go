@@ -83,7 +83,7 @@ func (f *Feed) share(ctx context.Context, report feedlag.Report, spare time.Dura
 	ctx, cancel := f.redisContext(ctx)
 	defer cancel()
 	if err := plumbing.GroupOf(f.group).Feeds.Share(ctx, f.cfg.Slot, report, spare); err != nil {
-		return fmt.Errorf("%w: the feed's report: %w", errRedis, err)
+		return fmt.Errorf("cannot use Redis: the feed's report: %w", err)
 	}
 	return nil
 }

@@ -19,7 +19,6 @@ const (
 )
 
 var (
-	errRedis    = errors.New("cannot use Redis")
 	errSettings = errors.New("the settings of the database or the role have changed, so the feed connects again to get them")
 	errNoRedis  = errors.New("the slot is free, but this instance cannot reach Redis")
 )

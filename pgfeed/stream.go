@@ -221,16 +221,17 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 
 func (s *stream) endTransaction(end transactionEnd) {
 	s.reach(end.End, end.commit)
-	if end.followed && s.expected == (commit{}) {
+	if !end.followed {
+		return
+	}
+	if s.expected == (commit{}) {
 		s.handover.LastCommit = end.commit
 	}
-	if end.followed {
-		now := time.Now()
-		if now.Sub(s.lastChanged) > 2*linger { // after such a lull, no others are likely to follow soon
-			s.flushAt = now
-		}
-		s.lastChanged = now
+	now := time.Now()
+	if now.Sub(s.lastChanged) > 2*linger { // after such a lull, no others are likely to follow soon
+		s.flushAt = now
 	}
+	s.lastChanged = now
 	if end.truncated { // the fingerprint shows of which tables, and whether their caches have been cleared since
 		s.checkSoon()
 	}

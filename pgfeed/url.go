@@ -15,7 +15,7 @@ const applicationName = "pgfeed"
 // ignoredParameters only tune libpq or a pool. pgx does not know them, and would send them to the server, which refuses them.
 var ignoredParameters = []string{
 	"replication", "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count",
-	"fallback_application_name", "load_balance_hosts", "sslcompression", "gsslib", "gssdelegation",
+	"fallback_application_name", "load_balance_hosts", "sslcompression", "gssencmode", "gsslib", "gssdelegation",
 }
 
 func parseURL(url string) (*pgx.ConnConfig, error) {
@@ -29,7 +29,7 @@ func parseURL(url string) (*pgx.ConnConfig, error) {
 		return nil, errors.New("pgfeed.Config: field URL has gssencmode=require, and the feed can encrypt only with TLS")
 	}
 	maps.DeleteFunc(params, func(name, _ string) bool {
-		return slices.Contains(ignoredParameters, name) || name == "gssencmode" || strings.HasPrefix(name, "pool_")
+		return slices.Contains(ignoredParameters, name) || strings.HasPrefix(name, "pool_")
 	})
 	params["application_name"] = applicationName
 	// The server frees the slot of an instance that has been silent for this long.
