@@ -1,6 +1,6 @@
 // Package entryformat is the format of a cache entry in Redis.
 //
-// An entry is a head of text, which only the Redis tier's scripts write, and
+// An entry is a head of text, for the Redis tier's scripts, and
 // a binary body, which only this package reads. A tombstone or a bare lease is
 // a head without a body.
 //
@@ -17,6 +17,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -44,7 +45,10 @@ var (
 	ErrCorrupt = errors.New("not a " + Magic + " entry")
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	blankHead  = Magic + strings.Repeat("0", headSize-len(Magic))
+)
 
 // Entry is what a load or a write stored.
 type Entry struct {
@@ -83,6 +87,16 @@ func (e Entry) Body() []byte {
 	body = append(body, e.Value...)
 	binary.BigEndian.PutUint32(body, crc32.Checksum(body[4:], castagnoli))
 	return body
+}
+
+// Join returns a whole entry that has no lease.
+func Join(generation uint64, version Version, body []byte) []byte {
+	data := append(append(make([]byte, 0, headSize+len(body)), blankHead...), body...)
+	var room [20]byte
+	digits := strconv.AppendUint(room[:0], generation, 10)
+	copy(data[generationEnd-len(digits):], digits)
+	copy(data[generationEnd:], version.String())
+	return data
 }
 
 // Decode reads a whole entry. The entry's Value shares data's memory.

@@ -26,6 +26,18 @@ func TestDecodeUndoesBody(t *testing.T) {
 	}
 }
 
+func TestJoinWritesTheHeadAsTheScriptsDo(t *testing.T) {
+	const noLease = "0000000000000000000000000000000"
+	for want, got := range map[string][]byte{
+		sampleHead + "body": Join(17e14, Version{}, []byte("body")),
+		"tc1" + "0000000000000042" + "092233720368547758151" + noLease: Join(42, Deleted(7), nil),
+	} {
+		if string(got) != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestDamageToTheBodyIsNoticed(t *testing.T) {
 	whole := append([]byte(sampleHead), sampleEntry.Body()...)
 	for i := headSize; i < len(whole); i++ {

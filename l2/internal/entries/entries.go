@@ -48,7 +48,7 @@ const (
 )
 
 func entryScript(name string) *transport.Script {
-	return transport.NewScript(transport.Lua(lua, "head", name))
+	return transport.NewScript(transport.Lua(lua, "layout", "head", name))
 }
 
 // verdict splits an entry script's reply into its first letter and the rest.
@@ -76,6 +76,8 @@ type Caches struct {
 	rules     Rules
 	asker     string        // this instance's name in the rounds of a key
 	roundLife time.Duration // for how long a round holds up the next
+	// sharingRefused is set once Redis has turned down a script on many keys. Each key has its own from then on.
+	sharingRefused atomic.Bool
 
 	sweeping sync.Mutex // lets one cache at a time be swept
 	mu       sync.Mutex // guards byName

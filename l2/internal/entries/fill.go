@@ -90,11 +90,7 @@ func (c *Cache) sendFills(attempt *wire.Attempt, commands []transport.Command) t
 }
 
 func (c *Cache) fillCommand(lease wire.Grant, v *wire.Value) transport.Command {
-	return fillScript.On(c.keys(lease.Key), appendFill(make([]any, 0, 5), lease, v)...)
-}
-
-func appendFill(args []any, lease wire.Grant, v *wire.Value) []any {
-	return append(args, lease.ID, lease.Generation, v.Version.String(), transport.Millis(v.Keep), v.Body)
+	return fillScript.On(c.keys(lease.Key), lease.ID, lease.Generation, v.Version.String(), transport.Millis(v.Keep), v.Body)
 }
 
 func fillOutcome(fill transport.Command) wire.FillOutcome {

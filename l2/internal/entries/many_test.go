@@ -3,9 +3,12 @@ package entries
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/alicebob/miniredis/v2"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/redistest"
@@ -30,24 +33,132 @@ func fillsOf(leases []wire.Reply) []wire.Fill {
 	return fills
 }
 
-func TestAbsentKeysShareScripts(t *testing.T) {
-	t.Parallel()
-	const keys = 10*keysPerScript + 1
-	server := redistest.Start(t)
-	c := connect(t, server.URL())
-	succeed(t, server.Client().ConfigResetStat(ctx).Err())
-	c.Commit(new(wire.Attempt), fillsOf(c.claimExpectingAbsent(keys)))
-
-	var scripts int
-	_, err := fmt.Sscanf(server.Client().InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%d", &scripts)
-	if succeed(t, err); scripts > keys/2 {
-		t.Errorf("%d scripts for %d keys", scripts, keys)
-	}
-	for i := range keys {
-		key := strconv.Itoa(i)
+func (c *Cache) wantRows(t *testing.T, keys ...string) {
+	t.Helper()
+	for _, key := range keys {
 		if got := c.lookUp(key); got.Outcome != wire.Hit || string(got.Entry.Value) != "row "+key {
 			t.Fatalf("key %s: %+v", key, got)
 		}
+	}
+}
+
+func numbers(count int) (keys []string) {
+	for i := range count {
+		keys = append(keys, strconv.Itoa(i))
+	}
+	return keys
+}
+
+func scriptsRun(servers ...*redistest.Server) (scripts int) {
+	for _, server := range servers {
+		var calls int
+		_, _ = fmt.Sscanf(server.Client().InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%d", &calls)
+		scripts += calls
+	}
+	return scripts
+}
+
+func TestAbsentKeysShareScripts(t *testing.T) {
+	t.Parallel()
+	const keys = 10*keysPerScript + 1
+	server, cluster := redistest.Start(t), redistest.StartCluster(t)
+	for url, masters := range map[string][]*redistest.Server{server.URL(): {server}, cluster.URL(): cluster.Masters()} {
+		c := connect(t, url)
+		c.Commit(new(wire.Attempt), fillsOf(c.claimExpectingAbsent(keys)))
+		if scripts := scriptsRun(masters...); scripts == 0 || scripts > 2*(10+len(masters)) {
+			t.Errorf("%s: %d scripts for %d keys", url, scripts, keys)
+		}
+		c.wantRows(t, numbers(keys)...)
+	}
+}
+
+func TestSharedScriptsRunOnMiniredis(t *testing.T) {
+	t.Parallel()
+	c := connect(t, "redis://"+miniredis.RunT(t).Addr())
+	fills := fillsOf(c.claimExpectingAbsent(3))
+	if left := c.fillAbsent(new(wire.Attempt), fills, make([]wire.FillOutcome, len(fills))); len(left) > 0 {
+		t.Errorf("the fills %v are left", left)
+	}
+	c.wantRows(t, numbers(3)...)
+}
+
+func TestReplicasGetWhatSharedScriptsStore(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	c := connect(t, cluster.URL())
+	c.Commit(new(wire.Attempt), fillsOf(c.claimExpectingAbsent(300)))
+	for _, master := range cluster.Masters() {
+		master.WaitForReplica()
+		succeed(t, cluster.ReplicaOf(master).Client().ClusterFailover(ctx).Err())
+		cluster.WaitForPromotion(master)
+	}
+	connect(t, cluster.URL()).wantRows(t, numbers(300)...)
+}
+
+// The keys with the tag {m} are in the slot that migrates. One of them leads each script, and so decides where that goes.
+func TestSharedScriptsWhileASlotMigrates(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	c := connect(t, cluster.URL())
+	c.TombstoneMillis.Store(transport.Millis(time.Hour))
+	claim := func(keys ...string) []wire.Fill {
+		var claims []wire.Claim
+		for _, key := range append(keys, numbers(30)...) {
+			claims = append(claims, wire.Claim{Key: key, ExpectAbsent: true})
+		}
+		return fillsOf(c.Claim(ctx, new(wire.Attempt), claims, time.Minute))[:len(keys)]
+	}
+	fills := claim("{m}moves", "{m}stays", "{m}moves and is written", "{m}stays and is written")
+	succeed(t, c.delete("{m}has a newer version", entryformat.Written(2)))
+
+	migration := cluster.BeginMigration(c.keyPrefix + "{m}")
+	migration.Move(c.keyPrefix+"{m}moves", c.keyPrefix+"{m}moves and is written")
+	succeed(t, c.delete("{m}moves and is written", entryformat.Version{}))
+	succeed(t, c.delete("{m}stays and is written", entryformat.Version{}))
+	fills = append(fills, claim("{m}is new", "{m}has a newer version")...)
+	fills[5].Value.Version = entryformat.Written(1)
+
+	want := []wire.FillOutcome{wire.Stored, wire.Stored, wire.Lost, wire.Lost, wire.Stored, wire.Outdated}
+	if got := c.Commit(new(wire.Attempt), fills); !slices.Equal(got, want) {
+		t.Fatalf("got outcomes %v, want %v", got, want)
+	}
+	migration.Finish() // which fails if both masters have a key
+	redistest.Eventually(t, "the slot is read", func() bool { return c.lookUp("{m}moves").Outcome == wire.Hit })
+	c.wantRows(t, "{m}moves", "{m}stays", "{m}is new")
+	if c.all.sharingRefused.Load() {
+		t.Error("the migration has ended the sharing of scripts")
+	}
+}
+
+func TestKeysGetScriptsOfTheirOwnOnceASharedOneIsRefused(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	c := connect(t, server.URL())
+	// Redis refuses a script as a whole if it may not reach one of the declared keys.
+	succeed(t, server.Client().Do(ctx, "acl", "setuser", "default", "resetkeys", "~shop:#*", "~shop:@users:[^0]*").Err())
+	fills := fillsOf(c.claimExpectingAbsent(3))
+	c.Commit(new(wire.Attempt), fills[1:])
+	c.wantRows(t, "1", "2")
+
+	before := c.t.Health().Refusals
+	c.Claim(ctx, new(wire.Attempt), []wire.Claim{{Key: "0", ExpectAbsent: true}, {Key: "3", ExpectAbsent: true}}, time.Minute)
+	if refusals := c.t.Health().Refusals - before; refusals != 1 {
+		t.Errorf("%d refusals, want only that of the one key", refusals)
+	}
+}
+
+func TestByShardKeepsEachShardsKeysTogether(t *testing.T) {
+	t.Parallel()
+	c, keys := connect(t, redistest.StartCluster(t).URL()), numbers(100)
+	var ordered []string
+	for _, i := range c.ByShard(keys) {
+		ordered = append(ordered, keys[i])
+	}
+	if !slices.Equal(slices.Sorted(slices.Values(ordered)), slices.Sorted(slices.Values(keys))) {
+		t.Fatalf("got %v", ordered)
+	}
+	if runs := slices.CompactFunc(ordered, func(a, b string) bool { return c.ShardOf(a) == c.ShardOf(b) }); len(runs) != 3 {
+		t.Errorf("the keys of 3 shards come in %d runs", len(runs))
 	}
 }
 
@@ -85,6 +196,7 @@ func TestSharedFillStoresWhatASingleOneWould(t *testing.T) {
 	} {
 		c := connect(t, url())
 		c.TombstoneMillis.Store(transport.Millis(time.Hour))
+		c.floor.Store(17e14)
 		fills := fillsOf(c.claimExpectingAbsent(6))
 		large := bytes.Repeat([]byte("x"), 2*transport.LargeValue)
 		succeed(t, c.delete("0", entryformat.Version{}))

@@ -68,7 +68,7 @@ func newNonce() string { return strconv.FormatUint(1e11+rand.Uint64N(9e11), 10) 
 // A contended key waits for its round first.
 func (c *Cache) Claim(ctx context.Context, attempt *wire.Attempt, claims []wire.Claim, life time.Duration) []wire.Reply {
 	offer, replies := leaseOffer{newNonce(), c.Floor(), transport.Millis(life)}, make([]wire.Reply, len(claims))
-	var asked, large []int
+	asked, large := make([]int, 0, len(claims)), []int(nil)
 	for i, claim := range claims {
 		if replies[i] = c.screen(attempt, claim.Key); replies[i].Err == nil {
 			asked = append(asked, i)

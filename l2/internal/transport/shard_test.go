@@ -164,6 +164,9 @@ func TestOnlyGainedSlotsWaitForTheCheck(t *testing.T) {
 	if gained, kept := r.read(moved), r.read(stayed); !errors.Is(gained, ErrDown) || kept != nil {
 		t.Errorf("during the check, the gained slot gives %v and another %v", gained, kept)
 	}
+	if r.Span(moved) != nil || r.Span(stayed) == nil {
+		t.Error("during the check, only the other slots' keys may share a script")
+	}
 	passes.Store(true)
 	redistest.Eventually(t, "the slot is read", func() bool { return r.read(moved) == nil })
 }

@@ -5,7 +5,7 @@
 // A shard goes out of use when it fails or falls silent (shard.go, watchdog.go), and one goroutine
 // for each shard watches it and brings it back (watch.go). slow.go says when one that answers is slow,
 // health.go adds up the shards' states, and outage.go times an outage.
-// command.go makes commands and sorts their errors, and identity.go tells one server from its successor.
+// command.go makes commands and sorts their errors, spans.go makes those on many keys, and identity.go tells one server from its successor.
 //
 // Its one Redis key is "#watch", in a slot of each shard. Nothing is ever stored under it.
 //

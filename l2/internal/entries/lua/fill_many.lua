@@ -1,17 +1,16 @@
--- Stores the entries of those KEYS that hold their lease and no version. Returns 's' or '-' for each key.
--- Each has the five arguments of fill.lua.
-local VERSION_OFFSET, LEASE_ID_END = 19, 57
+-- Stores the entries of those keys that hold the given lease and no version. Returns 's' or '-' for each key.
+-- After the lease id, each key has two arguments: its whole entry, and its ttl as in fill.lua.
+local VERSION_OFFSET, LEASE_ID_END = '19', '57'
+local leased = string.rep('0', 21) .. ARGV[skip + 1]
 
-local verdicts = {}
-for i, k in ipairs(KEYS) do
-  local leaseID, generation, version, ttl, body = unpack(ARGV, 5 * i - 4, 5 * i)
+for i = 1, count do
+  local key, entry, ttl = keys[i], ARGV[skip + 2 * i], ARGV[skip + 2 * i + 1]
   local set
-  if redis.pcall('GETRANGE', k, VERSION_OFFSET, LEASE_ID_END) == NO_VERSION .. leaseID then
-    local entry = head(generation, version == '' and NO_VERSION or version, NO_LEASE) .. body
+  if try('GETRANGE', key, VERSION_OFFSET, LEASE_ID_END) == leased then
     if ttl == '0' then
-      set = redis.pcall('SET', k, entry)
+      set = try('SET', key, entry)
     else
-      set = redis.pcall('SET', k, entry, 'PX', ttl)
+      set = try('SET', key, entry, 'PX', ttl)
     end
   end
   verdicts[i] = set and set.ok and 's' or '-'

@@ -1,11 +1,7 @@
--- Shared by the scripts that work on one entry, KEYS[1]. Package entryformat has the layout.
+-- Shared by the scripts that work on one entry, KEYS[1]. Offsets are text, since Redis is slow to format a number.
 local key = KEYS[1]
-local NO_VERSION = string.rep('0', 21)
-local NO_LEASE = string.rep('0', 31)
-local LEASE_OFFSET = 40
+local LEASE_OFFSET = '40'
 
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local kind = redis.call('TYPE', key).ok
 
 -- A write leaves a mark in place of a body. read finds it in any generation, and sets these while it lasts.
@@ -14,7 +10,7 @@ local mark, markLeft = '', 0
 -- Returns the entry's head, unless it is foreign or older than the generation.
 local function read(generation)
   if kind ~= 'string' then return nil end
-  local s = redis.call('GETRANGE', key, 0, 107)
+  local s = redis.call('GETRANGE', key, '0', '107')
   if #s < 71 or not string.find(string.sub(s, 1, 71), '^tc1%d+$') then return nil end
   local bodyStart = string.sub(s, 72)
   local markEnd = #bodyStart == 16 and tonumber(string.match(bodyStart, '^ms1(%d+)$') or '')
@@ -28,24 +24,10 @@ local function read(generation)
   }
 end
 
-local function head(generation, version, lease)
-  return 'tc1' .. string.rep('0', 16 - #generation) .. generation .. version .. lease
-end
-
 local function below(a, b)
   local highA, highB = tonumber(string.sub(a, 1, 10)), tonumber(string.sub(b, 1, 10))
   if highA ~= highB then return highA < highB end
   return tonumber(string.sub(a, 11)) < tonumber(string.sub(b, 11))
-end
-
--- The server adds to the caller's nonce, so that a copy of the request that
--- arrives late cannot bring a voided lease id back.
-local function newLeaseID(nonce)
-  return nonce .. string.sub('000000' .. time[2], -6)
-end
-
-local function lease(leaseID, ms)
-  return leaseID .. string.format('%013.0f', now + tonumber(ms))
 end
 
 local function lastsFor(ms)

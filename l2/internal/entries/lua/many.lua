@@ -1,0 +1,8 @@
+-- Shared by the scripts that work on many entries. The keys are KEYS, or on Cluster the first of ARGV, and the last of
+-- ARGV is their number. Redis refuses a command on a key that is not this master's at present, so each goes through pcall.
+local ARGV, try = ARGV, redis.pcall
+local count = tonumber(ARGV[#ARGV])
+local keys, skip = KEYS, 0
+if #KEYS == 0 then keys, skip = ARGV, count end
+local verdicts = {}
+
