@@ -43,7 +43,8 @@ type Encoded struct {
 
 // join returns the value as Redis stores it: the length of Zones as an unsigned varint, Zones, and Data.
 func (e Encoded) join() []byte {
-	return slices.Concat(binary.AppendUvarint(nil, uint64(len(e.Zones))), e.Zones, e.Data)
+	var length [binary.MaxVarintLen64]byte
+	return slices.Concat(binary.AppendUvarint(length[:0], uint64(len(e.Zones))), e.Zones, e.Data)
 }
 
 // Encoding turns values into bytes that give the same values back. It is safe for concurrent use.
@@ -119,7 +120,7 @@ func (e *Encoding[V]) roundTrip(value V) (encoded Encoded, back V, err error) {
 	if encoded.Data, err = e.marshal(value); err != nil {
 		return encoded, back, err
 	}
-	if e.checked() {
+	if e.checked() && e.plan.Timed() {
 		encoded.Zones = zones.Describe(value, e.noteZones)
 	}
 	if back, err = e.codec.Unmarshal(bytes.Clone(encoded.Data)); err != nil {

@@ -30,6 +30,9 @@ func For[V any]() *Type[V] { return &Type[V]{root: compiler{}.compile(reflect.Ty
 // Mutable reports whether two values can share memory that a caller could change.
 func (t *Type[V]) Mutable() bool { return t.root.traits&mutable != 0 }
 
+// Timed reports whether [Type.MapTimes] can find a time in a value.
+func (t *Type[V]) Timed() bool { return t.root.traits&timed != 0 }
+
 // IsRecursive reports whether a type has itself or an interface in it.
 func IsRecursive(t reflect.Type) bool { return compiler{}.compile(t, public).traits&recursive != 0 }
 
