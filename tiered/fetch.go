@@ -178,9 +178,9 @@ func (l *loader[K, V]) claim(ctx context.Context, b *loadBatch[K, V], calls []*c
 // hold keeps renewing a batch's leases until the batch is finished.
 func (l *loader[K, V]) hold(b *loadBatch[K, V]) {
 	var leases []wire.Grant
-	for _, c := range b.calls {
+	for i, c := range b.calls {
 		if c.State.lease.ID != "" {
-			leases = append(leases, c.State.lease)
+			leases = append(slices.Grow(leases, len(b.calls)-i), c.State.lease)
 		}
 	}
 	b.stopHolding = l.remote.Hold(leases, l.leaseLife)

@@ -179,7 +179,7 @@ func (l *loader[K, V]) endLeases(b *loadBatch[K, V], calls []*call[K, V], fillin
 				fill.Value = fillings[i].value
 				fill.Generation = cmp.Or(fill.Value.Generation, fill.Generation)
 			}
-			fills = append(fills, fill)
+			fills = append(slices.Grow(fills, len(calls)-i), fill)
 		}
 	}
 	if len(fills) == 0 {

@@ -18,6 +18,7 @@ const (
 type redisPace struct {
 	claimCredit atomic.Int64 // how many more keys may be claimed without a lookup first
 	average     atomic.Int64 // of the time that a fill takes
+	cold        atomic.Bool  // Redis had none of the keys that a preload last asked for
 }
 
 // timeFill is called when Redis has answered a fill, or has had its time to.

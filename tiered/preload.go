@@ -27,19 +27,22 @@ func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) [
 		req.notBefore = time.Now().Truncate(time.Microsecond)
 	}
 	outcomes := make([]plumbing.Preloaded, len(texts))
-	var waiters []waiter[K, V]
-	for i, text := range texts {
+	waiters := make([]waiter[K, V], 0, len(texts))
+	order := p.remote.ByShard(texts)
+	for i := range texts {
+		if order != nil {
+			i = order[i]
+		}
 		w, outcome := waiter[K, V]{place: i}, &outcomes[i]
-		if w.key.Key, outcome.Err = p.keys.Parse(text); outcome.Err == nil && p.needs(&w.key, reload, outcome) {
+		if w.key.Key, outcome.Err = p.keys.Parse(texts[i]); outcome.Err == nil && p.needs(&w.key, reload, outcome) {
 			waiters = append(waiters, w)
 		}
 	}
 	for window := range slices.Chunk(waiters, readWindow) {
 		p.local.WidenWindow()
 		if !reload && p.maker.Shared {
-			req.kind = kindPreloadLookup
-			window = p.round(ctx, window, req, outcomes)
 			req.kind = kindPreloadMissing
+			window = p.lookUp(ctx, p.loadWhileCold(ctx, window, req, outcomes), req, outcomes)
 		}
 		if !p.database.hasLoader() {
 			for _, w := range window {
@@ -47,16 +50,54 @@ func (p preloader[K, V]) run(ctx context.Context, texts []string, reload bool) [
 			}
 			continue
 		}
-		// Calls begin only once there is room, so that live readers do not find themselves waiting in one.
 		for chunk := range slices.Chunk(window, p.database.keysPerQuery(true)) {
-			p.awaitSettled(ctx)
-			for len(chunk) > 0 {
-				p.awaitSpare(ctx)
-				chunk = p.round(ctx, chunk, req, outcomes)
-			}
+			p.loadChunk(ctx, chunk, req, outcomes)
 		}
 	}
 	return outcomes
+}
+
+// lookUp takes what Redis has, and returns the other waiters.
+func (p preloader[K, V]) lookUp(ctx context.Context, waiters []waiter[K, V], req request[K, V], outcomes []plumbing.Preloaded) []waiter[K, V] {
+	if len(waiters) == 0 {
+		return nil
+	}
+	req.kind = kindPreloadLookup
+	missing := p.round(ctx, waiters, req, outcomes)
+	p.pace.cold.Store(len(missing) == len(waiters))
+	return missing
+}
+
+// loadWhileCold saves the lookup while Redis has none of the keys, and returns the waiters that are left. A claim finds an
+// entry as a lookup does, so a wrong guess only costs time. It never waits for room, which keys that Redis has do not need.
+func (p preloader[K, V]) loadWhileCold(ctx context.Context, waiters []waiter[K, V], req request[K, V], outcomes []plumbing.Preloaded) []waiter[K, V] {
+	for len(waiters) > 0 && p.pace.cold.Load() && p.database.hasLoader() && p.database.guard.HasSpare() && !p.settling() {
+		chunk := waiters[:min(len(waiters), p.database.keysPerQuery(true))]
+		if again := p.round(ctx, chunk, req, outcomes); len(again) > 0 {
+			return slices.Concat(again, waiters[len(chunk):])
+		}
+		if slices.ContainsFunc(chunk, func(w waiter[K, V]) bool { return outcomes[w.place].From != plumbing.FromDatabase }) {
+			p.pace.cold.Store(false)
+		}
+		waiters = waiters[len(chunk):]
+	}
+	return waiters
+}
+
+// loadChunk loads the keys of one query. Calls begin only once there is room, so that live readers do not find themselves waiting in one.
+func (p preloader[K, V]) loadChunk(ctx context.Context, chunk []waiter[K, V], req request[K, V], outcomes []plumbing.Preloaded) {
+	for p.settling() && ctx.Err() == nil && wait.Sleep(p.life, sparePoll) {
+	}
+	for len(chunk) > 0 {
+		for !p.database.guard.HasSpare() && ctx.Err() == nil && wait.Sleep(p.life, sparePoll) {
+		}
+		chunk = p.round(ctx, chunk, req, outcomes)
+	}
+}
+
+// settling reports whether a Clear is so recent that what is loaded now would expire within Settle.
+func (p preloader[K, V]) settling() bool {
+	return p.maker.Settling(p.database.marks.lastOfAll(), time.Now())
 }
 
 // needs reports whether a key has to go beyond L1, and sets its outcome if not.
@@ -69,7 +110,10 @@ func (p preloader[K, V]) needs(key *entry.Key[K], reload bool, outcome *plumbing
 		return false
 	}
 	// A fresh entry in L1 is enough only without Redis, which might otherwise lack the key.
-	if e := p.local.FreshEntry(key.Key); e != nil && !reload && !p.remote.Readable() {
+	if reload || p.remote.Readable() {
+		return true
+	}
+	if e := p.local.FreshEntry(key.Key); e != nil {
 		*outcome = preloaded(e, TierL1)
 		return false
 	}
@@ -124,15 +168,4 @@ func preloaded[V any](e *entry.Entry[V], tier Tier) plumbing.Preloaded {
 		return plumbing.Preloaded{From: origins[tier], Err: ErrNotFound}
 	}
 	return plumbing.Preloaded{From: origins[tier]}
-}
-
-// awaitSettled waits out a recent Clear. What is loaded before that has settled would expire within Settle.
-func (p preloader[K, V]) awaitSettled(ctx context.Context) {
-	for written := p.database.marks.lastOfAll(); p.maker.Settling(written, time.Now()) && ctx.Err() == nil && wait.Sleep(p.life, sparePoll); {
-	}
-}
-
-func (p preloader[K, V]) awaitSpare(ctx context.Context) {
-	for !p.database.guard.HasSpare() && ctx.Err() == nil && wait.Sleep(p.life, sparePoll) {
-	}
 }

@@ -3,6 +3,7 @@ package warmup_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tiered"
 	"github.com/tiercache/tiercache/warmup"
 )
@@ -29,6 +31,64 @@ func TestTakesFromRedisWhatRedisHas(t *testing.T) {
 	r, _ := a.Lookup(t.Context(), 999)
 	equal(t, "value", r.Value, row(999, 1))
 	equal(t, "tier", r.Tier, tiered.TierL2)
+}
+
+func TestEmptyRedisIsNotAskedTwiceForEachKey(t *testing.T) {
+	t.Parallel()
+	const keys = 5000
+	server, db := redistest.Start(t), new(database)
+	c := db.cache(t, on(server))
+	wantCounts(t, warm(t, c, first(c, keys)), counts{State: warmup.Done, Total: keys, Loaded: keys, Resident: keys})
+	var reads int // each fill has one, of its lease
+	_, err := fmt.Sscanf(server.Client().InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_getrange"), "calls=%d", &reads)
+	if must(t, err); reads > keys*3/2 {
+		t.Errorf("%d reads for %d keys", reads, keys)
+	}
+}
+
+func TestKeysInRedisAreFoundAfterKeysThatWereNot(t *testing.T) {
+	t.Parallel()
+	for name, busy := range map[string]bool{"the database has room": false, "it has none": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			reached, resume := make(chan struct{}), make(chan struct{})
+			defer close(resume)
+			server, db := redistest.Start(t), &database{during: func(_ context.Context, _ int64, keys []int) error {
+				if keys[0] == 9999 {
+					close(reached)
+					<-resume
+				}
+				return nil
+			}}
+			group := on(server)
+			group.Degrade.MaxConcurrent = 1
+			a, b := db.cache(t, group, patientLoads), db.cache(t, on(server))
+			warm(t, b, first(b, 1000))
+			wantCounts(t, warm(t, a, warmup.Slice(a, []int{5000, 5001})), counts{State: warmup.Done, Total: 2, Loaded: 2, Resident: 2})
+			if busy {
+				go func() { _, _ = a.Get(t.Context(), 9999) }()
+				<-reached
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+			defer cancel()
+			p, err := newRunner(t, a, warmup.Config{}).Run(ctx, warmup.Request{Source: first(a, 1000)})
+			must(t, err)
+			wantCounts(t, p, counts{State: warmup.Done, Total: 1000, FromRedis: 1000, Resident: 1000})
+		})
+	}
+}
+
+func TestEachKeyKeepsItsOutcomeOnCluster(t *testing.T) {
+	t.Parallel()
+	group, db := tiered.GroupConfig{Redis: l2.Config{Prefix: "tiercache", URL: redistest.StartCluster(t).URL(), Timeout: 5 * time.Second}}, new(database)
+	a, b := db.cache(t, group), db.cache(t, group)
+	warm(t, a, first(a, 300))
+	var keys []int
+	for key := range 1000 {
+		keys = append(keys, key, -1-key)
+	}
+	wantCounts(t, warm(t, b, warmup.Slice(b, keys)), counts{State: warmup.Done, Total: 2000, FromRedis: 300, Loaded: 700, Absent: 1000, Resident: 1000})
+	equal(t, "keys in Redis", warm(t, a, first(a, 1000)).FromRedis, 1000)
 }
 
 func zipf(seed uint64, reads int) []int {

@@ -75,6 +75,8 @@ type noRemote struct {
 
 func (*noRemote) Readable() bool { return false }
 
+func (*noRemote) ByShard([]string) []int { return nil }
+
 func (*noRemote) Lookup(_ context.Context, _ *Attempt, keys []string) []Reply {
 	return make([]Reply, len(keys))
 }

@@ -17,6 +17,7 @@ var (
 // Remote is one cache's part of a [Tier]. The packages entries and outbox of l2 document the methods.
 type Remote interface {
 	Readable() bool
+	ByShard(keys []string) (indexes []int)
 	Lookup(ctx context.Context, attempt *Attempt, keys []string) []Reply
 	Claim(ctx context.Context, attempt *Attempt, claims []Claim, life time.Duration) []Reply
 	Hold(leases []Grant, life time.Duration) (stop func())
