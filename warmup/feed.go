@@ -27,6 +27,10 @@ func (r *Runner) startFeed(ctx context.Context, source Source) *feed {
 		if begun = true; k.err == nil {
 			k.err = plumbing.CacheOf(r.cache).CheckKey(k.text)
 		}
+		if len(f.keys) < cap(f.keys) { // nobody else sends, and a select costs more
+			f.keys <- k
+			return ctx.Err() == nil
+		}
 		select {
 		case f.keys <- k:
 			return ctx.Err() == nil

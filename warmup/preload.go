@@ -27,6 +27,9 @@ func (r *Runner) preload(ctx context.Context, keys []key, reload bool) chunk {
 	for attempt := 0; ; attempt++ {
 		var places []int
 		var texts []string
+		if attempt == 0 {
+			places, texts = make([]int, 0, len(keys)), make([]string, 0, len(keys))
+		}
 		for i, k := range keys {
 			if attempt == 0 || worthRetrying(outcomes[i].Err) {
 				places, texts = append(places, i), append(texts, k.text)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
@@ -36,12 +37,11 @@ type run struct {
 	ended      chan struct{}
 
 	// The rest belongs to the run's goroutine until ended is closed.
-	progress Progress
-	err      error
-	firstErr error // of a key
-	example  key   // is shown if no key is found
-	// keys are those found or under way, to tell repeats. L1's capacity bounds them.
-	keys         map[string]struct{}
+	progress     Progress
+	err          error
+	firstErr     error // of a key
+	example      key   // is shown if no key is found
+	keys         keySet
 	taken        int // from the source
 	chunks       int // under way
 	underWay     int // keys in those chunks
@@ -55,7 +55,7 @@ func (r *Runner) newRun(ctx context.Context, trigger string, req Request) *run {
 		runner:   r,
 		source:   req.Source,
 		ended:    make(chan struct{}),
-		keys:     map[string]struct{}{},
+		keys:     newKeySet(),
 		results:  make(chan chunk, r.cfg.Concurrency),
 		capacity: assumedCapacity,
 	}
@@ -86,11 +86,6 @@ func (r *run) execute() {
 // dispatch hands the feed's keys out in chunks, and returns why it stopped before their end, if it did.
 func (r *run) dispatch(feed *feed) error {
 	var gathered []key
-	defer func() {
-		for _, k := range gathered {
-			delete(r.keys, k.text)
-		}
-	}()
 	for size := r.nextSize(); ; {
 		if r.onTrial() && r.chunks == 0 {
 			if len(gathered) == 0 {
@@ -125,8 +120,9 @@ func (r *run) dispatch(feed *feed) error {
 				}
 				return feed.err
 			}
-			if r.take(k) {
-				gathered = append(gathered, k)
+			gathered = r.gather(slices.Grow(gathered, max(size-len(gathered), 1)), k)
+			for len(gathered) < size && len(keys) > 0 && !r.onTrial() { // a select for each key would cost more than the key
+				gathered = r.gather(gathered, <-keys)
 			}
 		}
 		for size > 0 && len(gathered) >= size {
@@ -160,6 +156,13 @@ func (r *run) nextSize() int {
 	return 0
 }
 
+func (r *run) gather(gathered []key, k key) []key {
+	if r.take(k) {
+		return append(gathered, k)
+	}
+	return gathered
+}
+
 // take counts a key from the source, and reports whether it needs warming.
 func (r *run) take(k key) bool {
 	r.taken++
@@ -173,11 +176,10 @@ func (r *run) take(k key) bool {
 		r.note(k, k.err)
 		return false
 	}
-	if _, repeated := r.keys[k.text]; repeated {
+	if !r.keys.add(k.text) {
 		r.progress.Skipped++
 		return false
 	}
-	r.keys[k.text] = struct{}{}
 	return true
 }
 
@@ -213,7 +215,9 @@ func (r *run) collect(c chunk) {
 			r.note(c.keys[i], err)
 		}
 		if outcome.Err != nil {
-			delete(r.keys, c.keys[i].text)
+			r.keys.forget(c.keys[i].text)
+		} else {
+			r.keys.noteFound(c.keys[i].text)
 		}
 	}
 	p.Found = p.Loaded + p.FromRedis + p.Cached
@@ -241,7 +245,7 @@ func (r *run) conclude(stopped error) {
 	p.Skipped += left
 	p.Done = p.sum()
 	crashed := crash.Contain(func() error {
-		for text := range r.keys {
+		for text := range r.keys.allFound() {
 			if plumbing.CacheOf(r.runner.cache).Resident(text) {
 				p.Resident++
 			}
