@@ -11,7 +11,10 @@ import (
 
 // No part imports one above it. What the transport and the log have to tell those parts passes through this file.
 
-var heartbeatScript = changelog.HeartbeatScript(recovery.HeartbeatLua + fleet.HeartbeatLua + tagindex.HeartbeatLua)
+var (
+	heartbeatScript      = changelog.HeartbeatScript(recovery.HeartbeatLua + fleet.HeartbeatLua + tagindex.HeartbeatLua)
+	shortHeartbeatScript = changelog.ShortHeartbeatScript(recovery.ShortHeartbeatLua + fleet.ShortHeartbeatLua + tagindex.ShortHeartbeatLua)
+)
 
 // checkShard must pass before a shard is read. The log's shard loses writes only along with their records, which a heartbeat notices.
 func (t *tier) checkShard(sh *transport.Shard) error {
@@ -21,9 +24,19 @@ func (t *tier) checkShard(sh *transport.Shard) error {
 	return t.recovery.Shards.Check(sh)
 }
 
-func (t *tier) heartbeat(c *changelog.Cursor) (settled bool, err error) {
+// exchange runs the script of a short heartbeat if that will do, and else that of a full one.
+func (t *tier) exchange(c *changelog.Cursor) (*changelog.State, error) {
+	if !t.Fleet.NeedsFullHeartbeat() {
+		if state, err := c.ShortExchange(shortHeartbeatScript, t.Fleet.ShortHeartbeatArgs()...); state != nil || err != nil {
+			return state, err
+		}
+	}
 	keys, args := t.Fleet.HeartbeatArgs(t.Outbox.HasKeys)
-	state, err := c.Exchange(heartbeatScript, t.recovery.Joining(), keys, args)
+	return c.Exchange(heartbeatScript, t.recovery.Joining(), keys, args)
+}
+
+func (t *tier) heartbeat(c *changelog.Cursor) (settled bool, err error) {
+	state, err := t.exchange(c)
 	if err != nil {
 		return false, err
 	}
@@ -66,8 +79,15 @@ func inTurn(first, second func()) func() {
 	return func() { first(); second() }
 }
 
+func (t *tier) applied(records []changelog.Record, toEnd bool) {
+	t.Tags.Applied(records, toEnd)
+	if len(records) > 0 {
+		t.Fleet.Reached(records[len(records)-1].ID)
+	}
+}
+
 func (t *tier) missed() {
 	t.Tags.Missed()
-	t.Fleet.Roster.Outdated = true
+	t.Fleet.Missed()
 	t.Listener.Missed()
 }

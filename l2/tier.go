@@ -51,7 +51,7 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 
 	t.Log.Start(changelog.Hooks{
 		Prepare: t.prepare, AppendedTags: t.Tags.Appended, Cleared: in.Listener.Cleared,
-		Applied: t.Tags.Applied, Missed: t.missed, Interrupted: t.Fleet.Interrupted, Heartbeat: t.heartbeat,
+		Applied: t.applied, Missed: t.missed, Interrupted: t.Fleet.Interrupted, Heartbeat: t.heartbeat,
 	})
 	t.Transport.Start(t.checkShard, in.Listener.Reachable)
 	t.Log.Follow()

@@ -3,6 +3,7 @@ package changelog
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,12 +25,18 @@ var errClosing = errors.New("the group is closing")
 type Cursor struct {
 	Journal
 
-	log         *Log
-	position    Position  // of the journal's last record; zero before the first contact
-	trimmed     bool      // the last heartbeat found that record trimmed from the log
-	heartbeatAt time.Time // zero when one is due at once
-	identity    transport.Identity
-	gapLog      rate.Sometimes
+	log       *Log
+	position  Position  // of the journal's last record; zero before the first contact
+	trimmed   bool      // the last heartbeat found that record trimmed from the log
+	writtenAt time.Time // when a write or a Clear was last read
+	identity  transport.Identity
+	gapLog    rate.Sometimes
+
+	heartbeatAt time.Time // of the last one; zero when a full one is due at once
+	fullAt      time.Time // of the last full one
+	foundAtEnd  time.Time // when one last found that the log had nothing after the cursor
+	adopted     *State    // what the last one found; nil unless that was adopted
+	routine     bool      // the one under way is the reader's, and has no other cause than the time
 }
 
 // snapshot is the cursor as it is seen outside a step.
@@ -55,7 +62,7 @@ func (l *Log) Heartbeat() error { return l.Do((*Cursor).heartbeat) }
 func (c *Cursor) heartbeat() error {
 	for range maxExchanges {
 		settled, err := c.log.hooks.Heartbeat(c)
-		if settled && err == nil {
+		if c.routine = false; settled && err == nil {
 			c.log.unchecked.Store(false)
 			c.log.progress.Notify()
 		}
@@ -66,14 +73,30 @@ func (c *Cursor) heartbeat() error {
 	return ErrUnsettled
 }
 
-// HeartbeatSoon has a heartbeat follow the next read.
+// routineHeartbeat makes one that may be short, unless something has asked for a full one.
+func (c *Cursor) routineHeartbeat() error {
+	c.routine = !c.heartbeatAt.IsZero()
+	return c.heartbeat()
+}
+
+func (c *Cursor) heartbeatDue() time.Time {
+	if time.Since(c.writtenAt) < idleAfter || !c.log.settled() {
+		return c.heartbeatAt.Add(heartbeatEvery)
+	}
+	return c.heartbeatAt.Add(idleHeartbeatEvery)
+}
+
+// HeartbeatSoon has a full heartbeat follow the next read.
 func (c *Cursor) HeartbeatSoon() { c.heartbeatAt = time.Time{} }
 
 // advance moves the cursor over the records that were read after from. Unless they are sure to follow on it, or if there
 // are none, a heartbeat comes first: that finds out whether Redis has lost writes, or the log has only been trimmed.
 func (c *Cursor) advance(from Position, records []Record, effects []func(), follows bool) (caughtUp bool, err error) {
 	if !follows && c.position.Digest == from.Digest {
-		err = c.heartbeat()
+		if len(records) > 0 {
+			c.HeartbeatSoon()
+		}
+		err = c.routineHeartbeat()
 	}
 	switch {
 	case err != nil || c.position.Digest != from.Digest: // a heartbeat has moved the cursor, so read again
@@ -91,9 +114,12 @@ func (c *Cursor) advance(from Position, records []Record, effects []func(), foll
 		}
 		c.add(r)
 	}
+	if slices.ContainsFunc(records, func(r Record) bool { return r.Kind == Write || r.Kind == Clear }) {
+		c.writtenAt = time.Now()
+	}
 	c.log.hooks.Applied(records, len(records) < ReadBatch)
-	if c.Publish(c.position.Server); time.Since(c.heartbeatAt) >= heartbeatEvery {
-		err = c.heartbeat()
+	if c.Publish(c.position.Server); !time.Now().Before(c.heartbeatDue()) {
+		err = c.routineHeartbeat()
 	}
 	return err == nil && len(records) < ReadBatch, err
 }
@@ -164,6 +190,9 @@ type State struct {
 	Extra string
 
 	appends uint64 // how many this instance had made by then
+	// A short heartbeat has no Extra. It gives the digest of Fields. If those were unchanged, Tip is that of the heartbeat before.
+	short, unchanged bool
+	digest           string
 }
 
 // HeartbeatScript returns the script for [Cursor.Exchange], with the Lua of other parts in its middle.
@@ -181,7 +210,7 @@ func (c *Cursor) Positions(further Position) []Position {
 func (c *Cursor) Exchange(script *transport.Script, further Position, keys []string, args []any) (*State, error) {
 	const headFields = 8
 	l, askedAt := c.log, time.Now()
-	if l.stopped.Load() {
+	if c.adopted = nil; l.stopped.Load() {
 		return nil, errClosing
 	}
 	server, err := c.identity.Ask(l.t, l.keys[0])
@@ -203,15 +232,19 @@ func (c *Cursor) Exchange(script *transport.Script, further Position, keys []str
 	case len(reply) < headFields || len(reply[3]) != len(expected.Positions):
 		return nil, fmt.Errorf("the heartbeat's script returned %q", reply)
 	}
-	s := &State{
+	return &State{
 		AskedAt: askedAt, Epoch: transport.Number(reply[0]), Rewound: transport.Number(reply[1]), Server: reply[2],
 		Cursor: Verdict(reply[3][0]), LastAppend: Verdict(reply[3][1]), Further: Verdict(reply[3][2]), appends: last.number,
-		Tip: Parse(reply[4], reply[5]), Millis: transport.Number(reply[6]), Extra: reply[7], Fields: map[string]string{},
+		Tip: Parse(reply[4], reply[5]), Millis: transport.Number(reply[6]), Extra: reply[7], Fields: fieldsOf(reply[headFields:]),
+	}, nil
+}
+
+func fieldsOf(pairs []string) map[string]string {
+	fields := make(map[string]string, len(pairs)/2)
+	for ; len(pairs) >= 2; pairs = pairs[2:] {
+		fields[pairs[0]] = pairs[1]
 	}
-	for rest := reply[headFields:]; len(rest) >= 2; rest = rest[2:] {
-		s.Fields[rest[0]] = rest[1]
-	}
-	return s, nil
+	return fields
 }
 
 // Adopt brings the generations and the cursor up to date with a Redis that has lost nothing of ours.
@@ -236,6 +269,12 @@ func (c *Cursor) Adopt(s *State) {
 	case s.Cursor == Gone && !c.trimmed:
 		c.Miss(s.Tip.ID)
 		c.Restart(false, s.Tip)
+	}
+	if !s.unchanged && s.Tip.ID == c.position.ID && s.Cursor == Kept {
+		c.foundAtEnd = s.AskedAt
+	}
+	if c.adopted = s; !s.short {
+		c.fullAt = s.AskedAt
 	}
 	c.Publish(s.Server)
 	l.server.Store(&s.Server)

@@ -15,8 +15,11 @@ import (
 const (
 	// ReadBatch is how many records one read asks for.
 	ReadBatch = 1000
-	// heartbeatEvery is also how long a read of the log blocks.
-	heartbeatEvery = 250 * time.Millisecond
+	// A read of the log blocks until the next heartbeat is due. The writes that Redis may lose are the recent ones,
+	// so heartbeats are further apart once there has been none for idleAfter.
+	heartbeatEvery, idleHeartbeatEvery = 250 * time.Millisecond, 450 * time.Millisecond
+	idleAfter                          = 2 * time.Second
+	minBlock                           = 10 * time.Millisecond
 	// An idle Redis ends a blocking read only at its next tick, by default ten a second.
 	serverTick = 100 * time.Millisecond
 	pollEvery  = 50 * time.Millisecond
@@ -27,7 +30,7 @@ const (
 // Following reports whether this instance is hearing of the fleet's writes.
 func (l *Log) Following() bool {
 	at := l.caughtUpAt.Load()
-	return !l.faulty() && at != nil && time.Since(*at) < maxDelay+2*heartbeatEvery
+	return !l.faulty() && at != nil && time.Since(*at) < maxDelay+idleHeartbeatEvery
 }
 
 // Lag is for how long writes may have gone unheard, or 0 while all is well. It reads
@@ -74,6 +77,7 @@ func (l *Log) Follow() {
 }
 
 // readNext waits for the records after the cursor, prepares their effects, and then applies them in one step.
+// It then pauses, if the pacer says so.
 func (l *Log) readNext() error {
 	from := l.Position()
 	if from.ID == (ID{}) {
@@ -89,24 +93,29 @@ func (l *Log) readNext() error {
 	} else if err != nil {
 		return err
 	}
-	effects := make([]func(), len(records))
+	answeredAt, effects := time.Now(), make([]func(), len(records))
 	for i, r := range records {
 		effects[i] = l.hooks.Prepare(r)
 	}
-	return l.Do(func(c *Cursor) error {
+	err = l.Do(func(c *Cursor) error {
 		caughtUp, err := c.advance(from, records, effects, follows)
 		if caughtUp && settled && l.settled() {
 			if len(records) == 0 {
 				asked += block // Redis has waited that long for a record
 			}
-			l.heardUpTo.Store(int64(asked))
+			l.heardUpTo.Store(int64(max(asked, c.foundAtEnd.Sub(l.began))))
 		}
 		if caughtUp {
 			l.caughtUpAt.Store(new(time.Now()))
 			l.broken.Store(false)
 		}
+		l.heartbeatDue = c.heartbeatDue()
 		return err
 	})
+	if err == nil && follows && l.settled() {
+		l.pacer.pause(l.t.Life, l.pacer.pauseAfter(len(records), l.t.Config.LogLength)-time.Since(answeredAt))
+	}
+	return err
 }
 
 // readAfter also reports whether the records are sure to follow on from. XREAD alone does not show that:
@@ -145,7 +154,7 @@ func (l *Log) blockFor() time.Duration {
 	case l.broken.Load() || l.caughtUpAt.Load() == nil:
 		return time.Millisecond // to learn at once that there is nothing to catch up on
 	}
-	return min(heartbeatEvery, (l.t.ReadTimeout()-serverTick)/2)
+	return min(max(time.Until(l.heartbeatDue), minBlock), (l.t.ReadTimeout()-serverTick)/2)
 }
 
 // xread builds the command by hand, since go-redis's XRead would add ten seconds to the client's read timeout.

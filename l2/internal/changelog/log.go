@@ -3,7 +3,8 @@
 // Two goroutines do the work. The appender sends all queued appends in one script (append.go). The reader waits for new
 // records and parses them (follow.go), and then applies them to the [Cursor], which is how far this instance has read
 // (cursor.go) and what it remembers of the log (journal.go). The cursor changes only in the steps of [Log.Do], one at a time;
-// all else reads a snapshot. Four times a second a heartbeat asks whether Redis still has the positions that we know.
+// all else reads a snapshot. In a large fleet the reader pauses between reads (pace.go). A heartbeat asks whether Redis still has
+// the positions that we know, four times a second while writes are being made and otherwise twice. Most are short ones (short.go).
 // token.go lets another instance wait until it has read up to one of our positions.
 //
 // Its Redis keys, each after "<prefix>:#{<prefix>}:", are "log", a capped stream whose records are in record.go, and
@@ -37,7 +38,7 @@ var lua embed.FS
 
 // Script returns a script that can use all that lua/prelude.lua defines. Run it with [Log.Command].
 func Script(source string) *transport.Script {
-	return transport.NewScript(transport.Lua(lua, "prelude") + source)
+	return transport.NewScript(transport.Lua(lua, "records", "prelude") + source)
 }
 
 // Hooks are how the log reports to the parts above it. All must be set.
@@ -55,7 +56,7 @@ type Hooks struct {
 	Applied func(records []Record, toEnd bool)
 	// Missed means that there is a gap in what has been read, and Interrupted that the log cannot be read for now.
 	Missed, Interrupted func()
-	// Heartbeat calls [Cursor.Exchange] and acts on the state. It is called again at once unless it reports that all is settled.
+	// Heartbeat calls [Cursor.ShortExchange] or [Cursor.Exchange], and acts on the state. It is called again at once unless it reports that all is settled.
 	Heartbeat func(*Cursor) (settled bool, err error)
 }
 
@@ -75,6 +76,8 @@ type Log struct {
 	appends      chan *Append
 	unread       unreadAppends
 	tokens       tokens
+	pacer        pacer
+	heartbeatDue time.Time // only the reader uses it
 
 	stepping       sync.Mutex // guards cursor
 	cursor         Cursor

@@ -31,8 +31,10 @@ type reader struct {
 	lastCursor atomic.Uint32 // the verdict
 }
 
-func follow(t *testing.T, url, name string) *reader {
-	tr, err := transport.New(wire.Config{URL: url, Prefix: "shop", Timeout: 3 * time.Second, LogLength: 10}, slog.New(slog.DiscardHandler))
+func follow(t *testing.T, url, name string) *reader { return followWith(t, url, name, 10) }
+
+func followWith(t *testing.T, url, name string, logLength int) *reader {
+	tr, err := transport.New(wire.Config{URL: url, Prefix: "shop", Timeout: 3 * time.Second, LogLength: logLength}, slog.New(slog.DiscardHandler))
 	succeed(t, err)
 	t.Cleanup(tr.Close)
 	r := &reader{Log: New(tr, name, "local function clearDisputed() end\nlocal function isSource() end\n"), keys: make(chan string)}

@@ -58,27 +58,25 @@ func (l *Log) sign(text string) string {
 	return text + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:signatureBytes])
 }
 
-// WaitFor returns nil once this instance has applied the log up to a token's position. It sends
-// nothing to Redis, and waits for no longer than a healthy instance can lag.
+// WaitFor returns nil once this instance has applied the log up to a token's position. It ends the
+// reader's pause, and waits for no longer than a healthy instance can lag.
 func (l *Log) WaitFor(ctx context.Context, token string) error {
 	issuer, p, err := l.parseToken(token)
 	if err != nil || issuer == l.tokens.issuer {
 		return err
 	}
-	var giveUp <-chan time.Time
-	for {
-		progress := l.progress.Next()
-		if heard, err := l.snapshot.Load().heard(p); err != nil || heard && !l.Recovering.Load() && !l.unchecked.Load() {
-			return err
-		}
-		if !l.t.Up() || l.broken.Load() {
-			return errNotFollowing
-		}
-		if giveUp == nil {
-			giveUp = time.After(maxDelay + l.t.Config.Timeout)
-		}
+	progress := l.progress.Next()
+	if known, err := l.outcome(p); known {
+		return err
+	}
+	defer l.Hurry()()
+	for giveUp := time.After(maxDelay + l.t.Config.Timeout); ; {
 		select {
 		case <-progress:
+			progress = l.progress.Next()
+			if known, err := l.outcome(p); known {
+				return err
+			}
 		case <-giveUp:
 			return errTokenAhead
 		case <-ctx.Done():
@@ -87,6 +85,17 @@ func (l *Log) WaitFor(ctx context.Context, token string) error {
 			return errClosing
 		}
 	}
+}
+
+// outcome gives WaitFor's result, if that is known without waiting.
+func (l *Log) outcome(p Position) (known bool, err error) {
+	if heard, err := l.snapshot.Load().heard(p); err != nil || heard && l.settled() {
+		return true, err
+	}
+	if !l.t.Up() || l.broken.Load() {
+		return true, errNotFollowing
+	}
+	return false, nil
 }
 
 func (l *Log) parseToken(token string) (issuer string, p Position, err error) {

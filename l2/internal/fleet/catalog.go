@@ -27,11 +27,12 @@ const (
 
 var declaredScript = changelog.Script(transport.Lua(lua, "disputes", "declared"))
 
-// Declare has each later heartbeat tell the fleet of a cache, and of the shape by which this instance spells its keys.
+// Declare has each later full heartbeat tell the fleet of a cache, and of the shape by which this instance spells its keys.
 func (f *Fleet) Declare(cache, keyShape string, tombstoneMillis int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.caches[cache] = strconv.FormatInt(tombstoneMillis, 10) + " " + keyShape
+	f.undeclared = true
 }
 
 // Declared tells an invalidator what the members have declared of a cache, or gives wire.ErrUnknownCache.

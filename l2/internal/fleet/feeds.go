@@ -91,9 +91,17 @@ func (f *Fleet) adoptFeeds(s *changelog.State) {
 		r.held = nil
 	case r.held == nil || s.Tip.ID.Before(r.heldUntil): // the log has gone back
 		r.held, r.heldUntil = found, s.Tip.ID
-	case !read.Before(r.heldUntil):
+	case !read.Before(r.heldUntil): // the cursor has jumped a gap
 		f.passFeeds(r.held)
 		r.held, r.heldUntil = found, s.Tip.ID
+	}
+}
+
+// Reached takes note that the log has been applied up to a record.
+func (f *Fleet) Reached(id changelog.ID) {
+	if r := &f.feeds; r.held != nil && !id.Before(r.heldUntil) {
+		f.passFeeds(r.held)
+		r.held = nil
 	}
 }
 

@@ -205,6 +205,19 @@ func TestFeedReportWaitsUntilTheLogHasBeenReadToWhereItWas(t *testing.T) {
 	w.wantReader("fourth")
 }
 
+func TestFeedReportIsPassedOnAsSoonAsTheLogHasBeenRead(t *testing.T) {
+	w := watchFeed(t)
+	id := w.extendLog("b").ID
+	w.share("first", time.Now(), 0)
+	w.wantReader("")
+	if w.Reached(w.log.Position().ID); len(w.heard.reports) > 0 {
+		t.Error("the report was passed on too soon")
+	}
+	if w.Reached(id); w.heard.reports["orders"].Reader != "first" {
+		t.Errorf("the listener has %+v", w.heard.reports)
+	}
+}
+
 func TestFeedReportIsNotHeldForARecordThatRedisHasLost(t *testing.T) {
 	w := watchFeed(t)
 	first := w.extendLog("b")

@@ -1,7 +1,7 @@
 // Package fleet knows which instances share the prefix, and what they tell one another beside writes.
 //
-// Each heartbeat renews this instance's place on the roster, merges its switches (fleet.go), and declares its caches
-// (catalog.go). It reports its status, and its demand on the database's budget, by scripts of their own (reports.go).
+// Each heartbeat renews this instance's place on the roster. A full one also merges its switches (fleet.go), and declares its caches
+// (catalog.go). It reports its status (reports.go), and its demand on the database's budget (shares.go), by scripts of their own.
 // An invalidator is an instance without caches. It is on the roster, so that a recovery waits for its writes, but it
 // is no member, so it takes no part of the budget.
 //
@@ -47,10 +47,11 @@ const (
 //go:embed lua
 var lua embed.FS
 
-// This part's Lua for the log's two scripts.
+// This part's Lua for the log's scripts.
 var (
-	AppendLua    = transport.Lua(lua, "disputes")
-	HeartbeatLua = transport.Lua(lua, "disputes", "declare", "awaited", "outage", "heartbeat")
+	AppendLua         = transport.Lua(lua, "disputes")
+	HeartbeatLua      = transport.Lua(lua, "disputes", "declare", "awaited", "timing", "outage", "heartbeat")
+	ShortHeartbeatLua = transport.Lua(lua, "timing", "short_heartbeat")
 )
 
 var leaveScript = changelog.Script(transport.Lua(lua, "awaited", "leave"))
@@ -67,16 +68,20 @@ type Fleet struct {
 	size   int       // as the listener was told it, which errs on the high side
 	sizeAt time.Time // when a heartbeat last found that many; zero after an outage
 	feeds  feedReports
+	// invalidatorAt is when the roster last changed and had an invalidator, which may be waiting to be heard.
+	invalidatorAt time.Time
 
 	t        *transport.Transport
 	log      *changelog.Log
 	listener wire.Listener
 	board    *wire.Board
 	view     atomic.Pointer[view]
+	demand   demandReporter
 	warnings logqueue.Throttle
 
-	mu     sync.Mutex        // guards caches
-	caches map[string]string // the description of each that this instance has declared
+	mu         sync.Mutex        // guards the rest
+	caches     map[string]string // the description of each that this instance has declared
+	undeclared bool              // caches has changed since a heartbeat last sent it
 }
 
 // view is what the last heartbeat found, for other goroutines.
@@ -91,6 +96,7 @@ type view struct {
 func New(t *transport.Transport, log *changelog.Log, listener wire.Listener, board *wire.Board) *Fleet {
 	f := &Fleet{t: t, log: log, listener: listener, board: board, caches: map[string]string{}, HasUnsent: func() bool { return false }}
 	f.view.Store(new(view))
+	f.demand.send, f.demand.call = f.sendDemand, f.callForReports
 	return f
 }
 
@@ -100,8 +106,9 @@ type Roster struct {
 	// Outdated is set if it may have changed since. The next heartbeat then fetches it.
 	Outdated bool
 
-	count int          // of the key "members"
-	asOf  changelog.ID // the log's last record when it was found to be so
+	count   int          // of the key "members"
+	members int          // among Names
+	asOf    changelog.ID // the log's last record when it was found to be so
 }
 
 // HoldsAfter reports whether it names all who may write after the given record.
@@ -111,12 +118,34 @@ func (f *Fleet) scriptKeys() []string {
 	return []string{f.t.ControlKey("caches1"), f.t.ControlKey("left1:" + f.log.Instance)}
 }
 
-// HeartbeatArgs returns what this instance tells Redis in a heartbeat: its caches, its switches, whether it needs the roster, and
+// NeedsFullHeartbeat reports whether this instance has something to tell or ask that a short heartbeat does not carry.
+func (f *Fleet) NeedsFullHeartbeat() bool {
+	for _, sw := range f.board.All() {
+		if !sw.Shared {
+			return true
+		}
+	}
+	if f.Roster.Outdated || f.writesHeldUp() || time.Since(f.invalidatorAt) < 2*answerWait {
+		return true
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.undeclared
+}
+
+func (f *Fleet) writesHeldUp() bool { return f.HasUnsent() || f.t.ShardAway() }
+
+// ShortHeartbeatArgs returns the arguments of lua/short_heartbeat.lua.
+func (f *Fleet) ShortHeartbeatArgs() []any {
+	return []any{transport.Millis(MemberLife), f.view.Load().millis}
+}
+
+// HeartbeatArgs returns what this instance tells Redis in a full heartbeat: its caches, its switches, whether it needs the roster, and
 // whether writes are held up.
 // An invalidator names a cache only while hasUnsent says that it has keys of it to send, since it reads the shape again for new ones.
 func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string, args []any) {
 	knownCount := f.Roster.count
-	if f.Roster.Outdated || f.Roster.Names == nil || slices.ContainsFunc(f.Roster.Names, isInvalidator) {
+	if f.Roster.Outdated || f.Roster.Names == nil || f.Roster.members < len(f.Roster.Names) {
 		knownCount = -1 // asks for the names, since an invalidator lapses without changing the count
 	}
 	var caches []any
@@ -126,10 +155,12 @@ func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string,
 			caches = append(caches, cache, description)
 		}
 	}
+	f.undeclared = false
 	f.mu.Unlock()
 	args = append([]any{
 		transport.Millis(MemberLife), knownCount, transport.Millis(disputeLife),
-		f.view.Load().millis, f.HasUnsent() || f.t.ShardAway(), f.t.FailingFor().Milliseconds(), transport.Millis(ReturnWait), len(caches),
+		f.view.Load().millis, f.writesHeldUp(), f.t.FailingFor().Milliseconds(), transport.Millis(ReturnWait),
+		transport.Millis(changelog.FullHeartbeatEvery), len(caches),
 	}, caches...)
 	for name, sw := range f.board.All() {
 		args = append(args, switchField+name, sw.Encode())
@@ -149,16 +180,11 @@ func (f *Fleet) Adopt(s *changelog.State) {
 		f.listener.Switched()
 	}
 
-	digits, listed, _ := strings.Cut(s.Extra, " ")
-	count, names := int(transport.Number(digits)), slices.Sorted(strings.FieldsSeq(listed))
-	if r := &f.Roster; names != nil && (r.Outdated || count != r.count || !slices.Equal(names, r.Names)) {
-		*r = Roster{Names: names, count: count, asOf: s.Tip.ID}
-	}
-	members := slices.DeleteFunc(slices.Clone(f.Roster.Names), isInvalidator)
-	f.view.Store(&view{len(members), changelog.ParseID(s.Fields["heard1"]), s.Millis, time.Now()})
+	f.adoptRoster(s)
+	f.view.Store(&view{f.Roster.members, changelog.ParseID(s.Fields["heard1"]), s.Millis, time.Now()})
 	f.adoptFeeds(s)
 
-	if count >= f.size || !f.sizeAt.IsZero() && time.Since(f.sizeAt) > shrinkAfter {
+	if count := f.Roster.count; count >= f.size || !f.sizeAt.IsZero() && time.Since(f.sizeAt) > shrinkAfter {
 		f.size, f.sizeAt = count, time.Now()
 	} else if f.sizeAt.IsZero() {
 		f.sizeAt = time.Now()
@@ -166,11 +192,26 @@ func (f *Fleet) Adopt(s *changelog.State) {
 	f.listener.Counted(f.size)
 }
 
+// adoptRoster takes the names, if the heartbeat has brought them. It has if the count of the members has changed.
+func (f *Fleet) adoptRoster(s *changelog.State) {
+	digits, listed, _ := strings.Cut(s.Extra, " ")
+	r, count, names := &f.Roster, int(transport.Number(digits)), slices.Sorted(strings.FieldsSeq(listed))
+	if names == nil || !r.Outdated && count == r.count && slices.Equal(names, r.Names) {
+		return
+	}
+	*r = Roster{Names: names, count: count, members: len(slices.DeleteFunc(slices.Clone(names), isInvalidator)), asOf: s.Tip.ID}
+	if f.log.SetFleetSize(len(names)); r.members < len(names) {
+		f.invalidatorAt = time.Now()
+	}
+}
+
 // Applied takes note of a record that has been read.
 func (f *Fleet) Applied(r changelog.Record) {
 	switch {
 	case r.Kind == changelog.Joining && f.Roster.asOf.Before(r.ID):
 		f.Roster.Outdated = true
+	case r.Kind == changelog.Switching:
+		f.demand.called()
 	case r.Kind == changelog.Clear && r.Cause == "shape":
 		f.warnings.Warn(f.t.Logger, "Instances disagree on the shape of a cache's keys, so each write clears it until they agree; "+
 			"unless a deploy is changing the key type or adding Normalize, give the caches different names", r.Cache())
@@ -180,7 +221,14 @@ func (f *Fleet) Applied(r changelog.Record) {
 // Interrupted takes note that the fleet cannot be counted for now.
 func (f *Fleet) Interrupted() {
 	f.sizeAt = time.Time{}
+	f.demand.forget()
 	f.listener.Counted(0)
+}
+
+// Missed takes note of a gap in the log, which may have had anything.
+func (f *Fleet) Missed() {
+	f.Roster.Outdated = true
+	f.demand.forget()
 }
 
 // Leave takes this instance off the roster, so that no recovery waits for it. If that fails, it lapses after MemberLife.

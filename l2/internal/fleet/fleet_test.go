@@ -87,6 +87,53 @@ func TestRosterHasThoseWhoMayWrite(t *testing.T) {
 	}
 }
 
+func TestFullHeartbeatIsNeededUntilOneHasCarriedTheNews(t *testing.T) {
+	server := redistest.Start(t)
+	a := join(t, server.URL(), "a")
+	for name, news := range map[string]func(){
+		"cache":  func() { a.Declare("users", "string", 0) },
+		"switch": func() { a.board.Flip("level", "{}") },
+		"gap":    a.Missed,
+		"unsent": func() { a.HasUnsent = func() bool { return true } },
+	} {
+		if a.NeedsFullHeartbeat() {
+			t.Fatalf("one is needed before the %s", name)
+		}
+		if news(); !a.NeedsFullHeartbeat() {
+			t.Errorf("none is needed for the %s", name)
+		}
+		a.HasUnsent = func() bool { return false }
+		a.must(a.log.Heartbeat())
+	}
+	join(t, server.URL(), "+job")
+	a.Missed()
+	if a.must(a.log.Heartbeat()); !a.NeedsFullHeartbeat() {
+		t.Error("none is needed to answer a new invalidator")
+	}
+}
+
+func TestCallForReportsReachesAnotherInstance(t *testing.T) {
+	server := redistest.Start(t)
+	a, b := join(t, server.URL(), "a"), join(t, server.URL(), "b")
+	report := func(in instance, serial uint64, wanted float64) (sent bool) {
+		grant, err := in.ExchangeShare(ctx, wire.ShareReport{Serial: serial, Held: 1, Wanted: wanted, Instances: 2})
+		in.must(err)
+		return grant.Serial == serial
+	}
+	if !report(b, 1, 0) || report(b, 2, 0) {
+		t.Fatal("a calm instance must send its first report and no other")
+	}
+	report(a, 1, 2)
+	redistest.Eventually(t, "the call is in the log", func() bool {
+		last, _ := b.log.Range("xrevrange", "+", "-", 1)
+		b.Applied(last[0])
+		return last[0].Kind == changelog.Switching
+	})
+	if !report(b, 3, 0) {
+		t.Error("the report after the call was not sent")
+	}
+}
+
 func TestLeavingIsWrittenAsGolden(t *testing.T) {
 	server := redistest.Start(t)
 	join(t, server.URL(), "a").Leave(ctx, false)

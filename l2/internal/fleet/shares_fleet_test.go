@@ -31,8 +31,9 @@ type simFleet struct {
 	// redis runs a function outside the bubble, where sockets have the real time. The bubble's stands still meanwhile.
 	redis func(func(*redis.Client))
 
-	mu     sync.Mutex
-	starts []time.Time
+	mu       sync.Mutex
+	starts   []time.Time
+	everyone []*simInstance // with those that have left
 }
 
 type simInstance struct {
@@ -43,6 +44,8 @@ type simInstance struct {
 	delay          atomic.Int64 // each way
 	cutOff, deaf   atomic.Bool  // reports are lost; only grants are
 	asked, refused atomic.Int64
+	reporter       demandReporter
+	reports        atomic.Int64 // that have reached Redis
 }
 
 func simulateFleet(t *testing.T, client *redis.Client, cfg degrade.Config, scenario func(*simFleet)) {
@@ -72,11 +75,14 @@ func (f *simFleet) join(lends bool) *simInstance {
 	f.joined++
 	life, stop := context.WithCancel(f.Context())
 	in := &simInstance{Guard: guard, name: strconv.Itoa(f.joined), stop: stop}
-	f.instances = append(f.instances, in)
+	in.reporter.send, in.reporter.call = f.sendFor(in), func() { f.call(in) }
+	f.mu.Lock()
+	f.instances, f.everyone = append(f.instances, in), append(f.everyone, in)
+	f.mu.Unlock()
 	f.redis(func(c *redis.Client) { c.ZAdd(ctx, ledgerMembers, redis.Z{Score: 1, Member: in.name}) })
 	f.count()
 	if lends {
-		f.running.Go(func() { guard.ShareBudget(life, f.exchangeFor(in)) })
+		f.running.Go(func() { guard.ShareBudget(life, in.reporter.exchange) })
 	}
 	source := guard.Source("rows", false)
 	f.running.Go(func() {
@@ -102,20 +108,32 @@ func (f *simFleet) count() {
 	}
 }
 
-func (f *simFleet) exchangeFor(in *simInstance) func(context.Context, wire.ShareReport) (wire.ShareGrant, error) {
-	return func(_ context.Context, report wire.ShareReport) (grant wire.ShareGrant, err error) {
+// call is the record in the log that calls for reports.
+func (f *simFleet) call(from *simInstance) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, in := range f.everyone {
+		if !from.cutOff.Load() && !in.cutOff.Load() && !in.deaf.Load() {
+			in.reporter.called()
+		}
+	}
+}
+
+func (f *simFleet) sendFor(in *simInstance) func(context.Context, wire.ShareReport) (shareReply, error) {
+	return func(_ context.Context, report wire.ShareReport) (grant shareReply, err error) {
 		time.Sleep(time.Duration(in.delay.Load()))
 		if in.cutOff.Load() {
 			return grant, context.DeadlineExceeded
 		}
 		now := time.Now()
+		in.reports.Add(1)
 		f.redis(func(c *redis.Client) { grant, err = exchangeAt(c, now, in.name, report) })
 		if err != nil {
 			f.Error(err)
 		}
 		time.Sleep(time.Duration(in.delay.Load()))
 		if in.deaf.Load() {
-			return wire.ShareGrant{}, context.DeadlineExceeded
+			return shareReply{}, context.DeadlineExceeded
 		}
 		return grant, err
 	}
@@ -192,6 +210,73 @@ func TestSharesFollowDemand(t *testing.T) {
 			})
 		})
 	}
+}
+
+func (f *simFleet) reportsDuring(d time.Duration) (reports int64) {
+	f.Helper()
+	for _, in := range f.instances {
+		reports -= in.reports.Load()
+	}
+	f.watch(d)
+	for _, in := range f.instances {
+		reports += in.reports.Load()
+	}
+	return reports
+}
+
+func TestCalmFleetReportsRarelyAndYetLendsPromptly(t *testing.T) {
+	const size = 10
+	simulateFleet(t, redistest.Start(t).Client(), degrade.Config{Rate: 500, Burst: 500}, func(f *simFleet) {
+		for range size {
+			f.join(true).demand.Store(8)
+			time.Sleep(time.Millisecond)
+		}
+		for _, hot := range f.instances[:2] {
+			f.watch(5 * time.Second)
+			if got := f.reportsDuring(2 * calmReportEvery); got > 2*size {
+				f.Errorf("%d calm instances made %d reports in %v", size, got, 2*calmReportEvery)
+			}
+			hot.demand.Store(200)
+			if f.watch(1500 * time.Millisecond); hot.Stats().Share < 200 || hot.refused.Load() > 0 {
+				f.Errorf("the busy instance has a share of %v, and %d refusals", hot.Stats().Share, hot.refused.Load())
+			}
+			hot.demand.Store(8)
+		}
+		f.wantWithinBudget()
+	})
+}
+
+func TestNewcomerToACalmFleetSoonHasItsShare(t *testing.T) {
+	simulateFleet(t, redistest.Start(t).Client(), degrade.Config{Rate: 300, Burst: 300}, func(f *simFleet) {
+		f.join(true)
+		f.join(true)
+		f.watch(5100 * time.Millisecond)
+		f.join(true)
+		f.watch(500 * time.Millisecond)
+		for _, in := range f.instances {
+			if share := in.Stats().Share; share != 100 {
+				f.Errorf("instance %s has a share of %v", in.name, share)
+			}
+		}
+		f.watch(500 * time.Millisecond)
+		if got := f.reportsDuring(5 * time.Second); got != 0 {
+			f.Errorf("the fleet has not calmed down again: %d reports", got)
+		}
+	})
+}
+
+func TestInstanceThatMissedTheCallIsCalledAgain(t *testing.T) {
+	simulateFleet(t, redistest.Start(t).Client(), degrade.Config{Rate: 200, Burst: 200}, func(f *simFleet) {
+		hot, idle := f.join(true), f.join(true)
+		f.watch(time.Second)
+		idle.cutOff.Store(true)
+		hot.demand.Store(150)
+		f.watch(time.Second)
+		idle.cutOff.Store(false)
+		if f.watch(calledFor + time.Second); hot.Stats().Share < 150 {
+			f.Errorf("the busy instance has a share of %v", hot.Stats().Share)
+		}
+	})
 }
 
 func TestFloodOnOneInstanceLeavesTheOthersWhatTheyUse(t *testing.T) {

@@ -25,9 +25,9 @@ const (
 // clockedShares is the script with its clock in two more arguments.
 var clockedShares = redis.NewScript(strings.Replace(sharesScript.Source, "redis.call('TIME')", "{ARGV[10], ARGV[11]}", 1))
 
-func exchangeAt(client *redis.Client, now time.Time, instance string, report wire.ShareReport) (wire.ShareGrant, error) {
+func exchangeAt(client *redis.Client, now time.Time, instance string, report wire.ShareReport) (shareReply, error) {
 	args := append(shareArgs(instance, report), now.Unix(), now.Nanosecond()/1000)
-	return grantOf(report, clockedShares.Run(ctx, client, []string{ledgerKey, ledgerMembers}, args...))
+	return replyTo(report, clockedShares.Run(ctx, client, []string{ledgerKey, ledgerMembers}, args...))
 }
 
 // ledger is a fleet whose reports a test makes one by one, 10 ms apart.
@@ -61,7 +61,7 @@ func (l *ledger) wantGrant(instance string, wanted, weight float64) {
 	grant, err := exchangeAt(l.redis, l.now, instance,
 		wire.ShareReport{Serial: last.Serial + 1, Held: last.Weight, Wanted: wanted, Instances: len(l.last), Last: last})
 	l.must(err)
-	if l.last[instance] = grant; grant.Weight != weight {
+	if l.last[instance] = grant.ShareGrant; grant.Weight != weight {
 		l.Fatalf("%s got %+v, want the weight %v", instance, grant, weight)
 	}
 }
@@ -109,6 +109,7 @@ func TestLedgerFormat(t *testing.T) {
 	golden := map[string]string{
 		"A":      "3 1700000000060 1700000000040 1900 2000 2",
 		"B":      "3 1700000000050 1700000000030 100 100 2",
+		"calm":   "1700000000019",
 		"round":  "1700000000060 2 0 1000 1900 1000 0 0",
 		"server": regexp.MustCompile(`master_replid:(\w+)`).FindStringSubmatch(client.Info(ctx, "replication").Val())[1],
 	}
@@ -171,7 +172,7 @@ func TestLargeFleetReadsTheWholeLedgerRarely(t *testing.T) {
 		}
 		for _, instance := range instances {
 			l.now = l.now.Add(250 * time.Millisecond / 200)
-			_, err := exchangeAt(l.redis, l.now, instance, wire.ShareReport{Serial: round + 1, Held: 1, Instances: 200})
+			_, err := exchangeAt(l.redis, l.now, instance, wire.ShareReport{Serial: round + 1, Held: 1, Wanted: 2, Instances: 200})
 			l.must(err)
 		}
 	}

@@ -15,12 +15,16 @@ import (
 const minFlushPause, flushPausePerKey, maxFlushPause = 100 * time.Millisecond, 10 * time.Microsecond, time.Second
 
 func (o *Outbox) keepFlushing() {
-	for {
+	for reported := false; ; {
 		var pause <-chan time.Time
 		wake, changed := o.Wake, o.t.Changed()
 		if o.t.Up() && !o.flush(false) {
+			// The fleet must know of the unsent writes before this instance can be killed, and an idle one's next heartbeat is not soon.
+			reported = reported || o.t.Up() && o.log.Heartbeat() == nil
 			wake, changed = nil, nil
 			pause = time.After(min(minFlushPause+time.Duration(o.Size.Load())*flushPausePerKey, maxFlushPause))
+		} else {
+			reported = false
 		}
 		select {
 		case <-wake:

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,7 +25,8 @@ var ctx = context.Background()
 // rig is an outbox with room for three keys, on a Redis that refuses all writes until allow is called.
 type rig struct {
 	*Outbox
-	redis *redis.Client
+	redis      *redis.Client
+	heartbeats *atomic.Int32
 }
 
 func refusing(t *testing.T) rig {
@@ -37,7 +39,9 @@ func refusing(t *testing.T) rig {
 	t.Cleanup(tr.Close)
 	log := changelog.New(tr, "a", entries.InvalidateLua+"local function clearDisputed() end\nlocal function isSource() end\n")
 	script := changelog.HeartbeatScript("redis.call('HSET', roster, instance, digits(now + 60000))\n")
+	heartbeats := new(atomic.Int32)
 	log.Start(changelog.Hooks{Cleared: func(string) {}, Heartbeat: func(c *changelog.Cursor) (bool, error) {
+		heartbeats.Add(1)
 		state, err := c.Exchange(script, changelog.Position{}, nil, nil)
 		if err == nil {
 			log.RaiseEpoch(state.Epoch)
@@ -46,7 +50,7 @@ func refusing(t *testing.T) rig {
 	}})
 	tr.Start(func(*transport.Shard) error { return log.Heartbeat() }, func(bool) {})
 	redistest.Eventually(t, "Redis is in use", tr.Up)
-	r := rig{New(tr, log, entries.New(tr, entries.Rules{Floor: log.Floor}), wire.NoListener{}), server.Client()}
+	r := rig{New(tr, log, entries.New(tr, entries.Rules{Floor: log.Floor}), wire.NoListener{}), server.Client(), heartbeats}
 	r.redis.ACLSetUser(ctx, "default", "-evalsha")
 	return r
 }
@@ -86,6 +90,14 @@ func TestUnconfirmedWriteIsSentAgainAsADelete(t *testing.T) {
 	if sent := r.allow(t); !slices.Equal(sent, []string{"users 1"}) || r.redis.Exists(ctx, "shop:@users:1").Val() != 0 {
 		t.Errorf("sent %q, and Redis has %q", sent, r.redis.Get(ctx, "shop:@users:1").Val())
 	}
+}
+
+func TestWriteThatCannotBeSentLeadsToAHeartbeat(t *testing.T) {
+	t.Parallel()
+	r := refusing(t) // it does not follow the log, so nothing else makes one
+	before := r.heartbeats.Load()
+	_ = r.Writer("users").Delete(ctx, entryformat.Version{}, "1")
+	redistest.Eventually(t, "a heartbeat", func() bool { return r.heartbeats.Load() > before })
 }
 
 func TestFullOutboxClearsTheCacheWithTheMostKeys(t *testing.T) {

@@ -42,8 +42,11 @@ const replayWait, replayRetry = fleet.ReturnWait, 100 * time.Millisecond
 //go:embed lua
 var lua embed.FS
 
-// HeartbeatLua is this part's Lua for the heartbeat's script.
-var HeartbeatLua = transport.Lua(lua, "open", "heartbeat")
+// This part's Lua for the heartbeats' scripts.
+var (
+	HeartbeatLua      = transport.Lua(lua, "open", "heartbeat")
+	ShortHeartbeatLua = transport.Lua(lua, "short_heartbeat")
+)
 
 var stepScript = changelog.Script(transport.Lua(lua, "open", "step"))
 

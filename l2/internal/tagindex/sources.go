@@ -85,6 +85,7 @@ func (x *Index) addSources(attempt *wire.Attempt, caches []string) {
 	if x.t.Send(ctx, attempt, transport.Request{Commands: []transport.Command{add}}).First() != nil || add.Err() != nil || add.Val() == "" {
 		return
 	}
+	defer x.log.Hurry()()
 	// The list counts only once a heartbeat has brought it, since that also checks that Redis has lost nothing.
 	for progress := x.progress.Next(); x.complete() < x.notedSince(caches) && wait.Until(ctx, progress); {
 		progress = x.progress.Next()

@@ -34,10 +34,11 @@ const bucketCount, floorSize, slotSize = 1 << 15, 16, 30
 //go:embed lua
 var lua embed.FS
 
-// This part's Lua for the log's two scripts.
+// This part's Lua for the log's scripts.
 var (
-	AppendLua    = transport.Lua(lua, "note", "sources")
-	HeartbeatLua = transport.Lua(lua, "heartbeat")
+	AppendLua         = transport.Lua(lua, "note", "sources")
+	HeartbeatLua      = transport.Lua(lua, "heartbeat")
+	ShortHeartbeatLua = transport.Lua(lua, "short_heartbeat")
 )
 
 var (

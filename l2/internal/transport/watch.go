@@ -134,8 +134,8 @@ func (sh *Shard) GoBetweenChecks(work func()) {
 	}
 }
 
-// watch is a connection that is always waiting on a shard: for the log, or for a key that
-// nobody writes. While it holds, the master is still the process that was checked, so any other
+// watch is a connection that is waiting on a shard, but for the short pauses of the log's reader: for the log,
+// or for a key that nobody writes. While it holds, the master is still the process that was checked, so any other
 // connection may simply be opened again. When it breaks, the shard goes out of use.
 type watch struct {
 	mu       sync.Mutex  // guards the rest, and is held during a read
@@ -171,6 +171,30 @@ func (t *Transport) ReadLog(ctx context.Context, read redis.Cmder) error {
 		t.noteRefusal(err)
 	}
 	return err
+}
+
+// WriteOnWatch runs a script on the watch of the log's shard, and so on the server that was checked. The script must write unless
+// it replies with nil or an error, since any other reply also shows that the server is still a master. The command gets ErrDown if the shard is
+// out of use or has no connection for its watch. The result is the connection's error, after which the caller must call [Shard.Fail].
+func (t *Transport) WriteOnWatch(c Command) error {
+	sh := t.LogShard()
+	w := &sh.watch
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.conn == nil || !sh.Up() {
+		c.SetErr(ErrDown)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(sh.Life, t.IOTimeout)
+	defer cancel()
+	began, onWatch := time.Now(), func(commands []Command) { _ = w.conn.Process(ctx, commands[0].Cmd) }
+	onWatch([]Command{c})
+	if resend([]Command{c}, inFullIfUnknown, onWatch); c.Err() == nil {
+		w.testedAt = began
+	} else if !IsReply(c.Err()) {
+		return c.Err()
+	}
+	return nil
 }
 
 // ReadTimeout is how long the client waits for a reply. A read that blocks must end sooner.

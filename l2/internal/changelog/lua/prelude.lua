@@ -12,26 +12,12 @@ local function expect(key, kind)
   if found ~= kind and found ~= 'none' then redis.call('DEL', key) end
 end
 
-local function digits(n) return string.format('%.0f', n) end
-
 local function before(a, b)
   local timeA, seqA = string.match(a, '(%d+)-(%d+)')
   local timeB, seqB = string.match(b, '(%d+)-(%d+)')
   if timeA ~= timeB then return tonumber(timeA) < tonumber(timeB) end
   return tonumber(seqA) < tonumber(seqB)
 end
-
--- Returns the id and the message of the first record of a range.
-local function first(range)
-  if not range[1] then return '', '' end
-  local fields = range[1][2]
-  for i = 1, #fields, 2 do
-    if fields[i] == '1' then return range[1][1], fields[i + 1] end
-  end
-  return range[1][1], ''
-end
-
-local function digest(id, message) return string.sub(redis.sha1hex(id .. ' ' .. message), 1, 12) end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)

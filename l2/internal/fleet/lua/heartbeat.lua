@@ -3,8 +3,9 @@
 local memberMs, knownCount, disputeMs = tonumber(ARGV[FIRST_ARG + 1]), tonumber(ARGV[FIRST_ARG + 2]), tonumber(ARGV[FIRST_ARG + 3])
 local answeredAt, hasUnsent = tonumber(ARGV[FIRST_ARG + 4]), ARGV[FIRST_ARG + 5] == '1'
 local failingMs, returnMs = tonumber(ARGV[FIRST_ARG + 6]), tonumber(ARGV[FIRST_ARG + 7])
-local FIRST_CACHE = FIRST_ARG + 9
-local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 8])
+local fullEveryMs = tonumber(ARGV[FIRST_ARG + 8])
+local FIRST_CACHE = FIRST_ARG + 10
+local firstSwitch = FIRST_CACHE + tonumber(ARGV[FIRST_ARG + 9])
 
 -- A heartbeat that timed out can arrive after its instance has left.
 local left = KEYS[7]
@@ -18,7 +19,8 @@ saveAwaited()
 
 expect(members, 'zset')
 redis.call('ZREMRANGEBYSCORE', members, '-inf', digits(now))
-local joined = isMember(instance) and redis.call('ZADD', members, digits(now + memberMs), instance) == 1
+-- Short heartbeats renew only the roster, so the member is counted for as long as the last of them may keep it there.
+local joined = isMember(instance) and redis.call('ZADD', members, digits(now + fullEveryMs + memberMs), instance) == 1
 joined = listedUntil <= now or joined
 redis.call('HSET', roster, instance, digits(now + memberMs))
 local count = redis.call('ZCARD', members)

@@ -1,11 +1,6 @@
 -- Finds outages of Redis, and lists the instances that must come back from them. Call noteOutage before the caller's place on
 -- the roster is renewed, since the roster is what shows when each instance made its last heartbeat.
 
--- Heartbeats come four times a second. An instance was running at some moment if its last one was at most RUNNING_MS before.
-local RUNNING_MS = 1000
--- A silence is at least SILENCE_MS without any heartbeat. It was an outage if an instance spent FAILING_MS of it trying to reach Redis.
-local SILENCE_MS, FAILING_MS = 1500, 500
-
 -- Returns the time of the fleet's last heartbeat, and the instances that were running then.
 local function lastRunning(memberMs)
   local all, last, names = redis.call('HGETALL', roster), 0, {}

@@ -27,11 +27,18 @@ local function sweep()
   redis.call('HSET', reports, 'swept', at)
 end
 
-if redis.call('TYPE', reports).ok ~= 'hash' then redis.call('DEL', reports) end
 -- A first write that needs no memory lets the script go on when Redis is full.
-redis.call('PEXPIRE', reports, keepMs)
-local stored = redis.call('HMGET', reports, instance, 'swept')
+local expires = redis.call('PEXPIRE', reports, keepMs) == 1
+local stored = redis.pcall('HMGET', reports, instance, 'swept')
+if type(stored) ~= 'table' or stored.err then -- the key is of another type
+  redis.call('DEL', reports)
+  expires, stored = false, {}
+end
 if left(stored[1]) then return 0 end -- this report is late
-if age(stored[2]) >= SWEEP_MS then sweep() end
+if age(stored[2]) >= SWEEP_MS then
+  sweep()
+  expires = false -- the sweep may have emptied the key, which ends its expiry
+end
 redis.call('HSET', reports, instance, at .. ' ' .. report)
-return redis.call('PEXPIRE', reports, keepMs)
+if not expires then redis.call('PEXPIRE', reports, keepMs) end
+return 1

@@ -1,0 +1,1 @@
+if has('recovery1') then return NEEDS_FULL end
