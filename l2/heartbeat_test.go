@@ -97,7 +97,7 @@ func TestShortHeartbeatChangesNothingWhenThereIsWorkForAFullOne(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newStopped(t)
 			if c.field != "" {
-				s.redis.HSet(ctx, stateKey, c.field, "x")
+				s.redis.HSet(ctx, stateKey, c.field, goldenEpoch+" 0 THISINSTANCE=o1")
 			}
 			want := "1"
 			if s.redis.HSet(ctx, rosterKey, s.tier.Log.Instance, want); c.left {

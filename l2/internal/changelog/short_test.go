@@ -26,7 +26,7 @@ func newBeater(t *testing.T, serverArgs ...string) *beater {
 	tr, err := transport.New(wire.Config{URL: b.server.URL(), Prefix: "shop", Timeout: 3 * time.Second, LogLength: 100}, slog.New(slog.DiscardHandler))
 	succeed(t, err)
 	t.Cleanup(tr.Close)
-	b.reader.Log = New(tr, "a", "local function clearDisputed() end\nlocal function isSource() end\n")
+	b.Log = New(tr, "a", "local function clearDisputed() end\nlocal function isSource() end\n")
 	const renew = "redis.call('HSET', roster, instance, digits(now + 60000))\n"
 	b.Start(Hooks{Missed: func() {}, Applied: func([]Record, bool) {}, Heartbeat: func(c *Cursor) (_ bool, err error) {
 		if b.found, err = c.ShortExchange(ShortHeartbeatScript(renew)); b.found == nil && err == nil {

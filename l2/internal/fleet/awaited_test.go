@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -87,6 +88,30 @@ func TestSilenceWithoutAnOutageIsForgotten(t *testing.T) {
 	s.lastHeard(map[string]time.Duration{"a": -time.Minute})
 	s.beat(s.now(), 0)
 	s.want("T c=oT")
+}
+
+func TestSecondSilenceKeepsTheReasonsThatAreKnown(t *testing.T) {
+	s := newScene(t)
+	then := s.now() - 3000
+	s.must(s.server.Client().HSet(ctx, stateKey, "awaited1", fmt.Sprintf("%d %d ba=s%[2]d b=s%[2]d c=u%[2]d d=o%[2]d", s.log.Epoch(), then)).Err())
+	s.lastHeard(map[string]time.Duration{"a": 2 * time.Second, "b": 2 * time.Second, "c": 2 * time.Second, "d": 2 * time.Second})
+	s.beat(then, 0)
+	s.want("T ba=sT c=uT d=oT a=sT b=sT")
+	s.beat(then, 10*time.Second)
+	s.want("T ba=oT c=oT d=oT a=oT b=oT")
+	s.beat(s.now(), 0)
+	s.want("T ba=oT c=oT d=oT b=oT")
+}
+
+func TestWaitForAnInstanceRunsFromNowIfTheClockWasSetBack(t *testing.T) {
+	s := newScene(t)
+	s.must(s.server.Client().HSet(ctx, stateKey, "awaited1", fmt.Sprintf("%d 0 b=u%d", s.log.Epoch(), s.now()+3_600_000)).Err())
+	s.lastHeard(map[string]time.Duration{"a": -time.Minute})
+	s.beat(s.now(), 0)
+	_, since, _ := strings.Cut(s.server.Client().HGet(ctx, stateKey, "awaited1").Val(), "b=u")
+	if got, now := int64(transport.Number(since)), s.now(); got == 0 || got > now {
+		t.Errorf("it is awaited since %q, and the time is %d", since, now)
+	}
 }
 
 func TestRestartIsWrittenAsGolden(t *testing.T) {

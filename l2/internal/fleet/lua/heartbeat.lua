@@ -14,7 +14,7 @@ if redis.pcall('GET', left) == '1' then noteTip() return {} end
 local listedUntil = tonumber(redis.call('HGET', roster, instance) or '') or 0
 acknowledge(answeredAt)
 noteOutage(listedUntil, memberMs, failingMs, returnMs)
-if hasUnsent then awaited[instance] = {reason = UNSENT, since = now} end
+if hasUnsent then awaitUnsent(now) end
 saveAwaited()
 
 expect(members, 'zset')

@@ -6,7 +6,7 @@ redis.call('SET', left, '1', 'PX', keepMs)
 if not emptied then
   acknowledge(answeredAt)
   -- Its unsent writes will never come, so it is overdue from the start.
-  if hasUnsent then awaited[instance] = {reason = UNSENT, since = 0} end
+  if hasUnsent then awaitUnsent(0) end
   saveAwaited()
 end
 if not emptied and (tonumber(redis.call('HGET', roster, instance) or '') or 0) > now then

@@ -11,32 +11,54 @@ local function lastRunning(memberMs)
   return last - memberMs, names
 end
 
+-- Lists those who were running as silent from now on, unless they are awaited for another reason.
+local function awaitSilent(running)
+  local isRunning, entries = {}, {}
+  for _, name in ipairs(running) do isRunning[name] = true end
+  awaited = string.gsub(awaited, ' ([^ =]+)=(%a)%d+', function(name, reason)
+    if reason ~= SILENT then isRunning[name] = nil end
+    return isRunning[name] and ''
+  end)
+  for name in pairs(isRunning) do entries[#entries + 1] = entryText(name, SILENT, now) end
+  table.sort(entries)
+  awaited = awaited .. table.concat(entries)
+end
+
+-- Drops the instances that have been silent for waitMs without a sign of an outage. With outage, those
+-- that were listed by the end of the silence are awaited for that. No time stays ahead of a clock that was set back.
+local function review(waitMs, outage)
+  local DROPPED, anyDropped, forOutage = '=dropped', false, '=' .. OUTAGE .. digits(silenceEnd)
+  awaited = string.gsub(awaited, '=%a%d+', function(entry)
+    if entry == forOutage and silenceEnd <= now then return end
+    local reason, since = string.sub(entry, 2, 2), tonumber(string.sub(entry, 3))
+    if reason == SILENT and now - since > waitMs then
+      anyDropped = true
+      return DROPPED
+    end
+    if outage and since <= silenceEnd then return '=' .. OUTAGE .. digits(math.min(silenceEnd, now)) end
+    if since > now then return '=' .. reason .. digits(now) end
+  end)
+  if anyDropped then awaited = string.gsub(awaited, ' [^ =]+' .. DROPPED, '') end
+end
+
 -- The caller is on the roster until listedUntil, and has been failing to reach Redis for the last failingMs.
 local function noteOutage(listedUntil, memberMs, failingMs, waitMs)
-  for name, entry in pairs(awaited) do
-    if entry.reason == SILENT and now - entry.since > waitMs then awaited[name] = nil end
-  end
   if restarted then unset('restarted1') end
   if epoch ~= storedEpoch then return end -- this heartbeat has begun an epoch, which leaves nothing to wait for
 
-  if restarted or now - (listedUntil - memberMs) >= SILENCE_MS then
+  -- The roster is long. It need not be read if the caller's last heartbeat, or the one that ended a silence, was a moment ago.
+  if restarted or now - (listedUntil - memberMs) >= SILENCE_MS and math.abs(now - silenceEnd) >= SILENCE_MS then
     local last, running = lastRunning(memberMs)
     if restarted or now - last >= SILENCE_MS then
       silenceEnd = now
-      for _, name in ipairs(running) do
-        if not awaited[name] or awaited[name].reason == SILENT then awaited[name] = {reason = SILENT, since = now} end
-      end
+      awaitSilent(running)
     end
     -- No instance can say what the former server had. The name '-' stands for that.
-    if restarted and not running[1] then awaited['-'] = {reason = OUTAGE, since = now} end
+    if restarted and not running[1] and not string.find(awaited, ' -=', 1, true) then awaited = awaited .. entryText('-', OUTAGE, now) end
   end
 
   -- The heartbeat that ends a silence may be an old one that has lain in a socket, so the evidence can come with a later one.
   local failingSince = now - failingMs
-  if restarted or silenceEnd - failingSince >= FAILING_MS then
-    for _, entry in pairs(awaited) do
-      if entry.since <= silenceEnd then entry.reason, entry.since = OUTAGE, silenceEnd end
-    end
-  end
+  review(waitMs, restarted or silenceEnd - failingSince >= FAILING_MS)
 end
 
