@@ -1,7 +1,6 @@
 package l1
 
 import (
-	"math"
 	"runtime"
 	"sync"
 
@@ -9,8 +8,6 @@ import (
 )
 
 const (
-	// maxPending keeps Ristretto's buffer far from full, where it drops inserts.
-	maxPending = 1024
 	// Ristretto takes counts in batches, and drops them when three batches wait. A large
 	// cache makes room less often, so its batches must be larger for a busy process to lose none.
 	minCountBatch, maxCountBatch = 64, 4096
@@ -18,46 +15,45 @@ const (
 	cleanupSeconds = 24 * 60 * 60
 )
 
-// admission is Ristretto, which knows entries by hash and cost and says which must go.
+// admission is Ristretto, which knows how often each key was used and says which of some entries must go. It holds
+// entries only while it judges them, since its own record of an entry takes more heap than most values.
 // Anyone may call count. The other methods can block, and are for the cache's own goroutine.
 type admission struct {
 	alive            sync.RWMutex // keeps count away from a Ristretto that is closing, which would panic
 	ristretto        *ristretto.Cache[uint64, struct{}]
 	counters         int64
 	batch, recounted int64 // how many counts Ristretto takes at once, and how many recount has made since it last yielded
-	pending          int   // calls since Ristretto last caught up
 
-	// Ristretto's goroutine appends to these, so read them only after wait has returned.
-	rejected, evicted []uint64
+	losers map[uint64]bool // Ristretto's goroutine adds to it during judge
 }
 
-// start replaces Ristretto by an empty one without a limit.
+// start replaces Ristretto by one that has counted nothing.
 func (a *admission) start(counters, entries int64) {
 	a.stop()
 	a.batch, a.recounted = min(max(entries/slackShare, minCountBatch), maxCountBatch), 0
 	fresh, err := ristretto.NewCache(&ristretto.Config[uint64, struct{}]{
 		NumCounters:            counters,
-		MaxCost:                math.MaxInt64,
+		MaxCost:                1, // until judge sets it
 		BufferItems:            a.batch,
 		IgnoreInternalCost:     true,
 		TtlTickerDurationInSec: cleanupSeconds,
 		KeyToHash:              func(hash uint64) (uint64, uint64) { return hash, 0 },
-		OnReject:               func(item *ristretto.Item[struct{}]) { a.rejected = append(a.rejected, item.Key) },
-		OnEvict:                func(item *ristretto.Item[struct{}]) { a.evicted = append(a.evicted, item.Key) },
+		OnReject:               func(item *ristretto.Item[struct{}]) { a.losers[item.Key] = true },
+		OnEvict:                func(item *ristretto.Item[struct{}]) { a.losers[item.Key] = true },
 	})
 	if err != nil {
 		panic(err) // only for a setting that is not positive
 	}
 	a.alive.Lock()
 	defer a.alive.Unlock()
-	a.ristretto, a.counters = fresh, counters
+	a.ristretto, a.counters, a.losers = fresh, counters, map[uint64]bool{}
 }
 
 func (a *admission) stop() {
 	a.alive.Lock()
 	defer a.alive.Unlock()
 	a.ristretto.Close()
-	a.ristretto, a.counters, a.pending, a.rejected, a.evicted = nil, 0, 0, nil, nil
+	a.ristretto, a.counters, a.losers = nil, 0, nil
 }
 
 // count tells Ristretto of so many uses of a key. They are dropped if it is too busy or not running.
@@ -80,37 +76,17 @@ func (a *admission) recount(hash uint64, by uint32) {
 	}
 }
 
-func (a *admission) limit(maxCost int64) { a.ristretto.UpdateMaxCost(maxCost) }
-
-func (a *admission) offer(hash uint64, c cost) {
-	if !a.ristretto.Set(hash, struct{}{}, int64(c)) {
-		a.wait()
-		a.rejected = append(a.rejected, hash)
+// judge gives Ristretto the entries in their order, with only so much room for them, and then has it forget all but their
+// frequencies. It returns those that Ristretto turned away or evicted, which is valid until the next call.
+func (a *admission) judge(entries []ticket, room int64) (losers map[uint64]bool) {
+	clear(a.losers)
+	a.ristretto.UpdateMaxCost(room)
+	for _, t := range entries {
+		a.ristretto.Set(t.hash, struct{}{}, int64(t.cost))
 	}
-	a.pace()
-}
-
-func (a *admission) forget(hash uint64) {
-	a.ristretto.Del(hash)
-	a.pace()
-}
-
-func (a *admission) pace() {
-	if a.pending++; a.pending >= maxPending {
-		a.wait()
+	for _, t := range entries {
+		a.ristretto.Del(t.hash)
 	}
-}
-
-func (a *admission) wait() {
 	a.ristretto.Wait()
-	a.pending = 0
-}
-
-// decisions returns the offers that were turned away and the entries that made
-// room for the others. Both are valid until the next offer.
-func (a *admission) decisions() (rejected, evicted []uint64) {
-	a.wait()
-	rejected, evicted = a.rejected, a.evicted
-	a.rejected, a.evicted = rejected[:0], evicted[:0]
-	return rejected, evicted
+	return a.losers
 }

@@ -32,3 +32,42 @@ func TestHotKeysSurviveAScan(t *testing.T) {
 		}
 	})
 }
+
+func TestKeysThatComeBackReplaceThoseThatNobodyReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const capacity, working = 2000, 1500 // too many for the window
+		c, misses := newCache(t, l1.Config{MaxEntries: capacity}), 0
+		for key := range 2 * capacity {
+			put(c, -1-key, 0, 0)
+			synctest.Wait()
+		}
+		for read := range 5 * working {
+			if key := read % working; c.Get(key) == nil {
+				put(c, key, 0, 0)
+				synctest.Wait()
+				misses += read / (4 * working)
+			}
+		}
+		if misses > working/5 {
+			t.Errorf("%d of %d reads missed in the fifth pass", misses, working)
+		}
+	})
+}
+
+func TestAScanCostsRistrettoLittle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const stores = 1000
+		c, key := newCache(t, l1.Config{MaxEntries: stores}), 0
+		scan := func() {
+			for range stores {
+				key++
+				put(c, key, 0, 0)
+				synctest.Wait()
+			}
+		}
+		scan()
+		if each := testing.AllocsPerRun(5, scan) / stores; each > 2 {
+			t.Errorf("a store that evicts allocates %.1f times", each)
+		}
+	})
+}

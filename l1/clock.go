@@ -24,10 +24,11 @@ type clock struct {
 
 	refreshing sync.Mutex
 	expiry     *time.Timer // ends the reading
+	onReading  func()
 }
 
-func (c *clock) init() {
-	c.start = time.Now()
+func (c *clock) init(onReading func()) {
+	c.start, c.onReading = time.Now(), onReading
 	c.horizon.Store(noReading)
 	c.expiry = time.AfterFunc(readingLife, func() { c.horizon.Store(noReading) })
 }
@@ -43,6 +44,7 @@ func (c *clock) refresh() time.Duration {
 		c.expiry.Reset(readingLife)
 		c.horizon.CompareAndSwap(takingReading, int64(c.now()+clockMargin))
 		c.refreshing.Unlock()
+		c.onReading()
 	}
 	return c.now()
 }

@@ -1,150 +1,134 @@
 package l1
 
-const (
-	// resizeFactor is how far the number of counters or ghosts may be from the right one before they are made anew.
-	resizeFactor = 4
-	// maxAdoptedReads bounds the reads that a new Ristretto is told of for each entry.
-	maxAdoptedReads = 4
+import (
+	"iter"
+	"runtime"
 )
 
-// makeRoom offers Ristretto a batch of the window's oldest entries, and evicts as
-// it says. It reports whether there may be more to do. Only the cache's goroutine calls it.
-//
-// Ristretto's list of entries stays equal to the admitted nodes because only this function
-// admits nodes, and it reports a key's removal before it offers that key's next node.
-func (p *policy[K, V]) makeRoom() (more bool) {
-	if !p.overflowed.Load() {
-		return false
-	}
-	p.fitCounters()
-	for p.excess() > 0 && p.growWindow() {
-	}
-	admittedCost := p.admittedCost.Load()
-	forgotten, tickets, excess := p.takeBatch()
-	for _, hash := range forgotten {
-		p.admission.forget(hash)
-	}
-	if len(tickets) == 0 {
-		return false // whoever has added to the excess meanwhile wakes the goroutine again
-	}
-	offers := tickets[:0]
-	for _, t := range tickets {
-		if p.admit(t) {
-			offers = append(offers, t)
-			admittedCost += int64(t.cost)
-		}
-	}
-	p.admission.limit(min(admittedCost-excess, p.capacity))
-	for _, t := range offers {
-		p.admission.offer(t.hash, t.cost)
-	}
-	p.applyDecisions(p.admission.decisions())
-	return true
-}
+const (
+	// Of the entries that were asked for only once, one in trialEvery contends for a place all the
+	// same. So a cache that is full of dead entries still takes in keys which return too rarely to be recognised.
+	trialEvery = 16
+	// maxSettleSteps is how many entries a request deals with, unless the cache is over by more than its slack.
+	maxSettleSteps = 64
+	// victimSample is how many entries growWindow chooses from.
+	victimSample = 16
+)
 
-// takeBatch takes the tickets that the window holds beyond its target size, and the hashes of
-// removed nodes that Ristretto must forget. excess is the cost to evict with this batch.
-func (p *policy[K, V]) takeBatch() (forgotten []uint64, tickets []ticket, excess int64) {
-	w := &p.window
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	var wanted, taken int64
-	if excess = min(p.excess(), p.maxExcess()); excess > 0 {
-		wanted = p.windowExcessLocked()
-	} else {
-		w.largest.Store(0)
-	}
-	tickets = p.offers[:0]
-	for len(tickets) < maxOffers && (taken < wanted || p.mostlyDeadLocked()) {
-		t, ok := w.popLocked()
-		if !ok {
+func (p *policy[K, V]) excess() int64 { return p.used.Load() - p.capacity }
+
+// settle makes room for a request, and leaves a long job to the cache's goroutine.
+func (p *policy[K, V]) settle() {
+	for steps := 1; p.excess() > 0 && p.shrink(); steps++ {
+		if steps >= maxSettleSteps && p.excess() <= p.slack {
+			p.wake.Ring()
 			break
 		}
-		tickets, taken = append(tickets, t), taken+int64(t.cost)
 	}
-	if len(tickets) == maxOffers && taken < wanted {
-		// The rest of the excess goes with later batches, or admitted entries would pay for it and the window swell.
-		excess = int64(float64(excess) * float64(taken) / float64(wanted))
-	}
-	forgotten, w.forgotten, p.offers = w.forgotten, nil, tickets
-	return forgotten, tickets, excess
-}
-
-// admit moves a ticket's node out of the window. It reports false if the node has gone.
-func (p *policy[K, V]) admit(t ticket) bool {
-	at := p.table.lock(t.hash)
-	defer at.unlock()
-	if at.node == nil || at.node.serial != t.serial {
-		return false
-	}
-	at.node.serial = admittedSerial
-	p.admittedCost.Add(int64(t.cost))
-	return true
-}
-
-func (p *policy[K, V]) applyDecisions(rejected, evicted []uint64) {
-	for _, hash := range rejected {
-		p.evict(hash, admittedSerial)
-	}
-	for _, hash := range evicted {
-		p.evict(hash, admittedSerial)
-	}
-	p.window.mu.Lock()
-	defer p.window.mu.Unlock()
-	for _, hash := range rejected {
-		p.window.rejected.add(hash)
-	}
-	for _, hash := range evicted {
-		p.window.evicted.add(hash)
+	if p.excess() > p.slack/2 {
+		runtime.Gosched() // a caller that never blocks would keep the goroutine that it woke from running
 	}
 }
 
-// fitCounters starts Ristretto with counters for as many entries as the full
-// cache holds, and again if their sizes change that number severalfold.
-func (p *policy[K, V]) fitCounters() {
-	entries := p.entries.Load()
-	want, have := p.countersFor(entries), p.admission.counters
-	if have > 0 && p.excess() <= 0 {
-		return
-	}
-	p.window.adaptFor(entries)
-	if near(want, have) {
-		return
-	}
-	p.admission.start(want, entries)
-	for shard := range shardCount {
-		p.adopt(shard)
-	}
-	p.admission.wait()
-}
-
-func near[N int | int64](a, b N) bool { return a < b*resizeFactor && b < a*resizeFactor }
-
-// adopt tells a new Ristretto of a shard's admitted nodes.
-func (p *policy[K, V]) adopt(shard int) {
-	var admitted []*node[K, V]
-	mu := &p.table.shards[shard].mu
-	mu.Lock()
-	for n := range p.table.nodes(shard) {
-		if n.admitted() {
-			admitted = append(admitted, n)
-		}
-	}
-	mu.Unlock()
-	for _, n := range admitted {
-		p.admission.offer(p.table.hash(n.key), n.cost)
-	}
-	p.admission.wait() // Ristretto drops counts while offers keep its lock busy
-	for _, n := range admitted {
-		p.admission.recount(p.table.hash(n.key), min(n.frequency.Load(), maxAdoptedReads))
-	}
-}
-
-// close frees what the policy holds. The cache's goroutine must have ended.
-func (p *policy[K, V]) close() {
-	p.admission.stop()
+// shrink deals with one entry. It reports false if the cache is over its capacity only by those whose fate is open.
+func (p *policy[K, V]) shrink() bool {
 	w := &p.window
 	w.mu.Lock()
+	over := p.excess() > w.leaving
+	full := p.used.Load()-p.admittedCost.Load()-w.leaving > w.targetLocked(p.capacity)
+	if over && !full {
+		w.mu.Unlock()
+		if p.growWindow() {
+			return true
+		}
+		w.mu.Lock()
+	}
+	var t ticket
+	var popped bool
+	if over || p.mostlyDeadLocked() {
+		t, popped = w.popLocked()
+	}
+	w.mu.Unlock()
+	if popped {
+		p.pass(t)
+	}
+	return popped || over && p.growWindow()
+}
+
+// pass takes an entry that has left the window. It is admitted if there is room, or contends for a place, or else goes.
+func (p *policy[K, V]) pass(t ticket) {
+	at, w := p.table.lock(t.hash), &p.window
+	defer at.unlock()
+	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.queue, w.oversize, w.forgotten, w.rejected, w.evicted, p.offers = nil, nil, nil, nil, nil, nil
+	w.leaving -= int64(t.cost)
+	switch n := at.node; {
+	case n == nil || n.serial.Load() != t.serial:
+	case p.excess() <= w.leaving || p.hasRoomLocked(t.cost):
+		p.admitLocked(n)
+	case w.leaving <= p.slack && (n.contends() || w.tooLargeLocked(t.cost, p.capacity)):
+		w.contenders, w.leaving = append(w.contenders, t), w.leaving+int64(t.cost)
+		p.wake.Ring()
+	default:
+		p.evictLocked(&at, w.rejected)
+	}
+}
+
+// contends reports whether a node in the window is worth asking Ristretto about. Most keys are never asked for again.
+func (n *node[K, V]) contends() bool {
+	return n.frequency.Load() > askedOnce || n.serial.Load()%trialEvery == 0
+}
+
+// admitLocked takes a node out of the window. The caller holds the lock of its shard.
+func (p *policy[K, V]) admitLocked(n *node[K, V]) {
+	n.serial.Store(admittedSerial)
+	p.admittedCost.Add(int64(n.cost))
+}
+
+// evictLocked removes the cursor's node, and remembers it among the given ghosts. The caller holds the window's lock.
+func (p *policy[K, V]) evictLocked(at *cursor[K, V], among ghosts[uint32]) {
+	at.remove()
+	p.refundLocked(at.node)
+	p.evictions.Add(1)
+	among.add(at.hash)
+	p.window.departed.add(at.hash)
+}
+
+// growWindow evicts an admitted entry to give its room to the window, and reports false if there is none.
+func (p *policy[K, V]) growWindow() bool {
+	if p.admittedCost.Load() == 0 {
+		return false
+	}
+	for n := range p.idlest(victimSample) {
+		if p.delete(n.key, n) {
+			p.evictions.Add(1)
+		}
+		return true
+	}
+	return false
+}
+
+// idlest goes through the admitted nodes from a random place on, and yields the idlest of each so many.
+func (p *policy[K, V]) idlest(among int) iter.Seq[*node[K, V]] {
+	return func(yield func(*node[K, V]) bool) {
+		var idlest *node[K, V]
+		quota, seen := p.reportQuota.Load(), 0
+		for n := range p.table.fromAnywhere() {
+			if !n.admitted() {
+				continue
+			}
+			if idlest == nil || n.idleness(quota) > idlest.idleness(quota) {
+				idlest = n
+			}
+			if seen++; seen == among {
+				if !yield(idlest) {
+					return
+				}
+				idlest, seen = nil, 0
+			}
+		}
+		if idlest != nil {
+			yield(idlest)
+		}
+	}
 }

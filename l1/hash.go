@@ -10,20 +10,23 @@ import (
 
 // hasher hashes keys with a seed of its own, so that nobody can choose keys that collide.
 type hasher[K comparable] struct {
-	integer     bool
-	integerSeed uint64
-	seed        maphash.Seed
+	integer, text bool
+	integerSeed   uint64
+	seed          maphash.Seed
 }
 
 func newHasher[K comparable]() hasher[K] {
 	zero := reflect.Zero(reflect.TypeFor[K]())
-	return hasher[K]{integer: zero.CanInt() || zero.CanUint(), integerSeed: rand.Uint64(), seed: maphash.MakeSeed()}
+	return hasher[K]{integer: zero.CanInt() || zero.CanUint(), text: zero.Kind() == reflect.String, integerSeed: rand.Uint64(), seed: maphash.MakeSeed()}
 }
 
 // hash mixes a 64-bit integer itself, since a call of maphash is a quarter of a hit.
 func (h *hasher[K]) hash(key K) uint64 {
 	if unsafe.Sizeof(key) == 8 && h.integer {
 		return mix(*(*uint64)(unsafe.Pointer(&key)) ^ h.integerSeed)
+	}
+	if unsafe.Sizeof(key) == unsafe.Sizeof("") && h.text {
+		return maphash.String(h.seed, *textOf(&key))
 	}
 	return maphash.Comparable(h.seed, key)
 }

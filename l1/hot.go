@@ -43,6 +43,9 @@ func (c *Cache[K, V]) Hottest(limit int, wanted func(*Entry[V]) bool) []Hot[K] {
 		}
 	}
 	trim()
+	for i := range hot {
+		hot[i].Key = c.table.detached(hot[i].Key)
+	}
 	return hot
 }
 
@@ -55,9 +58,13 @@ func (n *node[K, V]) countSample() {
 	}
 }
 
-// decay halves the frequency, rounding up so that a quiet spell does not empty the hot set.
-func (n *node[K, V]) decay() {
-	if frequency := n.frequency.Load(); frequency > 1 {
-		n.frequency.Store(frequency - frequency/2)
+// decay halves the frequency, and reports false once it can fall no further. It stays above askedOnce,
+// so that a quiet spell neither empties the hot set nor hides that the key was wanted again.
+func (n *node[K, V]) decay() bool {
+	frequency := n.frequency.Load()
+	if frequency <= askedOnce+1 {
+		return false
 	}
+	n.frequency.Store(frequency - frequency/2)
+	return true
 }

@@ -2,14 +2,14 @@
 // have no need to import this package.
 //
 // Entries live in a hash table that is read without locks, and in which a write
-// shows at once (table.go). When the cache is full, a new entry first waits in a
-// small queue, the window (window.go), as in W-TinyLFU. When it leaves the window,
-// Ristretto decides whether it is admitted, and which entries are evicted for it
-// (admission.go).
+// shows at once (table.go, node.go). When the cache is full, a new entry first waits in a
+// small queue, the window (window.go), as in W-TinyLFU. Most keys are asked for only once, and go
+// when they leave the window (evict.go). The others contend with idle entries for their
+// places (contest.go), and Ristretto decides by how often each was used (admission.go).
 //
-// Callers never wait for Ristretto. They only keep count of the room in use
-// (policy.go), and one goroutine for each cache evicts (evict.go) and frees
-// expired entries (upkeep.go). A hit late in an entry's life marks it for renewal (renewal.go).
+// Callers never wait for Ristretto. They keep count of the room in use (policy.go), and one
+// goroutine for each cache holds the contests and frees expired entries (upkeep.go).
+// A hit late in an entry's life marks it for renewal (renewal.go).
 package l1
 
 import (
@@ -24,10 +24,12 @@ import (
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
-// Config sets the capacity. Exactly one of its fields must be positive.
+// Config describes a cache. Exactly one of MaxBytes and MaxEntries must be positive.
 type Config struct {
 	MaxBytes   int64
 	MaxEntries int64
+	// OnHits is called by some hits: by the first after a pause, and then about ten times a second. It may be nil.
+	OnHits func()
 }
 
 // Entry is a value and its deadlines, which are readings of [Cache.Now].
@@ -47,20 +49,6 @@ type Entry[V any] struct {
 	Value   V
 }
 
-// node is all that the cache allocates for a key. A write replaces it whole.
-type node[K comparable, V any] struct {
-	key       K
-	reported  atomic.Uint32 // how much of policy.reportQuota its hits have used
-	frequency atomic.Uint32 // recent reads, estimated
-	cost      cost
-	serial    uint32 // of its ticket in the window, or admittedSerial; its shard's lock guards it
-	entry     Entry[V]
-}
-
-const admittedSerial = 0
-
-func (n *node[K, V]) admitted() bool { return n.serial == admittedSerial }
-
 // Cache holds entries within a capacity. It is safe for concurrent use.
 type Cache[K comparable, V any] struct {
 	resets    atomic.Uint64 // counts the calls of Suspect and Clear
@@ -69,6 +57,7 @@ type Cache[K comparable, V any] struct {
 	clock     clock
 	table     table[K, V]
 
+	used      *wait.Activity // hits and stores
 	cleared   wait.Bell
 	closing   chan struct{}
 	closeOnce sync.Once
@@ -82,8 +71,12 @@ func New[K comparable, V any](cfg Config) (*Cache[K, V], error) {
 	if cfg.MaxBytes < 0 || cfg.MaxEntries < 0 || (cfg.MaxBytes > 0) == (cfg.MaxEntries > 0) {
 		return nil, errors.New("l1: exactly one of MaxBytes and MaxEntries must be positive")
 	}
-	c := &Cache[K, V]{hits: new(tally.Striped), cleared: wait.NewBell(), closing: make(chan struct{})}
-	c.clock.init()
+	c := &Cache[K, V]{hits: new(tally.Striped), used: wait.NewActivity(), cleared: wait.NewBell(), closing: make(chan struct{})}
+	c.clock.init(func() {
+		if c.used.Note(); cfg.OnHits != nil {
+			cfg.OnHits()
+		}
+	})
 	c.table.init()
 	c.policy.limits, c.policy.table, c.policy.wake = newLimits[K, V](cfg), &c.table, wait.NewBell()
 	c.policy.window.share = firstShare
@@ -145,7 +138,10 @@ func (c *Cache[K, V]) kept(e *Entry[V], now time.Duration) bool {
 // Store never waits, so it can be called under a lock; call [Cache.Settle] afterwards.
 func (c *Cache[K, V]) Store(key K, e Entry[V], size int64) {
 	if key == key { // a key with a NaN in it could never be found, nor evicted
-		c.policy.store(&node[K, V]{key: key, cost: c.policy.costOf(size), entry: e})
+		n := c.table.newNode(key)
+		n.cost, n.entry = c.policy.costOf(size), e
+		c.policy.store(n)
+		c.used.Note()
 	}
 }
 
@@ -186,7 +182,7 @@ func (c *Cache[K, V]) Keys() iter.Seq[K] {
 	return func(yield func(K) bool) {
 		for shard := range shardCount {
 			for n := range c.table.nodes(shard) {
-				if !yield(n.key) {
+				if !yield(c.table.detached(n.key)) {
 					return
 				}
 			}

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// indexOverhead is the heap that the table, the window and Ristretto's two maps spend on an entry.
-	indexOverhead = 144
+	// indexOverhead is the heap that the table and the window spend on an entry.
+	indexOverhead = 32
 	// fixedOverhead is the heap of a full cache apart from its entries and counters, most of it Ristretto's buffer.
 	fixedOverhead = 320 << 10
 

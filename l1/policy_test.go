@@ -49,10 +49,11 @@ func checkBooks(t *testing.T, c *Cache[int, int]) {
 	if s := c.Stats(); s.Entries != entries || s.Used != used || used > s.Capacity {
 		t.Fatalf("the table has %d entries that cost %d, and the cache reports %+v", entries, used, s)
 	}
-	r := p.admission.ristretto
-	r.Wait()
-	if held := r.MaxCost() - r.RemainingCost(); held != admitted || p.admittedCost.Load() != admitted {
-		t.Fatalf("admitted entries cost %d; the policy counts %d and Ristretto %d", admitted, p.admittedCost.Load(), held)
+	if p.admittedCost.Load() != admitted || p.window.leaving != 0 {
+		t.Fatalf("admitted entries cost %d; the policy counts %d, and %d as leaving", admitted, p.admittedCost.Load(), p.window.leaving)
+	}
+	if r := p.admission.ristretto; r.RemainingCost() != r.MaxCost() {
+		t.Fatalf("between contests, Ristretto holds entries that cost %d", r.MaxCost()-r.RemainingCost())
 	}
 }
 
@@ -115,7 +116,7 @@ func TestTheCapacityHoldsWhileRistrettoIsStuck(t *testing.T) {
 
 func TestTheWindowKeepsItsShareWhenABurstTakesSeveralBatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const capacity, burst = 10_000, 3 * maxOffers
+		const capacity, burst = 10_000, 12 * maxContenders
 		c := open[int](t, Config{MaxEntries: capacity})
 		stall(c)
 		p := &c.policy
@@ -160,12 +161,12 @@ func TestDeletesDoNotPileUpInTheWindow(t *testing.T) {
 			store(c, key, 0)
 		}
 		c.DeleteFunc(func(*Entry[int]) bool { return true })
-		for range 10 * maxOffers {
+		for range 10 * maxContenders {
 			store(c, 0, 0)
 			c.Delete(0)
 		}
 		checkBooks(t, c)
-		if tickets := c.policy.window.lenLocked(); tickets > maxOffers {
+		if tickets := c.policy.window.lenLocked(); tickets > maxContenders {
 			t.Fatalf("an empty cache has %d tickets", tickets)
 		}
 	})
@@ -204,7 +205,6 @@ func TestAnEntryLargerThanTheCapacityCostsNoOtherEntryWhileItIsEvicted(t *testin
 		stall(c)
 		before := c.Stats().Entries
 		c.Store(-1, Entry[int]{StaleUntil: time.Hour}, 4<<20)
-		c.policy.takeBatch() // the cache's goroutine gets this far
 		c.Settle()
 		if after := c.Stats().Entries; after != before {
 			t.Errorf("%d entries before, and %d after", before, after)

@@ -86,11 +86,12 @@ func (t *table[K, V]) find(key K) *node[K, V] {
 	hash := t.hash(key)
 	all := *t.buckets[shardOf(hash)].Load()
 	at := homeOf(hash, len(all))
+	inNode := t.inNode(key)
 	for range all {
 		b := &all[at]
 		tags := b.tags.Load()
 		for m := matches(tags, hash); m != 0; m &= m - 1 {
-			if n := b.slots[firstSlot(m)].Load(); n != nil && n.key == key {
+			if n := b.slots[firstSlot(m)].Load(); n != nil && (inNode && n.hasText(*textOf(&key)) || !inNode && n.key == key) {
 				return n
 			}
 		}
@@ -116,7 +117,7 @@ func (t *table[K, V]) nodes(shard int) iter.Seq[*node[K, V]] {
 	}
 }
 
-// fromAnywhere yields the nodes from a random place on, each with its shard locked.
+// fromAnywhere yields the nodes from a random place on. It takes no lock.
 func (t *table[K, V]) fromAnywhere() iter.Seq[*node[K, V]] {
 	return func(yield func(*node[K, V]) bool) {
 		start := rand.Uint64()
@@ -130,8 +131,6 @@ func (t *table[K, V]) fromAnywhere() iter.Seq[*node[K, V]] {
 
 // visit yields a shard's nodes, beginning at the hash's bucket.
 func (t *table[K, V]) visit(shard, hash uint64, yield func(*node[K, V]) bool) bool {
-	t.shards[shard].mu.Lock()
-	defer t.shards[shard].mu.Unlock()
 	all := *t.buckets[shard].Load()
 	at := homeOf(hash, len(all))
 	for range all {

@@ -138,7 +138,7 @@ func (k Keys[K]) Size(key Key[K]) int64 {
 	if k.form == signedKey || k.form == unsignedKey {
 		return 0
 	}
-	return int64(len(key.Text)+7) &^ 7
+	return int64(len(key.Text)+15) &^ 15
 }
 
 // Fingerprint returns a hash that stands in for the text of a key that has no usable one. It is valid only in this
