@@ -29,10 +29,14 @@ func (r *reader[K, V]) await(ctx context.Context, w *waiter[K, V], outer *loadCo
 	if w.leads {
 		queued = nil
 	}
+	left := ctx.Done()
+	if left == nil && w.seat.Lapsed == nil && queued == nil && soft == nil {
+		<-w.call.Done // much cheaper than a select
+	}
 	for !wait.Closed(w.call.Done) {
 		select {
 		case <-w.call.Done:
-		case <-ctx.Done():
+		case <-left:
 			s.audience.leave()
 			r.standIn(ctx, w, nil, ctx.Err())
 			return false

@@ -52,7 +52,8 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			continue
 		}
 		if b == nil {
-			b = &loadBatch[K, V]{ctx: ctx, request: req}
+			b = l.newBatch()
+			b.ctx, b.request = ctx, req
 			b.calls = slices.Grow(b.one[:0], len(waiters)-i)
 		}
 		b.calls = append(b.calls, w.call)
@@ -61,6 +62,28 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 		}
 	}
 	return b
+}
+
+// newBatch allocates a query with the batch if there is no Redis, since it will then nearly always need one.
+func (l *loader[K, V]) newBatch() *loadBatch[K, V] {
+	if l.maker.Shared {
+		return new(loadBatch[K, V])
+	}
+	both := new(struct {
+		batch loadBatch[K, V]
+		query query[K, V]
+	})
+	both.batch.spare = &both.query
+	return &both.batch
+}
+
+func (b *loadBatch[K, V]) newQuery(calls []*call[K, V]) *query[K, V] {
+	q := b.spare
+	if b.spare = nil; q == nil {
+		q = new(query[K, V])
+	}
+	q.batch, q.calls = b, calls
+	return q
 }
 
 // loadAlone gives each waiter a call of its own, and completes those before it returns.

@@ -109,7 +109,8 @@ func newMaker[K comparable, V any](cfg Config[K, V], keys entry.Keys[K]) *entry.
 // assemble makes the cache's L1, reader, loader and writer. It runs under Group.mu.
 func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 	g, cfg := c.group, &c.cfg
-	c.local, err = local.New[K, V, callState[V]](l1.Config{MaxBytes: cfg.MaxBytes, MaxEntries: cfg.MaxEntries}, c.maker.TombstoneTTL, &g.tags.table)
+	l1Config := l1.Config{MaxBytes: cfg.MaxBytes, MaxEntries: cfg.MaxEntries, OnHits: g.reporter.reads.Note}
+	c.local, err = local.New[K, V, callState[V]](l1Config, c.maker.TombstoneTTL, &g.tags.table)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +154,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 	c.loader.database.watchdog = newWatchdog(g.life, c.loader.abandon)
 	c.reader = reader[K, V]{
 		l1: c.local.View, tagged: cfg.Tags != nil, normalize: cfg.Normalize, validKey: cfg.ValidKey, copy: c.maker.Copier(),
-		name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local, sources: &g.sources,
+		name: cfg.Name, keys: c.keys, filter: c.filter, local: c.local, sources: &g.sources, reads: g.reporter.reads,
 		loader: &c.loader, life: g.life, counters: &c.counters, warnings: &c.warnings, tracer: &c.tracer,
 		revalidating: revalidating, softTimeout: cfg.SoftTimeout, fallback: cfg.Fallback, maxLag: cfg.MaxLag, lag: c.lag,
 	}
@@ -199,3 +200,7 @@ func (c *Cache[K, V]) follower() follower { return &c.writer }
 func (c *Cache[K, V]) disable(disabled bool) { c.reader.disable(disabled) }
 
 func (c *Cache[K, V]) close() { c.local.Close() }
+
+// The compiler can inline a function of an internal package into a program's Cache[K, V] only if this
+// package has inlined it itself. Without this instance, each hit would make five more calls.
+var _ = New[string, int]

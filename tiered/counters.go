@@ -15,13 +15,16 @@ import (
 
 // counters are a cache's statistics, but for fresh hits, which L1 counts.
 type counters struct {
-	answers                            [TierFallback + 1]atomic.Uint64
+	// Each load writes to the first three, so they lie together.
+	answers     [TierFallback + 1]atomic.Uint64
+	found       atomic.Uint64
+	loadLatency tally.Latency
+
 	stale, shared, invalidKeys, errors atomic.Uint64
 
 	softTimeouts, unshared, misses, renewedAhead, pastMaxLag atomic.Uint64
 
-	found, notFound, failed, timedOut, panicked atomic.Uint64
-	loadLatency                                 tally.Latency
+	notFound, failed, timedOut, panicked atomic.Uint64
 
 	refusedRate, refusedConcurrency, refusedBreaker atomic.Uint64
 	refusedBackoff, refusedBacklog, abandoned       atomic.Uint64

@@ -100,23 +100,25 @@ func (r *rows[K, V]) get(key K) (value V, found bool) {
 
 // query is one call of the user's loader, and what that has found.
 type query[K comparable, V any] struct {
-	load  loadContext
-	found rows[K, V]
-	batch *loadBatch[K, V]
-	calls []*call[K, V]
-	span  span
+	callers[K, V]
+	permit guard.Permit
+	load   loadContext
+	found  rows[K, V]
+	span   span
+	place  int // in the watchdog's list, from 1; the watchdog's lock guards it
 }
 
-// query runs the user's loader on this goroutine, and holds the slot until that returns.
+// run runs the user's loader on this goroutine, and holds the query's slot until that returns.
 //
 // If a shared load outlasts its deadline or the group, or ends its goroutine, the watchdog
-// finishes the batch, so that its readers do not wait for ever. query then never returns.
-func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *guard.Permit, began time.Time) (*rows[K, V], backoff.Result) {
+// finishes the batch, so that its readers do not wait for ever. run then never returns.
+func (d *database[K, V]) run(q *query[K, V]) (*rows[K, V], backoff.Result) {
+	b, calls, began := q.batch, q.calls, q.permit.Started()
 	ctx, span := d.tracer.startInner(b.ctx, "load")
-	q := &query[K, V]{batch: b, calls: calls, span: span, load: loadContext{
+	q.span, q.load = span, loadContext{
 		parent: ctx, shared: !b.kind.alone(), began: began, deadline: began.Add(d.timeout),
-		group: d.life, permit: permit, outer: b.outer, cache: d.name, uncached: b.uncached(), checkedHits: b.checkedHits,
-	}}
+		group: d.life, permit: &q.permit, outer: b.outer, cache: d.name, uncached: b.uncached(), checkedHits: b.checkedHits,
+	}
 	load, found := &q.load, &q.found
 	load.notes.begin(d.sources)
 	load.scope, load.recentlyWritten = scopeOf(ctx), d.noteWrites(calls, began)
@@ -128,8 +130,7 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 		c.State.load.Store(load)
 	}
 	if load.shared && !d.watchdog.watch(q) {
-		permit.Release()
-		return found, d.record(q, false, ErrClosed, guard.Inconclusive)
+		return found, d.record(q, ErrClosed, guard.Inconclusive, true)
 	}
 
 	returned := false
@@ -137,8 +138,9 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 		if returned {
 			return
 		}
-		if load.release(); !load.shared {
-			d.record(q, false, crash.ErrExited, guard.Inconclusive)
+		q.permit.Release()
+		if load.cancel(); !load.shared {
+			d.record(q, crash.ErrExited, guard.Inconclusive, false)
 		} else if b.abandoned = true; d.watchdog.forget(q) {
 			d.watchdog.giveUp(q, crash.ErrExited)
 		}
@@ -147,31 +149,36 @@ func (d *database[K, V]) query(b *loadBatch[K, V], calls []*call[K, V], permit *
 	if load.shared && !d.watchdog.forget(q) {
 		runtime.Goexit() // the watchdog has taken the batch over
 	}
-	load.release()
+	load.cancel()
 	returned, found.standIn = true, load.notes.standInCause()
 	if found.standIn != nil && err == nil && load.shared && !errors.Is(found.standIn, errRenewing) {
 		d.warnings.add(warnBuiltOnStandIn, calls[0].Key.Text, found.standIn)
 	}
-	return found, d.record(q, found.hasOne || len(found.many) > 0, err, outcome)
+	return found, d.record(q, err, outcome, true)
 }
 
-// record tells the span, the guard and the counters how a query has ended.
-func (d *database[K, V]) record(q *query[K, V], found bool, err error, outcome guard.Outcome) backoff.Result {
-	load := &q.load
-	endCalls(q.span, q.calls, err)
-	if err != nil && d.life.ended() {
-		load.permit.Record(guard.Inconclusive)
-		return backoff.Result{Err: ErrClosed, Outcome: guard.Inconclusive}
-	}
+// record tells the guard, the span and the counters how a query has ended. If its loader has just returned, it also frees its slot.
+func (d *database[K, V]) record(q *query[K, V], err error, outcome guard.Outcome, returned bool) (result backoff.Result) {
+	load, closed := &q.load, err != nil && d.life.ended()
 	took := time.Since(load.began)
+	if closed {
+		outcome = guard.Inconclusive
+	}
+	if result.Outcome = outcome; returned {
+		result.History = q.permit.End(outcome, took)
+	} else {
+		result.History = q.permit.Record(outcome)
+	}
+	if endCalls(q.span, q.calls, err); closed {
+		return backoff.Result{Err: ErrClosed, Outcome: outcome}
+	}
 	if load.checkedHits > 0 {
 		d.guard.CountCheck(len(q.calls), load.began, outcome)
 	}
-	result := backoff.Result{Outcome: outcome, History: load.permit.Record(outcome)}
 	if errors.Is(err, context.DeadlineExceeded) && took >= d.timeout {
 		err = fmt.Errorf("no result within LoadTimeout (%v): %w", d.timeout, err)
 	}
-	d.counters.countLoad(found, err, took)
+	d.counters.countLoad(returned && (q.found.hasOne || len(q.found.many) > 0), err, took)
 	if err != nil {
 		result.Err = fmt.Errorf("tiered: loading from %s: %w", d.name, err)
 		d.warnings.loadFailed(err)

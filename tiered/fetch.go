@@ -245,7 +245,6 @@ func (l *loader[K, V]) takeReplies(ctx context.Context, b *loadBatch[K, V], call
 		}
 	}
 	b.calls = unfinished(b.calls)
-	l.local.Shrink()
 }
 
 // takeResult completes a call with what a round has loaded. If that is of no use, as when it is of another

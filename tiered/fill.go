@@ -32,7 +32,7 @@ const (
 // fill stores in Redis and then in L1, since only Redis can tell whether another instance has written meanwhile.
 // Readers get the value whatever Redis says, so they do not wait for a slow one. A warm-up is there for the fill, and does.
 func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[K, V], began entry.Moment, heard uint64) {
-	fillings := make([]filling[V], len(calls))
+	fillings := slices.Grow(make([]filling[V], 0, 1), len(calls))[:len(calls)] // one stays on the stack
 	from := entry.Origin{Moment: began, Basis: rows.notes.basis(), Loaded: true}
 	// The generation is taken first, and prepare then checks that no source has been written. In the other
 	// order, a write could come between the two, and the entry would claim to be newer than it.
@@ -54,7 +54,6 @@ func (l *loader[K, V]) fill(b *loadBatch[K, V], calls []*call[K, V], rows *rows[
 	for i, c := range calls {
 		l.complete(b, c, fillings[i], now)
 	}
-	l.local.Shrink()
 }
 
 // heardBeforeRound returns the highest generation that a derived value of these calls may claim. A round's result is shared even

@@ -111,9 +111,11 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 		g.redis = redis
 		g.life.spawn(func() { g.guard.ShareBudget(g.life, redis.ExchangeShare) })
 		g.checks.start(g.life, g.guard)
+		g.life.spawn(g.keepReporting)
+	} else {
+		g.life.spawn(g.keepCountingReads)
 	}
 	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: l2.Config(g.redis.Config()), Done: g.life.Done(), Feeds: feedPlumbing{g}})
-	g.life.spawn(g.keepReporting)
 	return g, nil
 }
 

@@ -16,6 +16,7 @@ type lifetime struct {
 	updates         atomic.Int64 // calls of Update under way, which Shutdown waits for
 	writes          atomic.Int64 // likewise, not zero while a call of Write is under way that is this group's or has announced in it
 
+	_    [64]byte     // each load writes to the rest, and only reads what is above
 	mu   sync.RWMutex // orders work's Add before its Wait
 	work sync.WaitGroup
 }

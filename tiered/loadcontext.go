@@ -110,12 +110,6 @@ func (l *loadContext) cancel() {
 	}
 }
 
-// release is cancel for a loader that has returned.
-func (l *loadContext) release() {
-	l.permit.Release()
-	l.cancel()
-}
-
 func (l *loadContext) ifRunning() *loadContext {
 	if l == nil {
 		return nil

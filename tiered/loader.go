@@ -35,8 +35,11 @@ type loader[K comparable, V any] struct {
 	watching       *atomic.Bool // the checker's
 
 	leaseLife time.Duration
-	batches   atomic.Int64
-	pace      redisPace
+
+	_       [64]byte // keeps what each miss writes off the cache lines that each miss reads
+	batches atomic.Int64
+	pace    redisPace
+	_       [64]byte
 }
 
 // loadBatch is calls that go through the steps together.
@@ -47,7 +50,7 @@ type loadBatch[K comparable, V any] struct {
 	one     [1]*call[K, V]
 	attempt wire.Attempt
 	inbox   chan *guard.Loan
-	callers callers[K, V] // of the query that it is making
+	spare   *query[K, V] // allocated with the batch, for its first query
 
 	fetched      bool
 	waitingSince time.Time // for another instance's lease
@@ -75,17 +78,22 @@ func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	for b := range l.queries(b) {
 		if l.begin(b) {
 			go func() {
-				defer l.end(b)
 				growStack()
-				if !b.fetched { // the caller did not wait for Redis
-					l.fetch(l.life, b)
-				}
-				if l.admit(b) && // each key's back-off, the level and the breaker
-					l.lease(b) { // the fleet's leases
-					l.load(b) // a slot and a turn, the database, then Redis and L1
-				}
+				l.admitThenLoad(b)
 			}()
 		}
+	}
+}
+
+// admitThenLoad lists the steps that run on a goroutine of their own.
+func (l *loader[K, V]) admitThenLoad(b *loadBatch[K, V]) {
+	defer l.end(b)
+	if !b.fetched { // the caller did not wait for Redis
+		l.fetch(l.life, b)
+	}
+	if l.admit(b) && // each key's back-off, the level and the breaker
+		l.lease(b) { // the fleet's leases
+		l.load(b) // a slot and a turn, the database, then Redis and L1
 	}
 }
 
@@ -124,15 +132,15 @@ func (l *loader[K, V]) loadSome(b *loadBatch[K, V], calls []*call[K, V], within 
 	var refusal error
 	priority := l.priorityOf(b, calls)
 	query := func(calls []*call[K, V], past guard.KeyHistory) backoff.Result {
-		permit, err := l.acquire(b, calls, past, priority)
-		if refusal = err; err != nil {
-			return backoff.Result{Err: err, Outcome: guard.Inconclusive}
+		q := b.newQuery(calls)
+		if refusal = l.acquire(q, past, priority); refusal != nil {
+			return backoff.Result{Err: refusal, Outcome: guard.Inconclusive}
 		}
 		for _, c := range calls {
 			l.local.BeginQuery(c)
 		}
-		began, heard := l.local.Moment(), l.heardBeforeRound(b, calls)
-		rows, result := l.database.query(b, calls, permit, began.Wall)
+		began, heard := l.local.MomentAt(q.permit.Started()), l.heardBeforeRound(b, calls)
+		rows, result := l.database.run(q)
 		if result.Err == nil {
 			l.fill(b, calls, rows, began, heard)
 		} else if result.Outcome == guard.Succeeded {
@@ -180,7 +188,7 @@ func (l *loader[K, V]) answerWithError(b *loadBatch[K, V], calls []*call[K, V], 
 
 // abandon finishes a batch whose loader has not returned in time, or has ended its goroutine.
 func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
-	result := l.database.record(q, false, cause, guard.Failed)
+	result := l.database.record(q, cause, guard.Failed, false)
 	backoff.Remember(l.failingOf(q.batch), q.calls, textOf, result)
 	l.finish(q.batch, result.Err)
 }
@@ -195,19 +203,21 @@ func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) guard
 	return min(b.kind.priority(), guard.Immediate)
 }
 
-func (l *loader[K, V]) acquire(b *loadBatch[K, V], calls []*call[K, V], past guard.KeyHistory, priority guard.Priority) (_ *guard.Permit, err error) {
-	ctx := context.Context(l.life)
+// acquire gets a query its permit.
+func (l *loader[K, V]) acquire(q *query[K, V], past guard.KeyHistory, priority guard.Priority) (err error) {
+	ctx, b := context.Context(l.life), q.batch
 	if b.kind.alone() {
 		ctx = b.ctx
 	}
-	req, err := l.database.request(b, calls, past)
+	req, err := l.database.request(b, q.calls, past)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	b.callers = callers[K, V]{loader: l, batch: b, calls: calls}
-	defer func() { endCalls(b.callers.waiting, calls, err) }()
-	req.Priority, req.Callers = priority, &b.callers
-	return l.database.guard.Acquire(ctx, req)
+	q.loader = l
+	defer func() { endCalls(q.waiting, q.calls, err) }()
+	req.Priority, req.Callers, req.Permit = priority, &q.callers, &q.permit
+	_, err = l.database.guard.Acquire(ctx, req)
+	return err
 }
 
 // refuse completes calls that may not load.

@@ -56,20 +56,21 @@ type Result[V any] struct {
 // Get returns the key's value from L1, Redis or the loader. If none of them
 // can give a fresh one, it returns a stale value or the fallback with a nil error.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
-	var r Result[V]
-	if !c.reader.plain.Load() || scoped(ctx) {
-		return c.reader.get(ctx, key)
-	} else if e := c.reader.l1.Get(key); e == nil || e.Value.Tagged() && !c.reader.l1.Confirm(e) {
-		r = c.reader.miss(ctx, key, request[K, V]{})
-	} else if e.Due() {
-		c.reader.renewer.renewOneEarly(ctx, key, e, nil)
-		return c.reader.valueOf(e)
-	} else if e.Value.Found {
-		return e.Value.Row, nil
-	} else {
-		r.Err = ErrNotFound
+	r := &c.reader
+	if !r.plain.Load() || scoped(ctx) || r.validKey != nil && !r.validKey(key) {
+		return r.get(ctx, key)
 	}
-	return r.Value, r.Err
+	switch e := r.l1.Get(key); {
+	case e == nil || e.Value.Tagged() && !r.l1.Confirm(e):
+		return r.getMissed(ctx, key)
+	case e.Due():
+		r.renewer.renewOneEarly(ctx, key, e, nil)
+		return r.valueOf(e)
+	case e.Value.Found:
+		return e.Value.Row, nil
+	default:
+		return e.Value.Row, ErrNotFound
+	}
 }
 
 // Lookup is [Cache.Get], and also says where the answer came from and how old it is.

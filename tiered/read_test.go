@@ -392,3 +392,14 @@ func TestASplitBatchBorrowsTheSlotOfALoaderThatWaitsForALaterPart(t *testing.T) 
 		equal(t, "time taken", time.Since(start), 3*query+time.Millisecond)
 	})
 }
+
+func TestValidKeyIsAskedOnAHitToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		valid := true
+		c := alone(t, newDatabase("k", "v").config(func(c *config) { c.ValidKey = func(string) bool { return valid } }))
+		expect(t, c, "k", "v", tiered.TierSource)
+		valid = false
+		_, err := c.Get(t.Context(), "k")
+		wantErr(t, err, tiered.ErrNotFound)
+	})
+}

@@ -12,19 +12,20 @@ import (
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/keyfilter"
 	"github.com/tiercache/tiercache/internal/local"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // reader decides what a caller gets: a hit, the outcome of a call, or a stand-in.
 type reader[K comparable, V any] struct {
-	// plain is set if the cache is enabled, has a loader, and has no Normalize, ValidKey, Audit, MaxLag
-	// or copying of values, and while its hits need not be noted for checks. Get then reads only l1 and plain for a hit, so they come first.
-	l1    local.View[K, V]
-	plain atomic.Bool
+	// plain is set if the cache is enabled, has a loader, and has no Normalize, Audit, MaxLag
+	// or copying of values, and while its hits need not be noted for checks. Get then reads only these three fields for a hit, so they come first.
+	l1       local.View[K, V]
+	plain    atomic.Bool
+	validKey func(K) bool
 
 	disabled  atomic.Bool // static or closed: no tier may answer
 	tagged    bool        // its values have tags of their own
 	normalize func(K) K
-	validKey  func(K) bool
 	copy      func(V) V      // nil if callers can share a value
 	auditor   *auditor[K, V] // nil without one
 	checker   *checker[K, V]
@@ -41,6 +42,7 @@ type reader[K comparable, V any] struct {
 	sources      *sources
 	life         *lifetime
 	counters     *counters
+	reads        *wait.Activity // wakes the group's reporter
 	warnings     *warnings
 	tracer       *tracer
 	revalidating func() bool
@@ -56,7 +58,7 @@ func (r *reader[K, V]) disable(disabled bool) {
 func (r *reader[K, V]) updatePlain() {
 	r.updating.Lock()
 	defer r.updating.Unlock()
-	simple := r.normalize == nil && r.validKey == nil && r.copy == nil && r.auditor == nil && r.maxLag == 0
+	simple := r.normalize == nil && r.copy == nil && r.auditor == nil && r.maxLag == 0
 	r.plain.Store(simple && r.loader.database.hasLoader() && !r.disabled.Load() && !r.checker.watching.Load())
 }
 
@@ -127,6 +129,13 @@ func (r *reader[K, V]) get(ctx context.Context, key K) (value V, err error) {
 		}
 		return r.valueOf(e)
 	}
+	return r.getMissed(ctx, key)
+}
+
+// getMissed is apart from Get so that a hit need not make room for a Result.
+//
+//go:noinline
+func (r *reader[K, V]) getMissed(ctx context.Context, key K) (V, error) {
 	result := r.miss(ctx, key, request[K, V]{})
 	return result.Value, result.Err
 }
@@ -139,6 +148,7 @@ func (r *reader[K, V]) miss(ctx context.Context, key K, req request[K, V]) Resul
 
 // serve answers the keys that L1 has missed, a single one or a batch.
 func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req request[K, V]) {
+	r.reads.Note()
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
 	defer r.reportLag(ctx, waiters, r.lag(), req.loadOne)
@@ -202,6 +212,7 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	waiters := []waiter[K, V]{{key: entry.Key[K]{Key: key}}}
 	result := &waiters[0].result
+	r.reads.Note()
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
 	noStore, uncached := isNoStore(ctx), !r.uncachedSince(loadOf(ctx)).IsZero()
@@ -268,7 +279,9 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 	open := 0
 	for i := range waiters {
 		if !answer(i) {
-			waiters[open], waiters[i] = waiters[i], waiters[open]
+			if open != i {
+				waiters[open], waiters[i] = waiters[i], waiters[open]
+			}
 			open++
 		}
 	}

@@ -22,8 +22,6 @@ const (
 	reportEvery = 2 * time.Second
 	// lastReportWait bounds what the last report adds to Close when Redis does not answer.
 	lastReportWait = 250 * time.Millisecond
-	// readSamples is how many reports back the rates of reads look.
-	readSamples = 15
 	// An instance's name is in each entry that it adds to the log, so it is kept short.
 	maxHostBytes     = 32
 	maxReportedBytes = 256 // of a reason or a version
@@ -96,25 +94,6 @@ func versionsOf(info *debug.BuildInfo) (program, library string) {
 	return program, library
 }
 
-// readCount is the reads of all a group's caches up to a time.
-type readCount struct {
-	at                time.Time
-	all, hits, errors uint64
-}
-
-// reporter describes this instance.
-type reporter struct {
-	started time.Time
-
-	mu     sync.Mutex  // guards counts
-	counts []readCount // oldest first; never empty
-}
-
-func (r *reporter) init() {
-	r.started = time.Now()
-	r.counts = []readCount{{at: r.started}}
-}
-
 // describe returns this instance's report. With keep, it saves the counts of reads for later reports to measure from.
 func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 	// The lock is not held throughout, because a cache's Stats calls Error on the user's last load error.
@@ -132,21 +111,13 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 		report.Following, report.LogLag, report.Outbox = redis.Following, redis.LogLag, redis.Outbox
 	}
 
-	now := readCount{at: time.Now()}
-	for _, c := range g.allCaches() {
-		a := c.Stats().Answers
-		now.all += a.L1 + a.L2 + a.Source + a.Fallback + a.Errors + a.Misses
-		now.hits += a.L1 + a.L2
-		now.errors += a.Errors
-	}
+	now := g.countReads()
 	if reads := float64(now.all - then.all); reads > 0 {
 		report.Reads = reads / max(now.at.Sub(then.at), time.Second).Seconds()
 		report.HitRatio, report.ErrorRatio = float64(now.hits-then.hits)/reads, float64(now.errors-then.errors)/reads
 	}
 	if keep {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.counts = append(r.counts[max(0, len(r.counts)+1-readSamples):], now)
+		r.keep(now)
 	}
 	return report
 }

@@ -2,6 +2,7 @@ package tiered
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -12,27 +13,29 @@ type watchdog[K comparable, V any] struct {
 	giveUp func(q *query[K, V], cause error)
 
 	mu      sync.Mutex // guards the rest
-	running map[*query[K, V]]struct{}
+	running []*query[K, V]
 	timer   *time.Timer
 	armed   bool
+	due     time.Time
 	closed  bool
 }
 
 func newWatchdog[K comparable, V any](life *lifetime, giveUp func(*query[K, V], error)) *watchdog[K, V] {
-	w := &watchdog[K, V]{giveUp: giveUp, running: map[*query[K, V]]struct{}{}}
+	w := &watchdog[K, V]{giveUp: giveUp}
 	context.AfterFunc(life, w.close)
 	return w
 }
 
 // watch has giveUp called at the load's deadline, unless forget comes first. It reports false if the group has
-// closed. It does not move a running timer forward, since a cache's loads all have the same timeout.
+// closed. A cache's loads all have the same timeout, so it seldom has to move a running timer.
 func (w *watchdog[K, V]) watch(q *query[K, V]) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
 		return false
 	}
-	if w.running[q] = struct{}{}; !w.armed {
+	w.running = append(w.running, q)
+	if q.place = len(w.running); !w.armed || q.load.deadline.Before(w.due) {
 		w.armLocked(q.load.deadline)
 	}
 	return true
@@ -42,13 +45,22 @@ func (w *watchdog[K, V]) watch(q *query[K, V]) bool {
 func (w *watchdog[K, V]) forget(q *query[K, V]) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	before := len(w.running)
-	delete(w.running, q)
-	return len(w.running) < before
+	return w.forgetLocked(q)
+}
+
+func (w *watchdog[K, V]) forgetLocked(q *query[K, V]) bool {
+	if q.place == 0 {
+		return false
+	}
+	last := len(w.running) - 1
+	moved := w.running[last]
+	w.running[q.place-1], moved.place = moved, q.place
+	w.running[last], w.running, q.place = nil, w.running[:last], 0
+	return true
 }
 
 func (w *watchdog[K, V]) armLocked(at time.Time) {
-	if w.armed = true; w.timer == nil {
+	if w.armed, w.due = true, at; w.timer == nil {
 		w.timer = time.AfterFunc(time.Until(at), w.expire)
 	} else {
 		w.timer.Reset(time.Until(at))
@@ -60,9 +72,9 @@ func (w *watchdog[K, V]) expire() {
 	defer w.mu.Unlock()
 	var next time.Time
 	now := time.Now()
-	for q := range w.running {
+	for _, q := range slices.Backward(w.running) {
 		if !now.Before(q.load.deadline) {
-			delete(w.running, q)
+			w.forgetLocked(q)
 			go w.giveUp(q, context.DeadlineExceeded)
 		} else if next.IsZero() || q.load.deadline.Before(next) {
 			next = q.load.deadline
@@ -79,11 +91,11 @@ func (w *watchdog[K, V]) close() {
 	if w.closed = true; w.timer != nil {
 		w.timer.Stop()
 	}
-	for q := range w.running {
+	for _, q := range slices.Backward(w.running) {
+		w.forgetLocked(q)
 		go func() {
 			q.load.cancel()
 			w.giveUp(q, ErrClosed)
 		}()
 	}
-	clear(w.running)
 }

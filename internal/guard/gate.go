@@ -26,6 +26,7 @@ type gate struct {
 	borrowers line
 	reclaims  []*Loan // whose borrowers are to move to slots of their own
 
+	now       time.Time // of the last call of lock
 	running   int
 	startedAt time.Time   // of the last load that took a slot
 	timer     *time.Timer // serves the queue when only time is lacking
@@ -39,9 +40,15 @@ func (g *gate) init(cfg degrade.Config) {
 }
 
 // lock locks the gate, brings it up to date, and returns the time. Call unlock with that.
-func (g *gate) lock() time.Time {
+func (g *gate) lock() time.Time { return g.lockAt(time.Now()) }
+
+// lockAt is lock for a caller that has just read the clock. The gate's time never goes back, or the bucket would gain turns twice.
+func (g *gate) lockAt(now time.Time) time.Time {
 	g.mu.Lock()
-	now := time.Now()
+	if now.Before(g.now) {
+		now = g.now
+	}
+	g.now = now
 	g.budget.advance(now)
 	g.limit.advance(g.running, now)
 	g.serveLocked(now)
@@ -151,11 +158,9 @@ func (g *gate) hasRoomLocked(share float64, now time.Time) bool {
 	return g.queue.length == 0 && g.budget.ample(now)
 }
 
-// observe takes the result of a load that has started. timely says that its latency tells of the database's queue.
-func (g *gate) observe(p *Permit, took time.Duration, outcome Outcome, timely bool) {
+// observeLocked takes the result of a load that has started. timely says that its latency tells of the database's queue.
+func (g *gate) observeLocked(p *Permit, took time.Duration, outcome Outcome, timely bool, now time.Time) {
 	r := p.reading
-	now := g.lock()
-	defer g.unlock(now)
 	if r.took = took; deserted(p.callers) {
 		if r.late = !p.waited; p.waited {
 			g.queue.lose()

@@ -10,7 +10,7 @@
 // unit of the rate (budget.go), which the instances of a fleet divide by their demand (shares.go). Loads that lack
 // either wait in one queue, in which tenants take turns (queue.go, tenants.go), until they start or have no chance (waiting.go).
 //
-// Four times a second the guard adds up the results (series.go, crowding.go), decides which
+// Four times a second, unless it is idle, the guard adds up the results (series.go, crowding.go), decides which
 // level they call for (judge.go), and moves to it (levels.go). A key that fails while
 // others load is a bad row, and counts against neither breaker nor level (history.go).
 //
@@ -29,6 +29,7 @@ import (
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/logqueue"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // probesPerSecond is how many loads pass at the severe level, to find out when the database is back.
@@ -41,7 +42,9 @@ type Guard struct {
 	lines    logqueue.Queue
 	warnings logqueue.Throttle
 
+	_        [64]byte // each load writes to the gate, and only reads the rest
 	gate     gate
+	_        [64]byte
 	fleet    fleetSize
 	levels   levels
 	trickle  *rate.Limiter // lets the probes through at the severe level
@@ -61,7 +64,7 @@ func New(cfg degrade.Config, logger *slog.Logger) (*Guard, error) {
 	g := &Guard{cfg: cfg, trickle: rate.NewLimiter(probesPerSecond, 1)}
 	g.logger = g.lines.Logger(logger)
 	g.gate.init(cfg)
-	g.levels = levels{cfg: &g.cfg, logger: g.logger, gate: &g.gate, alerts: make(chan degrade.Change, historyLength)}
+	g.levels = levels{cfg: &g.cfg, logger: g.logger, gate: &g.gate, alerts: make(chan degrade.Change, historyLength), activity: wait.NewActivity()}
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
 	g.running.Go(func() { g.levels.watch(ctx) })
@@ -91,6 +94,7 @@ func (g *Guard) SetRedis(up bool) {
 		l.redisDown = time.Time{}
 	} else if l.redisDown.IsZero() {
 		l.redisDown = time.Now()
+		l.activity.Note()
 	}
 }
 

@@ -11,16 +11,22 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
-const historyLength = 64
+const (
+	historyLength = 64
+	// forgetAfter is how long the ticks take to wear away the tenants' counts and turns.
+	forgetAfter = 4 * tallyTicks * tick
+)
 
 // levels sets a group's level, from how its loads fare or by hand.
 type levels struct {
-	cfg    *degrade.Config
-	logger *slog.Logger
-	gate   *gate
-	alerts chan degrade.Change
+	cfg      *degrade.Config
+	logger   *slog.Logger
+	gate     *gate
+	alerts   chan degrade.Change
+	activity *wait.Activity // anything that a tick would count
 
 	current atomic.Int32
 	byHand  atomic.Bool
@@ -51,22 +57,36 @@ func (l *levels) level() degrade.Level { return degrade.Level(l.current.Load()) 
 
 func (l *levels) catchingUp() bool { return l.catchUp.on.Load() && !l.byHand.Load() }
 
-// watch sets the automatic level, once a tick.
+// watch sets the automatic level once a tick, and sleeps while that could change nothing.
 func (l *levels) watch(ctx context.Context) {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
+	defer l.close()
+	for began := time.Now(); wait.Until(ctx, l.activity.Began()); {
+		// The ticks keep their phase, so that the first after a sleep is no longer than any other.
+		for quiet := time.Duration(0); quiet < l.cfg.Window+forgetAfter || !l.atRest(); quiet += tick {
+			if !wait.Sleep(ctx, tick-time.Since(began)%tick) {
+				return
+			}
+			if l.activity.Take() {
+				quiet = 0
+			}
 			l.transition(l.judgeLocked)
-		case <-ctx.Done():
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			close(l.alerts)
-			l.closed = true
-			return
 		}
 	}
+}
+
+// atRest reports whether there is nothing that time alone would change.
+func (l *levels) atRest() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.auto.level == degrade.Normal && l.redisDown.IsZero() && l.crowding.past.sum(0, len(l.crowding.past)) == sample{} &&
+		!slices.ContainsFunc(l.sources, (*Source).hasBreakerToExpire)
+}
+
+func (l *levels) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.alerts)
+	l.closed = true
 }
 
 // judgeLocked sets the automatic level. It rises at once, and falls one step after each Calm without a reason to stay.

@@ -50,6 +50,7 @@ func (s *Source) HasSpare() bool { return s.guard.gate.hasRoom(spareShare) }
 // Acquire gets a load a slot, a turn and the breakers' consent.
 func (s *Source) Acquire(ctx context.Context, req Request) (*Permit, error) {
 	g, share := s.guard, 0.0
+	g.levels.activity.Note()
 	switch {
 	case req.Priority == Spare:
 		share = spareShare
@@ -58,7 +59,11 @@ func (s *Source) Acquire(ctx context.Context, req Request) (*Permit, error) {
 	default:
 		s.demand.Add(1)
 	}
-	permit := &Permit{source: s}
+	permit := req.Permit
+	if permit == nil {
+		permit = new(Permit)
+	}
+	permit.source = s
 	switch err := g.gate.enter(ctx, permit, req, share); {
 	case errors.Is(err, errNoSpareRoom) && req.Priority != Spare:
 		g.levels.catchUp.behind.Store(true)
@@ -73,22 +78,45 @@ func (s *Source) Acquire(ctx context.Context, req Request) (*Permit, error) {
 	return permit, nil
 }
 
+// Started is when the load got its slot and its turn.
+func (p *Permit) Started() time.Time { return p.reading.start }
+
 // Release frees the slot. Call it exactly once, when the loader has returned.
 // A load that has borrowed the slot keeps it until its own loader returns.
 func (p *Permit) Release() {
 	g := &p.source.guard.gate
 	now := g.lock()
 	defer g.unlock(now)
+	p.releaseLocked(now)
+}
+
+func (p *Permit) releaseLocked(now time.Time) {
 	p.source.quickest.add(now.Sub(p.reading.start)) // before the queue is judged by it
-	g.releaseLocked(p)
+	p.source.guard.gate.releaseLocked(p)
 }
 
 // Record tells the breakers, the limit and the level how the load went, and returns
 // the history to give with the key's next load. Call it exactly once.
 func (p *Permit) Record(outcome Outcome) KeyHistory {
-	took := time.Since(p.reading.start)
+	return p.record(outcome, time.Since(p.reading.start), false)
+}
+
+// End is Release and Record in one, for a load that has just returned and took so long.
+func (p *Permit) End(outcome Outcome, took time.Duration) KeyHistory {
+	return p.record(outcome, took, true)
+}
+
+func (p *Permit) record(outcome Outcome, took time.Duration, release bool) KeyHistory {
+	p.source.guard.levels.activity.Note()
 	history, usual := p.source.record(p, outcome, took)
+	g := &p.source.guard.gate
+	now := g.lockAt(p.reading.start.Add(took))
+	defer g.unlock(now)
+	if release {
+		p.releaseLocked(now)
+		g.serveLocked(now)
+	}
 	// A quick error has not been through the database's queue, but a timeout has.
-	p.source.guard.gate.observe(p, took, outcome, outcome == Succeeded || outcome == Failed && took >= usual)
+	g.observeLocked(p, took, outcome, outcome == Succeeded || outcome == Failed && took >= usual, now)
 	return history
 }

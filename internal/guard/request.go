@@ -35,6 +35,8 @@ type Request struct {
 	Nested bool
 	// Callers may be nil, for a load that is wanted however long it takes.
 	Callers Callers
+	// Permit is a zero Permit for Acquire to fill in and return, which saves an allocation. It may be nil.
+	Permit *Permit
 }
 
 // Callers are those who wait for a load.

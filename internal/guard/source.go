@@ -20,16 +20,16 @@ type Source struct {
 	name     string
 	optional bool
 	affected atomic.Bool
-	failing  atomic.Bool  // more than a few of its recent loads have failed
-	demand   atomic.Int64 // during this tick
-	past     series       // guarded by levels.mu
+	failing  atomic.Bool // more than a few of its recent loads have failed
+	past     series      // guarded by levels.mu
+
+	_ [64]byte // keeps what each load writes off the cache line that each load reads
 	// gate.mu guards the tenant of the loads that have none, and the cache's quickest recent load.
 	own      tenant
 	quickest quickest
 
-	mu      sync.Mutex // guards the rest
-	breaker breaker
-	tenants tenantBreakers
+	demand  atomic.Int64 // during this tick
+	mu      sync.Mutex   // guards the rest
 	current sample
 	ticks   uint64
 	// retracted has, for each bad row found during this tick, the tick of its first failure.
@@ -45,6 +45,9 @@ type Source struct {
 	remeasure  bool // the next load may pass, to be timed
 	outdated   bool // the next time measured replaces loadTime, and is not averaged with it
 	peak       peak
+	_          [64]byte
+	breaker    breaker
+	tenants    tenantBreakers
 }
 
 // Source adds a cache. An optional one is the first to lose the database.
@@ -54,6 +57,7 @@ func (g *Guard) Source(name string, optional bool) *Source {
 	g.levels.mu.Lock()
 	defer g.levels.mu.Unlock()
 	g.levels.sources = append(g.levels.sources, s)
+	g.levels.activity.Note() // its series must have a past before it can raise the level
 	defer g.gate.unlock(g.gate.lock())
 	g.gate.tenants.caches = append(g.gate.tenants.caches, &s.own)
 	return s
@@ -74,6 +78,7 @@ func (s *Source) Admit(req Request) error {
 	if level < degrade.Error && s.breaker.closed() && !s.tenants.occupied.Load() {
 		return nil
 	}
+	s.guard.levels.activity.Note()
 	s.mu.Lock()
 	err := s.admitLocked(req, level)
 	s.mu.Unlock()
@@ -134,6 +139,7 @@ func (s *Source) shedByHand() bool {
 // CountDemand notes a tenant's load that was wanted and shed. Call it only if that
 // would have reached the database, and so not for each read of the same key.
 func (s *Source) CountDemand(tenant string) {
+	s.guard.levels.activity.Note()
 	s.demand.Add(1)
 	s.guard.gate.note(s, tenant, true)
 }
@@ -188,6 +194,8 @@ func (s *Source) endTickLocked(length int, estimated bool) {
 		s.guard.logger.Info("The database's breaker closed, since the cache has stopped loading", "cache", s.name)
 	}
 }
+
+func (s *Source) hasBreakerToExpire() bool { return !s.breaker.closed() || s.tenants.occupied.Load() }
 
 // noteStopped adds the tenants whose breakers are open.
 func (s *Source) noteStopped(stopped map[tenantID]bool) {

@@ -184,7 +184,7 @@ func (c *Cache[K, V, S]) Complete(call *Call[K, V, S], e *entry.Draft[V]) {
 	if e != nil && (c.IsCurrent(call) || !e.Value.FromRedis() && s.unwrittenLocked(call)) {
 		c.fillLocked(call, e)
 	}
-	s.endAndUnlock(call)
+	c.endAndUnlock(s, call)
 }
 
 // CompleteEmpty ends a call whose answer is not stored. It removes the key's entry, which is older than that answer.
@@ -193,7 +193,7 @@ func (c *Cache[K, V, S]) CompleteEmpty(call *Call[K, V, S]) {
 	if s.unwrittenLocked(call) {
 		c.removeLocked(call.Key, entry.Version{})
 	}
-	s.endAndUnlock(call)
+	c.endAndUnlock(s, call)
 }
 
 // CompleteInPlace ends a call, and stores e only in place of a value that L1 holds. If that value was suspect, so is e.
@@ -205,11 +205,12 @@ func (c *Cache[K, V, S]) CompleteInPlace(call *Call[K, V, S], e *entry.Draft[V])
 	} else if c.IsCurrent(call) {
 		c.removeLocked(call.Key, entry.Version{})
 	}
-	s.endAndUnlock(call)
+	c.endAndUnlock(s, call)
 }
 
 // KeepStale stores a stale entry that a call has found in Redis, and reports false if L1 has a better one.
 func (c *Cache[K, V, S]) KeepStale(call *Call[K, V, S], e *entry.Draft[V]) bool {
+	defer c.l1.Settle()
 	s := c.lock(call.Key.Key)
 	defer s.mu.Unlock()
 	if c.FreshEntry(call.Key.Key) != nil {
@@ -230,12 +231,14 @@ func (c *Cache[K, V, S]) fillLocked(call *Call[K, V, S], e *entry.Draft[V]) {
 	c.l1.Store(call.Key.Key, e.Entry, e.Size)
 }
 
-// endAndUnlock takes a call out of the map, unlocks the shard and wakes the call's readers.
-func (s *shard[K, V, S]) endAndUnlock(call *Call[K, V, S]) {
+// endAndUnlock takes a call out of the map, unlocks the shard, makes room in L1 and wakes the call's readers. Readers who
+// were woken first could hand the processor from one load to the next, while L1's own goroutine waited for it.
+func (c *Cache[K, V, S]) endAndUnlock(s *shard[K, V, S], call *Call[K, V, S]) {
 	if s.calls[call.Key.Key] == call {
 		delete(s.calls, call.Key.Key)
 	}
 	s.mu.Unlock()
+	c.l1.Settle()
 	if call.Filled != nil {
 		close(call.Filled)
 	} else {

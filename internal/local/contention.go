@@ -149,5 +149,5 @@ func (s *shard[K, V, S]) tickLocked() wire.Tick {
 func (c *Cache[K, V, S]) CompleteBorrowed(call *Call[K, V, S], asOf wire.Tick) {
 	s := c.lock(call.Key.Key)
 	call.asOf, call.borrowed = asOf, true
-	s.endAndUnlock(call)
+	c.endAndUnlock(s, call)
 }

@@ -59,9 +59,6 @@ func (c *Cache[K, V, S]) UseGenerations(generation func() uint64) { c.tagging.ge
 // Close frees the entries.
 func (c *Cache[K, V, S]) Close() { c.l1.Close() }
 
-// Shrink brings L1 back within its capacity. Call it once a batch of calls is complete.
-func (c *Cache[K, V, S]) Shrink() { c.l1.Settle() }
-
 // WidenWindow makes room in L1 for entries that nobody has read yet.
 func (c *Cache[K, V, S]) WidenWindow() { c.l1.WidenWindow() }
 

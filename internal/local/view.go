@@ -83,8 +83,10 @@ func (v View[K, V]) Resets() uint64 { return v.l1.Resets() }
 func (v View[K, V]) Now() time.Duration { return v.l1.Now() }
 
 // Moment reads L1's clock, the wall clock and the tags' clock.
-func (v View[K, V]) Moment() entry.Moment {
-	wall := time.Now()
+func (v View[K, V]) Moment() entry.Moment { return v.MomentAt(time.Now()) }
+
+// MomentAt is Moment for a caller that has just read the wall clock.
+func (v View[K, V]) MomentAt(wall time.Time) entry.Moment {
 	return entry.Moment{Local: v.l1.At(wall), Wall: wall, Tags: v.TagClock()}
 }
 

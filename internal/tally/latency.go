@@ -16,8 +16,8 @@ var bounds = [...]time.Duration{
 
 // Latency is a histogram of durations.
 type Latency struct {
-	counts [len(bounds) + 1]atomic.Uint64
 	sum    atomic.Int64
+	counts [len(bounds) + 1]atomic.Uint64
 }
 
 // Observe records one duration.

@@ -1,0 +1,31 @@
+//go:build !race
+
+// The race detector adds allocations of its own.
+
+package tiered_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/tiercache/tiercache/tiered"
+)
+
+func TestAMissThatEvictsAllocatesAtMostEightTimes(t *testing.T) {
+	const misses = 2000
+	c := alone(t, tiered.Config[int, string]{
+		Name: "c", TTL: time.Hour, MaxEntries: misses / 2,
+		Load: func(context.Context, int) (string, error) { return "a value to copy", nil },
+	})
+	key := 0
+	read := func() {
+		for range misses {
+			key++
+			_, _ = c.Get(t.Context(), key)
+		}
+	}
+	if each := testing.AllocsPerRun(3, read) / misses; each > 8 || c.Stats().Answers.Source != 4*misses {
+		t.Errorf("each of %d misses allocates %.1f times", c.Stats().Answers.Source, each)
+	}
+}
