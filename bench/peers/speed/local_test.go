@@ -21,12 +21,6 @@ func BenchmarkL1Mixed(b *testing.B) {
 	b.Run("key=string", func(b *testing.B) { runResident(b, stringKey, stringPeers(), tenthWrites, zipf) })
 }
 
-// BenchmarkFeaturesOnHit sets a hit with default settings beside one with Redis, metrics, the filter, ValidKey and Version.
-func BenchmarkFeaturesOnHit(b *testing.B) {
-	keys := makeKeys(sizes[0], stringKey)
-	runPeers(b, keys, []localPeer[string]{{"tiercache", openL1Alone[string]}, {"tiercache-all", openWithEverything(keys)}}, readOnly, zipf)
-}
-
 // BenchmarkL1Miss reads keys that nobody has read before, so each call loads and evicts.
 func BenchmarkL1Miss(b *testing.B) {
 	b.Run("key=int", func(b *testing.B) { runMisses(b, intKey, intPeers()) })

@@ -41,8 +41,16 @@ func (s *source[K]) Load(context.Context, K) (product, error) {
 	return row, nil
 }
 
-func stringKey(i int) string { return "product:" + strconv.Itoa(i) }
-func intKey(i int) int64     { return int64(i) }
+// stringKey has 20 to 40 bytes, and costs one allocation.
+func stringKey(i int) string {
+	const path = "shop:eu-west:catalogue:product:variant:"
+	var buffer [64]byte
+	number := strconv.AppendInt(buffer[:0], int64(i), 10)
+	length := 20 + int(uint(i)%21)
+	return path[:max(length-len(number)-1, 0)] + "#" + string(number)
+}
+
+func intKey(i int) int64 { return int64(i) }
 
 func makeKeys[K key](count int, keyOf func(int) K) []K {
 	keys := make([]K, count)
