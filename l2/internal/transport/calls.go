@@ -78,6 +78,14 @@ func (c *call) bytes() int { return c.requestBytes + c.replyBytes }
 // Send queues a request and waits for the replies, for as long as the shards keep answering and ctx lasts.
 // A shard that is out of use gives ErrDown at once. A timeout is noted in attempt.
 func (t *Transport) Send(ctx context.Context, attempt *wire.Attempt, r Request) (errs Errors) {
+	if l := t.directLane(r); l != nil && ctx.Err() == nil {
+		if ended, err := l.readDirectly(ctx, r); ended && err != nil {
+			attempt.TimedOut = attempt.TimedOut || errors.Is(err, ErrTimeout)
+			return Errors{err}
+		} else if ended {
+			return nil
+		}
+	}
 	var room [1]*call
 	for _, c := range t.enqueue(r, room[:0]) {
 		if left := ctx.Done(); left != nil {
@@ -104,6 +112,17 @@ func (t *Transport) Send(ctx context.Context, attempt *wire.Attempt, r Request) 
 		}
 	}
 	return errs
+}
+
+// directLane returns the lane of a request that is one plain read of a small value, and otherwise nil.
+func (t *Transport) directLane(r Request) *lane {
+	if !r.Reads || len(r.Commands) != 1 || !isPlainRead(r.Commands[0]) {
+		return nil
+	}
+	if l := t.routing.current.Load().laneFor(r, r.Commands[0], 0); l != nil && l == &l.shard.reads {
+		return l
+	}
+	return nil
 }
 
 // Do is Send for commands that are no part of a read.

@@ -38,16 +38,22 @@ type lane struct {
 	summoned        bool // a worker is about to take from the queue
 	crowded         bool // the last pipeline had several calls, or overlapped another
 	sentAt          time.Duration
+	line            *line // nil while there is none: see direct.go
+	loneReads       int   // that have found none
 }
 
 // pipeline is the calls of one round trip.
 type pipeline struct {
 	calls []*call
+	line  *line         // in place of calls, for a direct read
 	bytes int           // of the requests and the expected replies
 	began time.Duration // by the watchdog's clock
 }
 
 func (p *pipeline) end(err error) {
+	if p.line != nil {
+		p.line.hangUp(err)
+	}
 	for _, c := range p.calls {
 		c.end(err)
 	}

@@ -33,7 +33,13 @@ type rig struct {
 // connect returns once every shard is in use.
 func connect(t *testing.T, url string) *rig {
 	t.Helper()
-	transport, err := New(wire.Config{URL: url, Prefix: "shop", Timeout: 2 * time.Second}, slog.New(slog.DiscardHandler))
+	return connectWith(t, wire.Config{URL: url, Timeout: 2 * time.Second})
+}
+
+func connectWith(t *testing.T, cfg wire.Config) *rig {
+	t.Helper()
+	cfg.Prefix = "shop"
+	transport, err := New(cfg, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,6 +2,7 @@
 //
 // A shard is one master. A caller's commands are split by shard (calls.go, routes.go) and queued in
 // one of its lanes (lane.go), whose workers send all that has piled up in one pipeline (exchange.go).
+// A read that has no others to wait for needs no worker (direct.go).
 // A shard goes out of use when it fails or falls silent (shard.go, watchdog.go), and one goroutine
 // for each shard watches it and brings it back (watch.go). slow.go says when one that answers is slow,
 // health.go adds up the shards' states, and outage.go times an outage.
@@ -10,7 +11,8 @@
 // Its one Redis key is "#watch", in a slot of each shard. Nothing is ever stored under it.
 //
 // Invariants:
-//   - A caller of Send, Do or Ask does no I/O, so it can leave on time whatever timeouts the client has.
+//   - A caller of Send, Do or Ask can leave on time whatever timeouts the client has. It does
+//     no I/O, except on a connection of the transport's own that is closed when it has to leave.
 //   - A shard is read only after it has passed the check that was given to [Transport.Start], and
 //     only for as long as the connection that it had before that check has not broken.
 //   - A command may run twice, or after its caller has given up. Every script must allow for that.
