@@ -26,10 +26,11 @@ const (
 	manyCallers   = 64
 )
 
-type getter func(key string) (product, error)
+type getter func(ctx context.Context, key string) (product, error)
 
 // BenchmarkRedisHit times reads that miss the local tier, hit Redis and are
 // decoded from JSON. With 64 callers, ns/op is the inverse of the throughput.
+// With "deadline", each read has a context of its own that can end, as in a server.
 func BenchmarkRedisHit(b *testing.B) {
 	peers := []struct {
 		name string
@@ -41,13 +42,18 @@ func BenchmarkRedisHit(b *testing.B) {
 			server, db := redistest.Start(b), new(source[string])
 			scan := &scan{keys: keys, get: peer.open(b, server, db)}
 			scan.read(b, manyCallers, len(keys))
-			for _, callers := range []int{manyCallers, 1} {
-				b.Run(fmt.Sprint("callers=", callers), func(b *testing.B) {
+			for _, load := range []struct {
+				name     string
+				callers  int
+				deadline bool
+			}{{"64", manyCallers, false}, {"1", 1, false}, {"64,deadline", manyCallers, true}, {"1,deadline", 1, true}} {
+				b.Run("callers="+load.name, func(b *testing.B) {
+					scan.deadline = load.deadline
 					db.loads.Store(0)
 					check(b, server.Client().ConfigResetStat(ctx).Err())
 					b.ReportAllocs()
 					b.ResetTimer()
-					scan.read(b, callers, b.N)
+					scan.read(b, load.callers, b.N)
 					b.StopTimer()
 					share := float64(entriesRead(b, server)) / float64(b.N)
 					b.ReportMetric(share, "redis-hits/op")
@@ -62,9 +68,19 @@ func BenchmarkRedisHit(b *testing.B) {
 
 // scan reads keys in turn, and goes on where it left off.
 type scan struct {
-	keys []string
-	get  getter
-	done int
+	keys     []string
+	get      getter
+	done     int
+	deadline bool
+}
+
+func (s *scan) readOne(key string) (product, error) {
+	if !s.deadline {
+		return s.get(ctx, key)
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return s.get(ctx, key)
 }
 
 func (s *scan) read(b *testing.B, callers, reads int) {
@@ -73,7 +89,7 @@ func (s *scan) read(b *testing.B, callers, reads int) {
 	for range callers {
 		running.Go(func() {
 			for i := int(next.Add(1)); i <= reads; i = int(next.Add(1)) {
-				if p, err := s.get(s.keys[(s.done+i)%len(s.keys)]); err != nil || p != row {
+				if p, err := s.readOne(s.keys[(s.done+i)%len(s.keys)]); err != nil || p != row {
 					b.Errorf("got %v, %v", p, err)
 					return
 				}
@@ -102,7 +118,7 @@ func openTwoTiers(b *testing.B, server *redistest.Server, db *source[string]) ge
 	// A pause of the machine must not turn reads into loads.
 	cache := newTiercache(b, l2.Config{Prefix: "tiercache", URL: server.URL(), Timeout: 3 * time.Second},
 		tiered.Config[string, product]{Load: db.Load, MaxEntries: localEntries})
-	return func(key string) (product, error) { return cache.Get(ctx, key) }
+	return func(ctx context.Context, key string) (product, error) { return cache.Get(ctx, key) }
 }
 
 func openRedisCache(b *testing.B, server *redistest.Server, db *source[string]) getter {
@@ -115,7 +131,7 @@ func openRedisCache(b *testing.B, server *redistest.Server, db *source[string]) 
 		Unmarshal:  json.Unmarshal,
 	})
 	load := func(item *rediscache.Item) (any, error) { return db.Load(item.Context(), item.Key) }
-	return func(key string) (p product, err error) {
+	return func(ctx context.Context, key string) (p product, err error) {
 		err = cache.Once(&rediscache.Item{Ctx: ctx, Key: key, Value: &p, TTL: ttl, Do: load})
 		return p, err
 	}
@@ -137,7 +153,7 @@ func openRueidis(b *testing.B, server *redistest.Server, db *source[string]) get
 		text, err := json.Marshal(p)
 		return string(text), err
 	}
-	return func(key string) (p product, err error) {
+	return func(ctx context.Context, key string) (p product, err error) {
 		text, err := client.Get(ctx, ttl, key, load)
 		if err == nil {
 			err = json.Unmarshal([]byte(text), &p)
