@@ -116,7 +116,7 @@ func (t *Transport) Send(ctx context.Context, attempt *wire.Attempt, r Request) 
 
 // directLane returns the lane of a request that is one plain read of a small value, and otherwise nil.
 func (t *Transport) directLane(r Request) *lane {
-	if !r.Reads || len(r.Commands) != 1 || !isPlainRead(r.Commands[0]) {
+	if !r.Reads || len(r.Commands) != 1 || r.ReplyBytes > shortRequest || !isPlainRead(r.Commands[0]) {
 		return nil
 	}
 	if l := t.routing.current.Load().laneFor(r, r.Commands[0], 0); l != nil && l == &l.shard.reads {
