@@ -28,50 +28,69 @@ const (
 
 type getter func(ctx context.Context, key string) (product, error)
 
-// BenchmarkRedisHit times reads that miss the local tier, hit Redis and are
-// decoded from JSON. With 64 callers, ns/op is the inverse of the throughput.
-// With "deadline", each read has a context of its own that can end, as in a server.
+// BenchmarkRedisHit times reads that miss the local tier, hit Redis and are decoded from JSON. With 64 callers, the
+// time is the inverse of the throughput. With "deadline", each read has a context of its own that can end, as in a server.
+//
+// A round trip takes twice as long when the system happens to put Redis on another core, so the caches take turns.
+// Each is given b.N reads. A peer's ratio is its time over tiercache's.
 func BenchmarkRedisHit(b *testing.B) {
-	peers := []struct {
+	keys := makeKeys(redisKeyCount, stringKey)
+	var scans []*scan
+	for _, peer := range []struct {
 		name string
 		open func(*testing.B, *redistest.Server, *source[string]) getter
-	}{{"tiercache", openTwoTiers}, {"go-redis-cache", openRedisCache}, {"rueidisaside", openRueidis}}
-	keys := makeKeys(redisKeyCount, stringKey)
-	for _, peer := range peers {
-		b.Run("cache="+peer.name, func(b *testing.B) {
-			server, db := redistest.Start(b), new(source[string])
-			scan := &scan{keys: keys, get: peer.open(b, server, db)}
-			scan.read(b, manyCallers, len(keys))
-			for _, load := range []struct {
-				name     string
-				callers  int
-				deadline bool
-			}{{"64", manyCallers, false}, {"1", 1, false}, {"64,deadline", manyCallers, true}, {"1,deadline", 1, true}} {
-				b.Run("callers="+load.name, func(b *testing.B) {
-					scan.deadline = load.deadline
-					db.loads.Store(0)
-					check(b, server.Client().ConfigResetStat(ctx).Err())
-					b.ReportAllocs()
-					b.ResetTimer()
-					scan.read(b, load.callers, b.N)
-					b.StopTimer()
-					share := float64(entriesRead(b, server)) / float64(b.N)
-					b.ReportMetric(share, "redis-hits/op")
-					if loads := db.loads.Load(); loads > 0 || b.N >= 10*localEntries && share < 0.9 {
-						b.Fatalf("of %d reads, %.0f%% hit Redis and %d went to the database", b.N, 100*share, loads)
+	}{{"tiercache", openTwoTiers}, {"go-redis-cache", openRedisCache}, {"rueidisaside", openRueidis}} {
+		s := &scan{name: peer.name, keys: keys, server: redistest.Start(b)}
+		s.get = peer.open(b, s.server, &s.db)
+		s.read(b, manyCallers, len(keys))
+		scans = append(scans, s)
+	}
+	for _, deadline := range []bool{false, true} {
+		for _, load := range []struct{ callers, turn int }{{manyCallers, 10_000}, {1, 2000}} {
+			b.Run(fmt.Sprintf("callers=%d/deadline=%t", load.callers, deadline), func(b *testing.B) {
+				for _, s := range scans {
+					s.reset(b, deadline)
+				}
+				for left := b.N; left > 0; left -= load.turn {
+					for _, s := range scans {
+						s.read(b, load.callers, min(left, load.turn))
 					}
-				})
-			}
-		})
+				}
+				b.ReportMetric(0, "ns/op")
+				for i, s := range scans {
+					s.checkThatRedisAnswered(b)
+					if b.ReportMetric(float64(s.took)/float64(b.N), s.name+"-ns"); i > 0 {
+						b.ReportMetric(float64(s.took)/float64(scans[0].took), s.name+"-ratio")
+					}
+				}
+			})
+		}
 	}
 }
 
 // scan reads keys in turn, and goes on where it left off.
 type scan struct {
+	name     string
+	server   *redistest.Server
+	db       source[string]
 	keys     []string
 	get      getter
 	done     int
 	deadline bool
+	took     time.Duration
+}
+
+func (s *scan) reset(b *testing.B, deadline bool) {
+	s.deadline, s.took = deadline, 0
+	s.db.loads.Store(0)
+	check(b, s.server.Client().ConfigResetStat(ctx).Err())
+}
+
+func (s *scan) checkThatRedisAnswered(b *testing.B) {
+	share := float64(entriesRead(b, s.server)) / float64(b.N)
+	if loads := s.db.loads.Load(); loads > 0 || b.N >= 10*localEntries && share < 0.9 {
+		b.Fatalf("%s: of %d reads, %.0f%% hit Redis and %d went to the database", s.name, b.N, 100*share, loads)
+	}
 }
 
 func (s *scan) readOne(key string) (product, error) {
@@ -86,6 +105,7 @@ func (s *scan) readOne(key string) (product, error) {
 func (s *scan) read(b *testing.B, callers, reads int) {
 	var next atomic.Int64
 	var running sync.WaitGroup
+	began := time.Now()
 	for range callers {
 		running.Go(func() {
 			for i := int(next.Add(1)); i <= reads; i = int(next.Add(1)) {
@@ -97,7 +117,7 @@ func (s *scan) read(b *testing.B, callers, reads int) {
 		})
 	}
 	running.Wait()
-	s.done += reads
+	s.done, s.took = s.done+reads, s.took+time.Since(began)
 }
 
 // entriesRead is the server's own count of hits, less the PTTL that rueidis sends with each GET.
