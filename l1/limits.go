@@ -2,6 +2,7 @@ package l1
 
 import (
 	"math"
+	"math/bits"
 	"slices"
 	"unsafe"
 )
@@ -12,10 +13,10 @@ const (
 	// fixedOverhead is the heap of a full cache apart from its entries and counters, most of it Ristretto's buffer.
 	fixedOverhead = 320 << 10
 
-	// Ristretto advises ten frequency counters an entry. On real traces, six times
-	// as many gain up to five points of hit ratio, so they get that while it is cheap.
-	leanCounters, ampleCounters = 8, 64
-	cheapCounters               = 1 << 22
+	// Ristretto advises ten frequency counters an entry. On real traces, three times
+	// as many gain over a point of hit ratio, so small caches get that while it is cheap.
+	leanCounters, ampleCounters = 8, 32
+	cheapCounters               = 1 << 20
 	minCounters, maxCounters    = 1 << 8, 1 << 28
 	bytesPerCounter             = 4
 	// One byte in counterShare of MaxBytes is set aside for counters.
@@ -60,6 +61,10 @@ func (l *limits) costOf(size int64) cost {
 // covers reports whether an entry that costs other may be charged c instead: it fits, and wastes a quarter at most.
 func (c cost) covers(other cost) bool { return other <= c && other >= c*3/4 }
 
+// countersFor returns four fifths of a power of two. Ristretto rounds both its counters and
+// its filter, of 9.6 bits a counter, up to such a power, so any other number wastes up to half of them.
 func (l *limits) countersFor(entries int64) int64 {
-	return min(max(entries*leanCounters, min(entries*ampleCounters, cheapCounters), minCounters), l.maxCounters)
+	want := max(entries*leanCounters, min(entries*ampleCounters, cheapCounters), minCounters)
+	power := int64(1) << (bits.Len64(uint64(min(want*3/2, l.maxCounters*5/4))) - 1)
+	return power * 4 / 5
 }
