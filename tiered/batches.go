@@ -149,13 +149,15 @@ func (l *loader[K, V]) end(b *loadBatch[K, V]) {
 	}
 }
 
-// growStack gives a new goroutine the stack that a load needs, while it has few frames to move.
-// Growing it in the depth of the load costs a quarter of a miss.
+// growStack gives a new goroutine the stack that a load needs, while it has few frames to move. Growing it
+// in the depth of the load costs a quarter of a miss. Call it with false: the frame need only exist, not be cleared.
 //
 //go:noinline
-func growStack() {
-	var room [4 << 10]byte
-	runtime.KeepAlive(&room)
+func growStack(touch bool) {
+	if touch {
+		var room [4 << 10]byte
+		runtime.KeepAlive(&room)
+	}
 }
 
 // finish ends a batch that ran in the background, and leaves nobody waiting: calls that it has not completed fail.

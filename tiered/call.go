@@ -1,7 +1,6 @@
 package tiered
 
 import (
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -141,10 +140,15 @@ func staleEntry[K comparable, V any](l1 *localCache[K, V], key K, c *call[K, V])
 }
 
 func callsWhere[K comparable, V any](calls []*call[K, V], wanted func(*call[K, V]) bool) (those []*call[K, V]) {
-	if !slices.ContainsFunc(calls, func(c *call[K, V]) bool { return !wanted(c) }) {
+	first := 0
+	for first < len(calls) && wanted(calls[first]) {
+		first++
+	}
+	if first == len(calls) {
 		return calls
 	}
-	for _, c := range calls {
+	those = append(those, calls[:first]...)
+	for _, c := range calls[first+1:] {
 		if wanted(c) {
 			those = append(those, c)
 		}

@@ -78,7 +78,7 @@ func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	for b := range l.queries(b) {
 		if l.begin(b) {
 			go func() {
-				growStack()
+				growStack(false)
 				l.admitThenLoad(b)
 			}()
 		}

@@ -79,8 +79,8 @@ func (b *budget) advance(now time.Time) {
 
 // holdFor lets the bucket hold a further turn for each load that lacks only that, so that none is lost if the timer fires late.
 func (b *budget) holdFor(loads int, now time.Time) {
-	if size := b.capacity() + loads; b.bucket != nil && b.bucket.Burst() != size {
-		b.bucket.SetBurstAt(now, size)
+	if b.bucket != nil && b.bucket.Burst() != b.capacity()+loads {
+		b.bucket.SetBurstAt(now, b.capacity()+loads)
 	}
 }
 
