@@ -228,3 +228,12 @@ func TestTheWindowAdaptsAtThePaceOfThePresentEntries(t *testing.T) {
 		}
 	})
 }
+
+func TestANodeHasNoKeyThatOnlyEndsLikeItsOwn(t *testing.T) {
+	n := open[string](t, Config{MaxEntries: 1}).table.newNode("abc")
+	for text, want := range map[string]bool{"abc": true, "bc": false, "\x00abc": false} {
+		if n.hasText(text) != want {
+			t.Errorf("the node of abc has the key %q: %v", text, !want)
+		}
+	}
+}
