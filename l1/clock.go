@@ -23,14 +23,13 @@ type clock struct {
 	start   time.Time
 
 	refreshing sync.Mutex
-	expiry     *time.Timer // ends the reading
+	expiry     *time.Timer // ends the reading; nil until the first
 	onReading  func()
 }
 
 func (c *clock) init(onReading func()) {
 	c.start, c.onReading = time.Now(), onReading
 	c.horizon.Store(noReading)
-	c.expiry = time.AfterFunc(readingLife, func() { c.horizon.Store(noReading) })
 }
 
 func (c *clock) now() time.Duration { return time.Since(c.start) }
@@ -41,7 +40,11 @@ func (c *clock) refresh() time.Duration {
 		// The timer starts before the clock is read. If this goroutine is held up
 		// for longer than readingLife, the swap fails and no old reading is saved.
 		c.horizon.Store(takingReading)
-		c.expiry.Reset(readingLife)
+		if c.expiry == nil {
+			c.expiry = time.AfterFunc(readingLife, func() { c.horizon.Store(noReading) })
+		} else {
+			c.expiry.Reset(readingLife)
+		}
 		c.horizon.CompareAndSwap(takingReading, int64(c.now()+clockMargin))
 		c.refreshing.Unlock()
 		c.onReading()
