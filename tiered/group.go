@@ -11,7 +11,7 @@
 // A cache has three parts. The reader decides what each caller gets (reader.go,
 // answer.go). The readers that miss a key share one call, and the loader takes it
 // through Redis (fetch.go) and the database (database.go) and stores the result
-// (fill.go); fetchThenLoad in loader.go lists the steps. The writer runs this
+// (fill.go); loader.go lists the steps. The writer runs this
 // instance's writes, and applies those of the others (writer.go). While those, or a
 // feed's (feeds.go), go unheard, entries in use are checked (checks.go) or not
 // served at all (lag.go).

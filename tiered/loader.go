@@ -58,7 +58,7 @@ type loadBatch[K comparable, V any] struct {
 	abandoned    bool // its loader did not return in time, and another goroutine has finished it
 }
 
-// fetchThenLoad lists the steps of a miss. Each step completes the calls that it can answer or has to refuse.
+// fetchThenLoad and admitThenLoad list the steps of a miss. Each step completes the calls that it can answer or has to refuse.
 func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	// Redis is all that most misses need, so it is asked on the caller's goroutine.
 	if b.skipsRedis() {
@@ -85,7 +85,6 @@ func (l *loader[K, V]) fetchThenLoad(b *loadBatch[K, V]) {
 	}
 }
 
-// admitThenLoad lists the steps that run on a goroutine of their own.
 func (l *loader[K, V]) admitThenLoad(b *loadBatch[K, V]) {
 	defer l.end(b)
 	if !b.fetched { // the caller did not wait for Redis
