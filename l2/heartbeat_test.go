@@ -30,6 +30,25 @@ func TestIdleInstanceMakesFiveCommandsForEachHeartbeat(t *testing.T) {
 	})
 }
 
+func TestLongRosterMakesTheReaderPause(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	for i := range 200 {
+		f.must(f.redis.HSet(ctx, rosterKey, i, time.Now().Add(time.Hour).UnixMilli()).Err())
+	}
+	f.log("1", "w")
+	f.log("1", "k other users 1")
+	f.wantHeard("missed", `invalidated users "1"`)
+	start := time.Now()
+	for range 6 { // each is written after the one before was heard, and so takes a read of its own
+		f.log("1", "k other users 1")
+		f.wantHeard(`invalidated users "1"`)
+	}
+	if took := time.Since(start); took < 5*40*time.Millisecond {
+		t.Errorf("six reads took %v", took)
+	}
+}
+
 // stopped is an instance that makes no heartbeats of its own any more.
 type stopped struct {
 	*testing.T

@@ -145,8 +145,9 @@ func (f *Fleet) ShortHeartbeatArgs() []any {
 // An invalidator names a cache only while hasUnsent says that it has keys of it to send, since it reads the shape again for new ones.
 func (f *Fleet) HeartbeatArgs(hasUnsent func(cache string) bool) (keys []string, args []any) {
 	knownCount := f.Roster.count
-	if f.Roster.Outdated || f.Roster.Names == nil || f.Roster.members < len(f.Roster.Names) {
-		knownCount = -1 // asks for the names, since an invalidator lapses without changing the count
+	// Those on the roster who are not counted, as invalidators are not, lapse without changing the count.
+	if r := &f.Roster; r.Outdated || r.Names == nil || min(r.members, r.count) < len(r.Names) {
+		knownCount = -1 // asks for the names
 	}
 	var caches []any
 	f.mu.Lock()

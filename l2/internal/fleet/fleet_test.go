@@ -87,6 +87,15 @@ func TestRosterHasThoseWhoMayWrite(t *testing.T) {
 	}
 }
 
+func TestMemberThatIsNoLongerCountedStillLapsesFromTheRoster(t *testing.T) {
+	server := redistest.Start(t)
+	_, a := join(t, server.URL(), "b"), join(t, server.URL(), "a")
+	a.must(server.Client().ZRem(ctx, ledgerMembers, "b").Err())
+	a.wantRoster("a", "b")
+	a.must(server.Client().HSet(ctx, rosterKey, "b", 1).Err())
+	a.wantRoster("a")
+}
+
 func TestFullHeartbeatIsNeededUntilOneHasCarriedTheNews(t *testing.T) {
 	server := redistest.Start(t)
 	a := join(t, server.URL(), "a")
