@@ -2,7 +2,9 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"strconv"
 	"sync"
@@ -13,6 +15,8 @@ import (
 
 	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/tiered"
 )
 
 // BenchmarkFleetCost is what a fleet costs Redis: while it is idle, and for each write beyond that. The times are from the start of
@@ -25,12 +29,7 @@ func BenchmarkFleetCost(b *testing.B) {
 	} {
 		b.Run(fmt.Sprintf("instances=%d/writes=%d", size.instances, size.writes), func(b *testing.B) {
 			server := redistest.Start(b)
-			fleet := make([]*cache, size.instances)
-			start := time.Now()
-			for i := range fleet {
-				fleet[i] = open(b, server.URL(), new(table).config())
-			}
-			started := time.Since(start)
+			fleet := openInWaves(b, server.URL(), size.instances)
 			time.Sleep(settleFor)
 			idle := loadOn(b, server.Client(), func() { time.Sleep(idleFor) })
 			var delays []time.Duration
@@ -43,10 +42,42 @@ func BenchmarkFleetCost(b *testing.B) {
 			b.ReportMetric((busy.cores-idle.cores)/perWrite*1e6, "redis-µs/write")
 			b.ReportMetric(100*idle.cores, "idle-%-of-a-core")
 			b.ReportMetric(100*busy.cores, "busy-%-of-a-core")
-			b.ReportMetric(started.Seconds(), "start-s")
 			reportSpread(b, delays)
 		})
 	}
+}
+
+// openInWaves starts a hundred instances at a time. One by one would take minutes, since all fetch the roster after each joining.
+func openInWaves(b *testing.B, url string, size int) []*cache {
+	fleet, errs := make([]*cache, size), make([]error, size)
+	each := func(do func(i int)) {
+		for first := 0; first < size; first += 100 {
+			var wave sync.WaitGroup
+			for i := first; i < min(first+100, size); i++ {
+				wave.Go(func() { do(i) })
+			}
+			wave.Wait()
+		}
+	}
+	groups := make([]*tiered.Group, size)
+	b.Cleanup(func() {
+		each(func(i int) {
+			if groups[i] != nil {
+				_ = groups[i].Close()
+			}
+		})
+	})
+	each(func(i int) {
+		cfg := tiered.GroupConfig{Logger: slog.New(slog.DiscardHandler), Redis: l2.Config{URL: url, Prefix: "tiercache"}}
+		if groups[i], errs[i] = tiered.NewGroup(cfg); errs[i] == nil {
+			fleet[i], errs[i] = tiered.New(groups[i], new(table).config())
+		}
+	})
+	check(b, errors.Join(errs...))
+	for _, g := range groups {
+		await(b, func() bool { return g.Stats().Redis.Following })
+	}
+	return fleet
 }
 
 // redisLoad is Redis's work in each second. The commands include those in scripts.
