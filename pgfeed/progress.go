@@ -14,7 +14,8 @@ import (
 const (
 	maxLagSamples = 4096
 	// transitTime is what a healthy feed's progress takes, beyond two checks, to be known on every instance:
-	// PostgreSQL flushes its log within 600 ms, and a report waits for up to two heartbeats.
+	// PostgreSQL flushes its log within 600 ms, a report waits up to 550 ms for an idle instance's
+	// heartbeat, and then for one read of the log.
 	transitTime = 1500 * time.Millisecond
 	// repeatAfter is how old the last report gets before the instances that stand by repeat it.
 	repeatAfter = 10 * time.Second

@@ -16,8 +16,8 @@ var ErrInvalidToken = wire.ErrInvalidToken
 func (g *Group) Token() string { return g.redis.Token() }
 
 // WaitFor returns nil once this instance has heard the writes that a token covers. From then on,
-// no read here gives a value that they replaced. It sends nothing to Redis, and returns at once if
-// the instance is up to date.
+// no read here gives a value that they replaced. It returns at once if the instance is up to date,
+// and otherwise has the log read without the pauses that a large fleet makes.
 //
 // If it cannot tell, it returns [ErrInvalidToken], the context's error, [ErrClosed], or else
 // [ErrUnavailable]: at once if the instance is cut off from the log or has missed that part of it,
