@@ -90,7 +90,7 @@ func (l *lane) takeLine(bytes int) *line {
 		}
 		return nil
 	}
-	if ln.life.Err() != nil || wait.Closed(ln.down) {
+	if ln.life.Err() != nil {
 		return nil
 	}
 	ln.used, ln.pipeline = true, pipeline{line: ln, bytes: bytes, began: l.shard.watchdog.now()}
@@ -117,11 +117,7 @@ func (l *lane) keepLine() {
 	}
 	ln.life, ln.hangUp = context.WithCancelCause(sh.Life)
 	sh.t.Go(func() {
-		select {
-		case <-ln.life.Done():
-		case <-ln.down:
-		}
-		ln.hangUp(errHungUp)
+		<-ln.life.Done()
 		_ = ln.client.Close()
 	})
 	if ln.client.Ping(ln.life).Err() == nil {
@@ -139,6 +135,9 @@ func (l *lane) keepLine() {
 func (l *lane) offer(ln *line) (used bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if wait.Closed(ln.down) { // it may lead to a master that has been replaced
+		return false
+	}
 	l.line, used, ln.used = ln, ln.used, false
 	return used
 }

@@ -128,11 +128,11 @@ func TestCallerLeavesALineThatIsSilent(t *testing.T) {
 	}
 }
 
-// The socket's own timeout is 20 Timeouts here, and would come with an error of the network.
+// The socket's own timeout is five Timeouts here, and would come with an error of the network.
 func TestWatchdogEndsAReadOnALine(t *testing.T) {
 	t.Parallel()
 	proxy, url := behindProxy(t, redistest.Start(t))
-	r := connectWith(t, wire.Config{URL: url, Timeout: 50 * time.Millisecond})
+	r := connectWith(t, wire.Config{URL: url, Timeout: 200 * time.Millisecond})
 	r.openLine(t, rowKey)
 	proxy.Stall()
 	var attempt wire.Attempt

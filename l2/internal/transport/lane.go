@@ -244,6 +244,9 @@ func (l *lane) close(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open = false
+	if l.line != nil {
+		l.line.hangUp(err)
+	}
 	for len(l.queue) > 0 {
 		l.popLocked().end(err)
 	}
