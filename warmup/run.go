@@ -113,7 +113,6 @@ func (r *run) dispatch(feed *feed) error {
 		case k, open := <-keys:
 			if !open {
 				r.send(gathered)
-				gathered = nil
 				if feed.err == nil {
 					r.progress.Total = r.taken
 					feed.total.Store(int64(r.taken))
