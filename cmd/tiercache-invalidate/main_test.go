@@ -33,7 +33,8 @@ func TestCommand(t *testing.T) {
 	var version atomic.Int64
 	users, err := tiered.New(group, tiered.Config[int64, int64]{
 		Name: "users", TTL: time.Hour, Load: func(context.Context, int64) (int64, error) { return version.Load(), nil },
-		Tags: func(key, _ int64) []string { return []string{fmt.Sprint("user:", key), fmt.Sprint("team ", key%2)} },
+		Tags:   func(key, _ int64) []string { return []string{fmt.Sprint("user:", key), fmt.Sprint("team ", key%2)} },
+		Settle: tiered.Off, // or a key that one case has invalidated is loaded again a second later, during another
 	})
 	must(t, err)
 	must(t, group.LiftLevel(t.Context())) // waits for a heartbeat
