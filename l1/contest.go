@@ -4,7 +4,7 @@ const (
 	// maxContenders is how many entries contend together, at most. maxHolders is how many defend their places
 	// against them, and keeps Ristretto's buffer far from full, where it drops inserts.
 	maxContenders, maxHolders = 128, 8192
-	// holderSample is of how many admitted entries one has to defend its place.
+	// Of each holderSample admitted entries that a contest looks at, the idlest has to defend its place.
 	holderSample = 4
 	// resizeFactor is how far the number of counters or ghosts may be from the right one before they are made anew.
 	resizeFactor = 4

@@ -9,7 +9,7 @@ const (
 	// Of the entries that were asked for only once, one in trialEvery contends for a place all the
 	// same. So a cache that is full of dead entries still takes in keys which return too rarely to be recognised.
 	trialEvery = 16
-	// maxSettleSteps is how many entries a request deals with, unless the cache is over by more than its slack.
+	// maxSettleSteps is how many entries a request deals with, unless the cache is over by more than its slack and one entry.
 	maxSettleSteps = 64
 	// victimSample is how many entries growWindow chooses from.
 	victimSample = 16
@@ -20,7 +20,7 @@ func (p *policy[K, V]) excess() int64 { return p.used.Load() - p.capacity }
 // settle makes room for a request, and leaves a long job to the cache's goroutine.
 func (p *policy[K, V]) settle() {
 	for steps := 1; p.excess() > 0 && p.shrink(); steps++ {
-		if steps >= maxSettleSteps && p.excess() <= p.slack {
+		if steps >= maxSettleSteps && p.excess() <= p.slack+p.window.largest.Load() {
 			p.wake.Ring()
 			break
 		}
@@ -34,6 +34,9 @@ func (p *policy[K, V]) settle() {
 func (p *policy[K, V]) shrink() bool {
 	w := &p.window
 	w.mu.Lock()
+	if p.excess() <= 0 {
+		w.largest.Store(0)
+	}
 	over := p.excess() > w.leaving
 	full := p.used.Load()-p.admittedCost.Load()-w.leaving > w.targetLocked(p.capacity)
 	if over && !full {
@@ -76,7 +79,7 @@ func (p *policy[K, V]) pass(t ticket) {
 
 // contends reports whether a node in the window is worth asking Ristretto about. Most keys are never asked for again.
 func (n *node[K, V]) contends() bool {
-	return n.frequency.Load() > askedOnce || n.serial.Load()%trialEvery == 0
+	return n.frequency.Load() > askedOnce || n.entry.Foreseen || n.serial.Load()%trialEvery == 0
 }
 
 // admitLocked takes a node out of the window. The caller holds the lock of its shard.

@@ -28,7 +28,7 @@ import (
 type Config struct {
 	MaxBytes   int64
 	MaxEntries int64
-	// OnHits is called by some hits: by the first after a pause, and then about ten times a second. It may be nil.
+	// OnHits is called by some of the calls of Get that find an entry: by the first after a pause, and then about ten times a second. It may be nil.
 	OnHits func()
 }
 
@@ -43,8 +43,11 @@ type Entry[V any] struct {
 	// Exact makes every hit read the real clock. Otherwise a hit may use a recent
 	// reading, which is too old if the process was paused.
 	Exact bool
+	// Foreseen says that no read has asked for the entry, but some are expected, as after a write
+	// or a warm-up. In a full cache it contends for a place even if it has not been hit by then.
+	Foreseen bool
 	// renewal is how many milliseconds before Expires the entry comes due, or else notRenewed or due.
-	// It fits in the padding after Exact, and is accessed atomically.
+	// It fits in the padding after the flags, and is accessed atomically.
 	renewal uint32
 	Value   V
 }

@@ -10,8 +10,6 @@ const (
 	// hitWeight is what a hit counts for, against one for a miss. Ristretto lets the newcomer
 	// win a tie, so with equal weights a key that is read in a loop would never keep its place.
 	hitWeight = 2
-	// returnWeight is what a key counts for when it comes back. Ristretto is not told of most keys' first use, so this includes it.
-	returnWeight = 1
 	// reportBurst is how many hits saturate one of Ristretto's counters.
 	reportBurst = 16 / hitWeight
 	// reportsPerTurnover is how many more hits each entry may report in the time that the
@@ -66,7 +64,7 @@ func (n *node[K, V]) idleness(reportQuota uint32) int32 {
 }
 
 // store puts n in the table. If it replaces a node of like cost, it takes over
-// that one's place in the policy, so an update costs Ristretto nothing.
+// that one's place in the policy, so an update evicts nothing.
 func (p *policy[K, V]) store(n *node[K, V]) {
 	if int64(n.cost) > p.capacity { // counted even for a moment, it would push others out
 		p.delete(n.key, nil)
@@ -91,22 +89,22 @@ func (p *policy[K, V]) store(n *node[K, V]) {
 		p.refundLocked(old)
 	}
 	n.reported.Store(p.reportQuota.Load() - reportBurst)
-	uses := p.chargeLocked(hash, n)
+	contends := p.chargeLocked(hash, n)
 	at.set(n)
 	at.unlock()
-	if uses > 0 {
-		p.admission.count(hash, uses)
+	if contends {
+		p.admission.count(hash, 1)
 	}
 }
 
-// chargeLocked counts a new node against the capacity, and returns how many uses
-// of its key Ristretto is to be told of. The caller holds the lock of the node's shard.
-func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (uses uint32) {
+// chargeLocked counts a new node against the capacity, and reports whether Ristretto
+// is to be told of this use of its key. The caller holds the lock of the node's shard.
+func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (contends bool) {
 	entries := p.entries.Add(1)
 	if !p.overflowed.Load() {
 		if p.used.Add(int64(n.cost)) <= p.capacity {
 			p.admittedCost.Add(int64(n.cost))
-			return 0
+			return false
 		}
 		p.used.Add(-int64(n.cost))
 		p.overflowed.Store(true)
@@ -127,14 +125,10 @@ func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (uses uint32) {
 	if p.mostlyDeadLocked() {
 		p.wake.Ring()
 	}
-	switch {
-	case w.recallLocked(hash):
+	if w.recallLocked(hash) {
 		n.frequency.Add(1)
-		return returnWeight
-	case n.contends():
-		return 1
 	}
-	return 0
+	return n.contends()
 }
 
 // hasRoomLocked reports whether an entry can be admitted and leave the window its share. The caller holds the window's lock.

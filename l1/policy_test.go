@@ -237,3 +237,20 @@ func TestANodeHasNoKeyThatOnlyEndsLikeItsOwn(t *testing.T) {
 		}
 	}
 }
+
+func TestARequestLeavesTheEvictionsForALargeEntryToTheCachesGoroutine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open[int](t, Config{MaxBytes: 4 << 20})
+		for key := range 30_000 {
+			store(c, key, 100)
+		}
+		checkBooks(t, c)
+		stall(c)
+		before := c.Stats().Evictions
+		if store(c, -1, 300<<10); c.Stats().Evictions-before > maxSettleSteps {
+			t.Errorf("one request has evicted %d entries", c.Stats().Evictions-before)
+		}
+		c.upkeep.Go(c.keepUp)
+		checkBooks(t, c)
+	})
+}

@@ -3,6 +3,7 @@ package l1
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -30,6 +31,9 @@ type ticket struct {
 // window is a first-in, first-out queue that holds new entries unconditionally,
 // because Ristretto alone turns a key away until it has been asked for often.
 type window struct {
+	// largest is the highest cost that has come in since the cache was last found within its capacity.
+	largest atomic.Int64
+
 	mu       sync.Mutex // guards the rest; taken after a shard's lock
 	queue    []ticket
 	oversize []ticket // entries larger than the window, which leave it first so as not to empty it
@@ -39,7 +43,7 @@ type window struct {
 	contenders []ticket
 	leaving    int64
 
-	// share grows when a key that was turned away comes back, and shrinks when one that Ristretto evicted does.
+	// share grows when a key comes back that got no place on leaving the window, and shrinks when one that lost its place does.
 	share             float64
 	step              float64
 	rejected, evicted ghosts[uint32]
@@ -60,6 +64,9 @@ func (w *window) pushLocked(hash uint64, c cost, capacity int64) uint32 {
 		w.oversize = append(w.oversize, t)
 	} else {
 		w.queue = append(w.queue, t)
+	}
+	if int64(c) > w.largest.Load() {
+		w.largest.Store(int64(c))
 	}
 	return w.serial
 }

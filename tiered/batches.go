@@ -56,7 +56,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			b.ctx, b.request = ctx, req
 			b.calls = slices.Grow(b.one[:0], len(waiters)-i)
 		}
-		b.calls = append(b.calls, w.call)
+		b.calls, w.call.Preloads = append(b.calls, w.call), req.kind.preloads()
 		if previous != nil && req.kind.sharedRead() && wait.Closed(previous.Done) {
 			b.attempt.TimedOut = b.attempt.TimedOut || previous.State.timedOut // all of a read's tries share one Redis Timeout
 		}
@@ -150,7 +150,8 @@ func (l *loader[K, V]) end(b *loadBatch[K, V]) {
 }
 
 // growStack gives a new goroutine the stack that a load needs, while it has few frames to move. Growing it
-// in the depth of the load costs a quarter of a miss. Call it with false: the frame need only exist, not be cleared.
+// in the depth of the load costs a quarter of a miss. The frame need only exist. touch is always false, which
+// the compiler cannot know, so it reserves the frame and no time goes into clearing it.
 //
 //go:noinline
 func growStack(touch bool) {

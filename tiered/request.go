@@ -91,6 +91,8 @@ func (k requestKind) redisOnly() bool { return k == kindIfPresent || k == kindPr
 func (k requestKind) unasked() bool { return k == kindEarlyRenewal || k == kindCheck }
 
 // replacesFresh reports whether a call begins even if L1 has a fresh entry.
-func (k requestKind) replacesFresh() bool {
-	return k.unasked() || k == kindPreload || k == kindPreloadLookup || k == kindPreloadMissing
+func (k requestKind) replacesFresh() bool { return k.unasked() || k.preloads() }
+
+func (k requestKind) preloads() bool {
+	return k == kindPreload || k == kindPreloadLookup || k == kindPreloadMissing
 }

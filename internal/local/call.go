@@ -21,6 +21,8 @@ type Call[K comparable, V, S any] struct {
 	Began tags.Sequence
 	// Restarted is when [Cache.Restart] was first called, if it has been. It is for the goroutine that runs the call.
 	Restarted time.Time
+	// Preloads is set by the goroutine that runs the call if it is for reads that are yet to come.
+	Preloads bool
 
 	resets      uint64      // L1's count of Suspect and Clear, from before anything was read
 	invalidated atomic.Bool // by a write: it may answer those who wait, but not store
@@ -227,7 +229,7 @@ func (c *Cache[K, V, S]) KeepStale(call *Call[K, V, S], e *entry.Draft[V]) bool 
 }
 
 func (c *Cache[K, V, S]) fillLocked(call *Call[K, V, S], e *entry.Draft[V]) {
-	e.Resets = call.resets
+	e.Resets, e.Foreseen = call.resets, call.Preloads
 	c.l1.Store(call.Key.Key, e.Entry, e.Size)
 }
 

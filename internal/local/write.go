@@ -55,6 +55,7 @@ func (c *Cache[K, V, S]) Put(key entry.Key[K], e *entry.Draft[V], w Write) bool 
 	if overtaken {
 		c.removeLocked(key, e.Value.Version())
 	} else {
+		e.Foreseen = true
 		c.l1.Store(key.Key, e.Entry, e.Size)
 	}
 	return true
