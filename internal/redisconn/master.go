@@ -24,13 +24,14 @@ type Master struct {
 	// Redirects is set for a Cluster node, which turns reads away once it is a replica.
 	Redirects bool
 
-	client redis.UniversalClient
-	node   *redis.Client // client, if it is of that type
+	bySentinel bool
+	client     redis.UniversalClient
+	node       *redis.Client // client, if it is of that type
 }
 
 // Whole returns the client as one master, which it is unless [Conn.Clustered].
 func (c *Conn) Whole() *Master {
-	m := &Master{Addr: c.addr, Meter: c.meter, client: c.UniversalClient}
+	m := &Master{Addr: c.addr, Meter: c.meter, bySentinel: c.bySentinel, client: c.UniversalClient}
 	m.node, _ = c.UniversalClient.(*redis.Client)
 	return m
 }

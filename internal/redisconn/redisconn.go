@@ -30,10 +30,11 @@ const (
 // Conn is a client that knows whether it is ours to close.
 type Conn struct {
 	redis.UniversalClient
-	owned   bool
-	addr    string
-	meter   *Meter // of an owned client that is no cluster's
-	masters map[*redis.Client]*Master
+	owned      bool
+	bySentinel bool // known only of an owned client
+	addr       string
+	meter      *Meter // of an owned client that is no cluster's
+	masters    map[*redis.Client]*Master
 
 	mu     sync.Mutex        // guards meters
 	meters map[string]*Meter // of an owned cluster client's nodes, by address
@@ -59,7 +60,8 @@ func Open(rawURL string, supplied redis.UniversalClient, ioTimeout time.Duration
 	if err != nil {
 		return nil, fmt.Errorf("field URL: %w", err)
 	}
-	c := &Conn{UniversalClient: client, owned: true, meters: map[string]*Meter{}}
+	scheme, _, _ := strings.Cut(strings.ToLower(rawURL), ":")
+	c := &Conn{UniversalClient: client, owned: true, bySentinel: strings.HasSuffix(scheme, "+sentinel"), meters: map[string]*Meter{}}
 	switch client := client.(type) {
 	case *redis.Client:
 		c.addr, c.meter = client.Options().Addr, new(Meter)

@@ -19,7 +19,7 @@ const (
 	// A line opens after this many lone reads, and no sooner than lineRest after the last one has closed.
 	readsPerLine = 64
 	lineRest     = time.Second
-	// lineIdle is short enough that no firewall forgets an open line.
+	// A line that is idle closes after one to two times lineIdle, before any firewall forgets it.
 	lineIdle = 5 * time.Second
 )
 
@@ -108,18 +108,16 @@ func (l *lane) returnLine(ln *line) {
 // keepLine opens a line, and offers it until it is hung up or idle, or the shard goes out of use.
 func (l *lane) keepLine() {
 	sh := l.shard
-	ln := &line{down: sh.downSignal(), client: sh.master.Single(sh.t.IOTimeout), used: true}
-	if ln.client == nil {
+	ln := &line{down: sh.downSignal(), used: true}
+	ln.life, ln.hangUp = context.WithCancelCause(sh.Life)
+	if ln.client = sh.master.Single(ln.life, sh.t.IOTimeout); ln.client == nil {
+		ln.hangUp(errHungUp)
 		return
 	}
+	defer ln.client.Close()
 	if !sh.master.Redirects {
 		ln.test = sh.masterTest()
 	}
-	ln.life, ln.hangUp = context.WithCancelCause(sh.Life)
-	sh.t.Go(func() {
-		<-ln.life.Done()
-		_ = ln.client.Close()
-	})
 	if ln.client.Ping(ln.life).Err() == nil {
 		for l.offer(ln) && wait.Sleep(ln.life, lineIdle) {
 		}

@@ -68,9 +68,8 @@ func behindProxy(t *testing.T, server *redistest.Server) (*faultproxy.Proxy, str
 func TestLoneReadsGoOverALine(t *testing.T) {
 	t.Parallel()
 	for name, url := range map[string]string{
-		"server":   redistest.Start(t).URL() + "/3",
-		"sentinel": redistest.StartSentinel(t).URL(),
-		"cluster":  redistest.StartCluster(t).URL(),
+		"server":  redistest.Start(t).URL() + "/3",
+		"cluster": redistest.StartCluster(t).URL(),
 	} {
 		r := connect(t, url)
 		ln := r.openLine(t, rowKey)
@@ -82,6 +81,26 @@ func TestLoneReadsGoOverALine(t *testing.T) {
 			t.Errorf("%s: %d of 10 reads went over the line", name, got)
 		}
 	}
+}
+
+// A line would go on reading the old master after a failover, while writes already go to the new one.
+func TestNoLineOpensUnderSentinel(t *testing.T) {
+	t.Parallel()
+	sh := connect(t, redistest.StartSentinel(t).URL()).LogShard()
+	if client := sh.master.Single(t.Context(), time.Second); client != nil {
+		t.Error("it has a client for one")
+		_ = client.Close()
+	}
+}
+
+func TestALineHasOneCallerAtATime(t *testing.T) {
+	t.Parallel()
+	r := connect(t, redistest.Start(t).URL())
+	ln, l := r.openLine(t, rowKey), &r.LogShard().reads
+	if first, second := l.takeLine(0), l.takeLine(0); first != ln || second != nil {
+		t.Errorf("two callers got %p and %p, and the line is %p", first, second, ln)
+	}
+	l.returnLine(ln)
 }
 
 func TestSuppliedClientCarriesAllReads(t *testing.T) {
@@ -166,8 +185,9 @@ func TestIdleLineCloses(t *testing.T) {
 	t.Parallel()
 	ln := connect(t, redistest.Start(t).URL()).openLine(t, rowKey)
 	if !wait.For(ln.life.Done(), 6*lineIdle) {
-		t.Error("it is still open")
+		t.Fatal("it is still open")
 	}
+	redistest.Eventually(t, "its client is closed", func() bool { return errors.Is(ln.client.Ping(ctx).Err(), redis.ErrClosed) })
 }
 
 func TestLineDoesNotReadADemotedMaster(t *testing.T) {
