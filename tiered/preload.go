@@ -69,7 +69,7 @@ func (p preloader[K, V]) lookUp(ctx context.Context, waiters []waiter[K, V], req
 }
 
 // loadWhileCold saves the lookup while Redis has none of the keys, and returns the waiters that are left. A claim finds an
-// entry as a lookup does, so a wrong guess only costs time. It never waits for room, which keys that Redis has do not need.
+// entry as a lookup does, but is not tried again if Redis fails. It stops when the guard has no room, which keys that Redis has do not need.
 func (p preloader[K, V]) loadWhileCold(ctx context.Context, waiters []waiter[K, V], req request[K, V], outcomes []plumbing.Preloaded) []waiter[K, V] {
 	for len(waiters) > 0 && p.pace.cold.Load() && p.database.hasLoader() && p.database.guard.HasSpare() && !p.settling() {
 		chunk := waiters[:min(len(waiters), p.database.keysPerQuery(true))]

@@ -54,7 +54,7 @@ const (
 	kindPreload
 	// kindPreloadLookup is a preload's first pass, which asks Redis and never loads.
 	kindPreloadLookup
-	// kindPreloadMissing is kindPreload for the keys that the first pass did not find.
+	// kindPreloadMissing is kindPreload for the keys that Redis is thought to lack.
 	kindPreloadMissing
 )
 

@@ -76,8 +76,8 @@ type Caches struct {
 	rules     Rules
 	asker     string        // this instance's name in the rounds of a key
 	roundLife time.Duration // for how long a round holds up the next
-	// sharingRefused is set once Redis has turned down a script on many keys. Each key has its own from then on.
-	sharingRefused atomic.Bool
+	// sharingRefusedAt is when Redis last turned down a script on many keys, or nil.
+	sharingRefusedAt atomic.Pointer[time.Time]
 
 	sweeping sync.Mutex // lets one cache at a time be swept
 	mu       sync.Mutex // guards byName

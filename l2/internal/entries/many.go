@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -75,10 +76,16 @@ func (all *grouping) add(index int, key, leaseID string, bytes, left int) bool {
 	return true
 }
 
+// sharingRefused reports whether each key is to have scripts of its own for now. The refusal may have been a passing one.
+func (c *Cache) sharingRefused() bool {
+	at := c.all.sharingRefusedAt.Load()
+	return at != nil && time.Since(*at) < time.Minute
+}
+
 // claimAbsent takes the leases of the claims at indexes whose keys do not exist. It leaves the
 // other replies as they are, unless Redis does not answer.
 func (c *Cache) claimAbsent(ctx context.Context, attempt *wire.Attempt, claims []wire.Claim, indexes []int, offer leaseOffer, replies []wire.Reply) {
-	if len(indexes) < 2 || c.all.sharingRefused.Load() {
+	if len(indexes) < 2 || c.sharingRefused() {
 		return
 	}
 	all := grouping{cache: c}
@@ -101,7 +108,7 @@ func (c *Cache) claimAbsent(ctx context.Context, attempt *wire.Attempt, claims [
 		}
 		text, err := commands[n].Text()
 		if transport.IsRefusal(err) { // a proxy may insist on declared keys, or on keys of one slot
-			c.all.sharingRefused.Store(true)
+			c.all.sharingRefusedAt.Store(new(time.Now()))
 		}
 		if idLength := len(text) - len(g.indexes); idLength > 0 {
 			for j, i := range g.indexes {

@@ -125,7 +125,7 @@ func TestSharedScriptsWhileASlotMigrates(t *testing.T) {
 	migration.Finish() // which fails if both masters have a key
 	redistest.Eventually(t, "the slot is read", func() bool { return c.lookUp("{m}moves").Outcome == wire.Hit })
 	c.wantRows(t, "{m}moves", "{m}stays", "{m}is new")
-	if c.all.sharingRefused.Load() {
+	if c.sharingRefused() {
 		t.Error("the migration has ended the sharing of scripts")
 	}
 }
@@ -144,6 +144,9 @@ func TestKeysGetScriptsOfTheirOwnOnceASharedOneIsRefused(t *testing.T) {
 	c.Claim(ctx, new(wire.Attempt), []wire.Claim{{Key: "0", ExpectAbsent: true}, {Key: "3", ExpectAbsent: true}}, time.Minute)
 	if refusals := c.t.Health().Refusals - before; refusals != 1 {
 		t.Errorf("%d refusals, want only that of the one key", refusals)
+	}
+	if c.all.sharingRefusedAt.Store(new(time.Now().Add(-time.Minute))); c.sharingRefused() {
+		t.Error("a minute later, sharing is not tried again")
 	}
 }
 

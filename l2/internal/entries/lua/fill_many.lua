@@ -1,7 +1,8 @@
 -- Stores the entries of those keys that hold the given lease and no version. Returns 's' or '-' for each key.
 -- After the lease id, each key has two arguments: its whole entry, and its ttl as in fill.lua.
 local VERSION_OFFSET, LEASE_ID_END = '19', '57'
-local leased = string.rep('0', 21) .. ARGV[skip + 1]
+local NO_VERSION = string.rep('0', 21)
+local leased = NO_VERSION .. ARGV[skip + 1]
 
 for i = 1, count do
   local key, entry, ttl = keys[i], ARGV[skip + 2 * i], ARGV[skip + 2 * i + 1]

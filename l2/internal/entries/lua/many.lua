@@ -1,5 +1,5 @@
--- Shared by the scripts that work on many entries. The keys are KEYS, or on Cluster the first of ARGV, and the last of
--- ARGV is their number. Redis refuses a command on a key that is not this master's at present, so each goes through pcall.
+-- Shared by the scripts that work on many entries. ARGV has the keys (on Cluster only; elsewhere they are KEYS), then the script's
+-- own arguments, and last the number of keys. Redis refuses a command on a key that is not this master's at present, so each goes through pcall.
 local ARGV, try = ARGV, redis.pcall
 local count = tonumber(ARGV[#ARGV])
 local keys, skip = KEYS, 0
