@@ -38,7 +38,7 @@ func (f *Fleet) Declare(cache, keyShape string, tombstoneMillis int64) {
 // Declared tells an invalidator what the members have declared of a cache, or gives wire.ErrUnknownCache.
 // The caller may go by the shape for wire.DeclarationLife.
 func (f *Fleet) Declared(ctx context.Context, cache string) (keyShape string, tombstoneMillis int64, err error) {
-	for start := time.Now(); ; {
+	for start, called := time.Now(), false; ; called = true {
 		reply, err := f.t.Ask(ctx, f.log.Command(declaredScript, changelog.Expected{}, f.scriptKeys(), cache)).StringSlice()
 		if err != nil || len(reply) != 2 {
 			return "", 0, cmp.Or(err, fmt.Errorf("the catalog's script returned %q", reply))
@@ -55,6 +55,9 @@ func (f *Fleet) Declared(ctx context.Context, cache string) (keyShape string, to
 		// A member that has the cache may be about to say so.
 		if members := f.view.Load().members; members == 0 || time.Since(start) >= answerWait/2 {
 			return "", 0, unknownCache(cache, members)
+		}
+		if !called { // the catalog may have been evicted, and a call has the members declare their caches again
+			f.callForReports()
 		}
 		if !wait.Sleep(ctx, 5*answerPoll) {
 			return "", 0, ctx.Err()

@@ -190,3 +190,16 @@ func TestSharesAreExchangedOnCluster(t *testing.T) {
 		t.Errorf("got %+v and error %v, want %+v", grant, err, want)
 	}
 }
+
+func TestEvictedCountOfTheFleetCallsForReports(t *testing.T) {
+	client := redistest.Start(t).Client()
+	l := newLedger(t, client, "A", "B")
+	l.lend()
+	l.must(client.Del(ctx, ledgerMembers).Err())
+	last := l.last["A"]
+	reply, err := exchangeAt(client, l.now.Add(10*time.Millisecond), "A",
+		wire.ShareReport{Serial: last.Serial + 1, Held: last.Weight, Wanted: 2, Instances: 2, Last: last})
+	if l.must(err); !reply.needsCall {
+		t.Errorf("got %+v", reply)
+	}
+}

@@ -12,6 +12,10 @@ local function has(field) return (state[field] or '') ~= '' end
 local notedServer, notedTip = string.match(state.tip1 or '', '^(%x+) (%S+)$')
 if state.epoch ~= knownEpoch or has('restarted1') or server ~= '' and notedServer ~= server then return NEEDS_FULL end
 
+-- A proxy can keep the caller's connection through a failover. Where scripts may not ask for the server's id, the caller has done so.
+local info = redis.pcall('INFO', 'replication')
+if type(info) == 'string' and (string.match(info, 'master_replid:(%x+)') or server) ~= server then return NEEDS_FULL end
+
 -- A Redis that goes back in time takes the state back with the log. So one that still names a record as its last has that record.
 local atTip = true
 for id, want in string.gmatch(positions, '(%d+%-%d+),(%x+),') do

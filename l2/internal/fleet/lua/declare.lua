@@ -26,10 +26,11 @@ end
 
 -- Compares the caches and descriptions in ARGV[from..to] with the catalog. A member's then replace those there.
 local function declare(from, to, disputeMs)
-  local changed = {}
+  local changed, evicted = {}, false
   if from < to then
     expect(catalog, 'hash')
     local declared = hashOf(catalog)
+    evicted = next(declared) == nil and redis.call('HGET', meta, 'length1') -- that is stored with each declaration
     for i = from, to, 2 do
       local cache, description = ARGV[i], ARGV[i + 1]
       if declared[cache] ~= description then
@@ -45,6 +46,8 @@ local function declare(from, to, disputeMs)
   for _, dispute in pairs(disputes) do agree(dispute) end
   -- The Clear comes first: if it is refused, the catalog still shows the other shape.
   clearDisputed()
+  -- This record has the others declare their caches again at once, and so compare their shapes.
+  if evicted and not announced then announce('w', 'why', 'switch') end
   for cache, description in pairs(changed) do redis.call('HSET', catalog, cache, description) end
   if from < to then redis.call('HSET', meta, 'length1', logLength) end
 end

@@ -34,7 +34,8 @@ end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local size = math.max(1, redis.call('ZCARD', members))
+local memberCount = redis.call('ZCARD', members)
+local size = math.max(1, memberCount)
 
 -- When the fleet was last calm. An instance with an equal share owed no report until then, so its silence counts from there.
 -- One that has not heard of a newcomer gets no such benefit, since it may have been cut off all along.
@@ -131,6 +132,9 @@ else
   round, calm, needsCall = newRound(closedUntil)
   if calm then calmAt = now end
 end
+
+-- The count has been evicted. A call has every member make a full heartbeat, which counts it again.
+if memberCount == 0 then needsCall = true end
 
 local target = math.min(wanted, round.level)
 if wanted < round.fallback then target = math.ceil(round.fallback - (round.fallback - wanted) * round.lending / 1000) end
