@@ -67,8 +67,8 @@ func (r *reporter) fillPause() {
 	r.mu.Lock()
 	last := r.counts[len(r.counts)-1]
 	r.mu.Unlock()
-	for ago := min(time.Since(last.at)/reportEvery, readSamples) - 1; ago >= 0; ago-- {
-		last.at = time.Now().Add(-ago * reportEvery)
+	for ago := min(time.Since(last.at).Truncate(reportEvery), readSamples*reportEvery) - reportEvery; ago >= 0; ago -= reportEvery {
+		last.at = time.Now().Add(-ago)
 		r.keep(last)
 	}
 }
