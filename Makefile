@@ -16,6 +16,7 @@ test: export TIERCACHE_REQUIRE_BROWSER := 1
 test: programs lint requirements
 	$(call in_each_module,go test -race)
 	GOWORK=off go test ./l1 # again, for the tests of admission, which the race detector defeats
+	go test ./bench # and for the count of allocations
 
 lint: $(GOLANGCI)
 	$(call in_each_module,$(GOLANGCI) run --allow-parallel-runners)

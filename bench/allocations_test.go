@@ -2,7 +2,7 @@
 
 // The race detector adds allocations of its own.
 
-package tiered_test
+package bench
 
 import (
 	"context"
@@ -14,18 +14,26 @@ import (
 
 func TestAMissThatEvictsAllocatesAtMostEightTimes(t *testing.T) {
 	const misses = 2000
-	c := alone(t, tiered.Config[int, string]{
+	group, err := tiered.NewGroup(tiered.GroupConfig{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer group.Close()
+	c, err := tiered.New(group, tiered.Config[int, string]{
 		Name: "c", TTL: time.Hour, MaxEntries: misses / 2,
 		Load: func(context.Context, int) (string, error) { return "a value to copy", nil },
 	})
+	if err != nil {
+		t.Fatal(err)
+	}
 	key := 0
-	read := func() {
+	scan := func() {
 		for range misses {
 			key++
 			_, _ = c.Get(t.Context(), key)
 		}
 	}
-	if each := testing.AllocsPerRun(3, read) / misses; each > 8 || c.Stats().Answers.Source != 4*misses {
+	if each := testing.AllocsPerRun(3, scan) / misses; each > 8 || c.Stats().Answers.Source != 4*misses {
 		t.Errorf("each of %d misses allocates %.1f times", c.Stats().Answers.Source, each)
 	}
 }
