@@ -52,18 +52,11 @@ func TestFailoverIsNoticedThoughAProxyKeepsTheConnections(t *testing.T) {
 		t.Run(fmt.Sprint("scripts may ask: ", scriptsMayAsk), func(t *testing.T) {
 			t.Parallel()
 			server, db := redistest.Start(t, "--enable-debug-command", "yes"), newDatabase()
-			var fleet [2]*instance
-			for i := range fleet {
-				link := proxyTo(t, server)
-				client := redis.NewClient(&redis.Options{Addr: link.Addr(), MaxRetries: -1})
-				t.Cleanup(func() { _ = client.Close() })
-				if !scriptsMayAsk {
-					client.AddHook(new(noInfoInScripts))
-				}
-				fleet[i] = join(t, db, l2.Config{Client: client})
-				fleet[i].link = link
+			var hooks []redis.Hook
+			if !scriptsMayAsk {
+				hooks = append(hooks, new(noInfoInScripts))
 			}
-			a, b := fleet[0], fleet[1]
+			a, b := joinWithHooks(t, db, server, l2.Config{}, hooks...), joinWithHooks(t, db, server, l2.Config{}, hooks...)
 			b.wantFrom(tiered.TierSource, 1)
 			goIdle()
 			a.link.Close()

@@ -44,17 +44,27 @@ func (*noInfoInScripts) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	}
 }
 
+// joinWithHooks is joinByProxy with a supplied client that has these hooks.
+func joinWithHooks(t *testing.T, db *database, server *redistest.Server, settings l2.Config, hooks ...redis.Hook) *instance {
+	t.Helper()
+	link := proxyTo(t, server)
+	client := redis.NewClient(&redis.Options{Addr: link.Addr(), MaxRetries: -1})
+	t.Cleanup(func() { _ = client.Close() })
+	for _, hook := range hooks {
+		client.AddHook(hook)
+	}
+	settings.Client = client
+	in := join(t, db, settings)
+	in.link = link
+	return in
+}
+
 func TestGapIsNoLossWhereScriptsMayNotUseInfo(t *testing.T) {
 	t.Parallel()
 	server, db := redistest.Start(t), newDatabase()
 	var fleet [2]*instance
 	for i := range fleet {
-		link := proxyTo(t, server)
-		client := redis.NewClient(&redis.Options{Addr: link.Addr(), MaxRetries: -1})
-		t.Cleanup(func() { _ = client.Close() })
-		client.AddHook(new(noInfoInScripts))
-		fleet[i] = join(t, db, l2.Config{Client: client, LogLength: 10})
-		fleet[i].link = link
+		fleet[i] = joinWithHooks(t, db, server, l2.Config{LogLength: 10}, new(noInfoInScripts))
 		fleet[i].wantCurrent(span(0, 10)...)
 	}
 	a, b := fleet[0], fleet[1]
