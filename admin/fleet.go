@@ -11,6 +11,10 @@ import (
 // fleetPatience is how long a request waits for Redis before it makes do with the last reading.
 const fleetPatience = 2 * time.Second
 
+var fleetActions = map[string]action{
+	http.MethodGet: {run: (*handler).getFleet},
+}
+
 type fleetReply struct {
 	tiered.FleetStats
 	Now time.Time `json:"now"`

@@ -5,6 +5,7 @@ import (
 	"embed"
 	"io"
 	"net/http"
+	"path"
 	"strings"
 	"sync"
 )
@@ -13,24 +14,32 @@ import (
 var pageFiles embed.FS
 
 // The page is sent as one document, so that it loads whether or not its address ends in a slash.
+// index.html includes the other HTML files by name. style.css comes first, so that the others
+// can overrule it, and main.js last, since it starts the page.
 var pageHTML = sync.OnceValue(func() string {
-	return strings.NewReplacer(
-		"/*{{style}}*/", joinFiles("style.css"),
-		"/*{{script}}*/", joinFiles("dom.js", "text.js", "plain.js", "api.js", "charts.js", "headline.js", "fleet.js", "overview.js",
-			"feeds.js", "refusals.js", "changes.js", "switches.js", "caches.js", "notes.js", "keys.js", "warmup.js", "main.js"),
-	).Replace(joinFiles("index.html"))
+	var parts []string
+	var styles, scripts strings.Builder
+	files, _ := pageFiles.ReadDir("page") // they are compiled in
+	for _, file := range files {
+		switch name := file.Name(); {
+		case path.Ext(name) == ".html":
+			parts = append(parts, "<!--{{"+name+"}}-->", pageFile(name))
+		case path.Ext(name) == ".css" && name != "style.css":
+			styles.WriteString(pageFile(name))
+		case path.Ext(name) == ".js" && name != "main.js":
+			scripts.WriteString(pageFile(name))
+		}
+	}
+	parts = append(parts, "/*{{style}}*/", pageFile("style.css")+styles.String(), "/*{{script}}*/", scripts.String()+pageFile("main.js"))
+	return strings.NewReplacer(parts...).Replace(pageFile("index.html"))
 })
 
-func joinFiles(names ...string) string {
-	var joined strings.Builder
-	for _, name := range names {
-		text, err := pageFiles.ReadFile("page/" + name)
-		if err != nil {
-			panic(err) // the files are compiled in
-		}
-		joined.Write(text)
+func pageFile(name string) string {
+	text, err := pageFiles.ReadFile("page/" + name)
+	if err != nil {
+		panic(err) // the files are compiled in
 	}
-	return joined.String()
+	return string(text)
 }
 
 func servePage(w http.ResponseWriter) {

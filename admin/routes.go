@@ -18,7 +18,7 @@ type action struct {
 var routes = map[string]map[string]action{
 	"":       {http.MethodGet: {}}, // the page, which ServeHTTP has answered; listed for the 405
 	"status": {http.MethodGet: {run: (*handler).getStatus}},
-	"fleet":  {http.MethodGet: {run: (*handler).getFleet}},
+	"fleet":  fleetActions,
 	"level": {
 		http.MethodPut:    {run: (*handler).setLevel},
 		http.MethodDelete: {run: (*handler).liftLevel},

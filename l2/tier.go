@@ -153,17 +153,15 @@ func (t *tier) LastInvalidation(cache string, tagged bool) time.Time {
 	return t.Tags.LastInvalidation(cache, tagged)
 }
 
-func (t *tier) BeginWrite() uint64                                 { return t.Tags.BeginWrite() }
-func (t *tier) EndWrite(began uint64)                              { t.Tags.EndWrite(began) }
-func (t *tier) Lag() time.Duration                                 { return t.Log.Lag() }
-func (t *tier) Members(ctx context.Context) ([]wire.Member, error) { return t.Fleet.Members(ctx) }
-func (t *tier) Abort()                                             { t.Transport.Abort() }
-func (t *tier) Config() wire.Config                                { return t.Transport.Config }
-func (t *tier) Following() bool                                    { return t.Log.Following() }
-func (t *tier) Token() string                                      { return t.Log.Token() }
-func (t *tier) WaitFor(ctx context.Context, token string) error    { return t.Log.WaitFor(ctx, token) }
-func (t *tier) ShareSwitches(ctx context.Context) error            { return t.Log.Sync(ctx) }
-func (t *tier) Generation(cache string) uint64                     { return t.Tags.Generation(cache) }
-func (t *tier) TagsHeard() uint64                                  { return t.Tags.Heard() }
-func (t *tier) AwaitHeard(ctx context.Context) error               { return t.Fleet.AwaitHeard(ctx) }
-func (t *tier) Report(ctx context.Context, report string) error    { return t.Fleet.Report(ctx, report) }
+func (t *tier) BeginWrite() uint64                              { return t.Tags.BeginWrite() }
+func (t *tier) EndWrite(began uint64)                           { t.Tags.EndWrite(began) }
+func (t *tier) Lag() time.Duration                              { return t.Log.Lag() }
+func (t *tier) Abort()                                          { t.Transport.Abort() }
+func (t *tier) Config() wire.Config                             { return t.Transport.Config }
+func (t *tier) Following() bool                                 { return t.Log.Following() }
+func (t *tier) Token() string                                   { return t.Log.Token() }
+func (t *tier) WaitFor(ctx context.Context, token string) error { return t.Log.WaitFor(ctx, token) }
+func (t *tier) ShareSwitches(ctx context.Context) error         { return t.Log.Sync(ctx) }
+func (t *tier) Generation(cache string) uint64                  { return t.Tags.Generation(cache) }
+func (t *tier) TagsHeard() uint64                               { return t.Tags.Heard() }
+func (t *tier) AwaitHeard(ctx context.Context) error            { return t.Fleet.AwaitHeard(ctx) }

@@ -107,7 +107,7 @@ func (c *Cache[K, V]) Stats() CacheStats {
 			Backoff: n.refusedBackoff.Load(), Backlog: n.refusedBacklog.Load(), Abandoned: n.abandoned.Load(),
 		},
 		Writes:       WriteStats{Sets: n.sets.Load(), Deletes: n.deletes.Load(), Clears: n.clears.Load(), Pending: n.pending.Load()},
-		L1:           L1Stats{Entries: first.Entries, Fill: float64(first.Used) / float64(first.Capacity), Evictions: first.Evictions},
+		L1:           c.l1Stats(first),
 		Filter:       (*FilterStats)(c.filter.Stats()),
 		RenewedAhead: n.renewedAhead.Load(),
 		Lag:          c.lag(),
@@ -122,9 +122,6 @@ func (c *Cache[K, V]) Stats() CacheStats {
 		Audit:        c.reader.auditor.stats(),
 	}
 	stats.LastError, stats.LastErrorAt = c.warnings.lastLoadError()
-	if c.cfg.MaxBytes > 0 {
-		stats.L1.Bytes = first.Used
-	}
 	return stats
 }
 

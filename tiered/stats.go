@@ -184,16 +184,6 @@ type WriteStats struct {
 	Pending uint64 `json:"pending"`
 }
 
-// L1Stats describes a cache's first tier.
-type L1Stats struct {
-	Entries int64 `json:"entries"`
-	// Bytes is the entries' size with their overhead. It is 0 under MaxEntries.
-	Bytes int64 `json:"bytes"`
-	// Fill is the share of the capacity that is in use.
-	Fill      float64 `json:"fill"`
-	Evictions uint64  `json:"evictions"`
-}
-
 // FilterStats describes a cache's Bloom filter.
 type FilterStats struct {
 	// State is "ready" while the filter turns keys away. Otherwise it says why not:

@@ -18,6 +18,8 @@ type NoRedis struct {
 	Listener Listener
 	// OwnToken is the one token that it gives and accepts.
 	OwnToken string
+
+	noReports
 }
 
 //revive:disable:exported // The methods are those of Tier.
@@ -35,8 +37,6 @@ func (NoRedis) BeginWrite() uint64                        { return 0 }
 func (NoRedis) EndWrite(uint64)                           {}
 func (NoRedis) LastInvalidation(string, bool) time.Time   { return time.Time{} }
 func (NoRedis) TagsHeard() uint64                         { return 0 }
-func (NoRedis) Report(context.Context, string) error      { return nil }
-func (NoRedis) Members(context.Context) ([]Member, error) { return nil, nil }
 func (NoRedis) Close() int                                { return 0 }
 func (NoRedis) BeginAnnouncement() Announcement           { return noAnnouncement{} }
 func (NoRedis) Abort()                                    {}

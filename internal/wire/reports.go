@@ -1,6 +1,22 @@
 package wire
 
-import "time"
+import (
+	"context"
+	"time"
+)
+
+// Reports is the part of a [Tier] through which instances describe themselves to each other.
+type Reports interface {
+	// Report stores what this instance says of itself. An empty report takes it off the list of Members for good.
+	Report(ctx context.Context, report string) error
+	Members(context.Context) ([]Member, error)
+}
+
+// noReports is the Reports of a group without Redis.
+type noReports struct{}
+
+func (noReports) Report(context.Context, string) error      { return nil }
+func (noReports) Members(context.Context) ([]Member, error) { return nil, nil }
 
 // Member is an instance as Redis knows it.
 type Member struct {

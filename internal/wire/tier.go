@@ -68,9 +68,7 @@ type Tier interface {
 	// TagsHeard counts the invalidations of tags by other instances.
 	TagsHeard() uint64
 
-	// Report stores what this instance says of itself. An empty report takes it off the list of Members for good.
-	Report(ctx context.Context, report string) error
-	Members(context.Context) ([]Member, error)
+	Reports
 	// ShareFeed passes a feed's report on to the fleet, unless Redis has one that was made within spare of it.
 	ShareFeed(ctx context.Context, slot string, report feedlag.Report, spare time.Duration) error
 

@@ -1,0 +1,10 @@
+package l2
+
+import (
+	"context"
+
+	"github.com/tiercache/tiercache/internal/wire"
+)
+
+func (t *tier) Report(ctx context.Context, report string) error    { return t.Fleet.Report(ctx, report) }
+func (t *tier) Members(ctx context.Context) ([]wire.Member, error) { return t.Fleet.Members(ctx) }
