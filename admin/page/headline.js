@@ -24,11 +24,6 @@ function levelConcern(status) {
   return level !== "normal" && (manual || !listed) && { tone: level, title: `The level is ${manual ? "held at " : ""}${level}` };
 }
 
-function switchConcern({ switches }) {
-  const title = switches.length === 1 ? describeSwitch(switches[0]).title : `${switches.length} switches are on`;
-  return switches.length > 0 && { tone: "warning", title };
-}
-
 function readConcerns({ caches }) {
   const affected = (counter) => caches
     .map(({ name }) => [name, recentRate(name, counter) / recentReads(name)])
@@ -41,18 +36,6 @@ function readConcerns({ caches }) {
     failing.length > 0 && { tone: failing[0][1] >= 0.5 ? "severe" : "error", title: "Reads are failing", detail: shares(failing) },
     fallingBack.length > 0 && { tone: "warning", title: "Reads are getting fallbacks", detail: shares(fallingBack) },
   ];
-}
-
-function unreachedConcern({ redis, switches, pending_lifts: lifts, outbox }) {
-  if (!redis) return false;
-  const name = (sw) => `“${describeSwitch(sw).name}”`;
-  const changes = [
-    ...switches.filter((sw) => !sw.shared).map((sw) => `setting ${name(sw)}`),
-    ...lifts.map((sw) => `lifting ${name(sw)}`),
-    ...(outbox ? [`${plural(outbox, "write")} (sets, deletes, clears and tags)`] : []),
-  ];
-  const detail = `Still to send: ${listOf(changes)}. They go out when Redis takes them, if this instance is still running.`;
-  return changes.length > 0 && { tone: "warning", title: "Changes have not reached the other instances", detail };
 }
 
 function redisConcern({ redis }) {

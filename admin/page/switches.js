@@ -66,6 +66,23 @@ function switchRow(sw, now) {
     !sw.shared && el("span", "tag warn", "this instance only")), lift));
 }
 
+function switchConcern({ switches }) {
+  const title = switches.length === 1 ? describeSwitch(switches[0]).title : `${switches.length} switches are on`;
+  return switches.length > 0 && { tone: "warning", title };
+}
+
+function unreachedConcern({ redis, switches, pending_lifts: lifts, outbox }) {
+  if (!redis) return false;
+  const name = (sw) => `“${describeSwitch(sw).name}”`;
+  const changes = [
+    ...switches.filter((sw) => !sw.shared).map((sw) => `setting ${name(sw)}`),
+    ...lifts.map((sw) => `lifting ${name(sw)}`),
+    ...(outbox ? [`${plural(outbox, "write")} (sets, deletes, clears and tags)`] : []),
+  ];
+  const detail = `Still to send: ${listOf(changes)}. They go out when Redis takes them, if this instance is still running.`;
+  return changes.length > 0 && { tone: "warning", title: "Changes have not reached the other instances", detail };
+}
+
 function showSwitches({ switches, redis, now }) {
   fill($("#active"), switches.map((sw) => switchRow(sw, now)));
   const held = switches.find((sw) => sw.name === "level")?.level;
