@@ -49,6 +49,10 @@ type GroupConfig struct {
 	Logger *slog.Logger
 	// Tracer gets a span for each miss and write. See package tracing.
 	Tracer Tracer
+	// InstanceURL is where an operator finds more about this process, such as its own admin page, its logs or its pod.
+	// The admin page of every instance links to it. It is optional, and must be an http or https URL of at most
+	// 512 bytes, without a user name or a password.
+	InstanceURL string
 }
 
 // Group is the caches that share one Redis and one guarded database. It is safe for concurrent use.
@@ -88,9 +92,12 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	if !validName.MatchString(cfg.Name) {
 		return nil, fmt.Errorf("tiered.GroupConfig: %w", badName(cfg.Name))
 	}
+	if err := checkInstanceURL(cfg.InstanceURL); err != nil {
+		return nil, fmt.Errorf("tiered.GroupConfig: field InstanceURL %w", err)
+	}
 	g := &Group{name: cfg.Name, instance: newInstanceName(), life: newLifetime()}
 	logger := cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
-	g.reporter.init()
+	g.reporter.init(cfg.InstanceURL)
 	g.sources.init(&g.tags)
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
 	g.queuedLogger = g.logQueue.Logger(logger)

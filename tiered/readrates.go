@@ -30,14 +30,15 @@ func (g *Group) countReads() readCount {
 // reporter describes this instance.
 type reporter struct {
 	started time.Time
+	url     string
 	reads   *wait.Activity
 
 	mu     sync.Mutex  // guards counts
 	counts []readCount // oldest first; never empty
 }
 
-func (r *reporter) init() {
-	r.started, r.reads = time.Now(), wait.NewActivity()
+func (r *reporter) init(url string) {
+	r.started, r.url, r.reads = time.Now(), url, wait.NewActivity()
 	r.counts = []readCount{{at: r.started}}
 }
 

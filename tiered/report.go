@@ -30,9 +30,13 @@ const (
 // InstanceReport is what an instance tells the fleet about itself, every two seconds.
 type InstanceReport struct {
 	// Version is the program's and Library is this module's, as far as the build has recorded them.
-	Version string    `json:"version"`
-	Library string    `json:"library"`
+	Version string `json:"version"`
+	Library string `json:"library"`
+	// Started is when the group was made, and PID is the id of its process on its host.
 	Started time.Time `json:"started"`
+	PID     int       `json:"pid,omitempty"`
+	// URL is its [GroupConfig.InstanceURL].
+	URL string `json:"url,omitempty"`
 
 	Level  degrade.Level `json:"level"`
 	Reason string        `json:"reason"`
@@ -102,7 +106,8 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 	r.mu.Unlock()
 	guard := g.guard.Stats()
 	report := InstanceReport{
-		Started: r.started.UTC(), Level: guard.Level, Reason: shortened(guard.Reason), Manual: guard.Manual,
+		Started: r.started.UTC(), PID: os.Getpid(), URL: r.url,
+		Level: guard.Level, Reason: shortened(guard.Reason), Manual: guard.Manual,
 		Rate: guard.Rate, Share: guard.Share, Following: true,
 	}
 	program, library := buildVersions()
