@@ -7,6 +7,7 @@ package l1_test
 import (
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/tiercache/tiercache/l1"
 )
@@ -50,6 +51,17 @@ func TestKeysThatComeBackReplaceThoseThatNobodyReads(t *testing.T) {
 		}
 		if misses > working/5 {
 			t.Errorf("%d of %d reads missed in the fifth pass", misses, working)
+		}
+	})
+}
+
+func TestRefillingAfterAScanIsNoSignOfTooLittleRoom(t *testing.T) {
+	withTraffic(t, "", func(t *testing.T, tr *traffic) {
+		working := uniform(room * 8 / 10)
+		during := tr.run(1000, working) || tr.run(10_000, scan)
+		time.Sleep(time.Minute) // so that the scan's own misses no longer outweigh those that follow
+		if during || tr.run(3000, working) {
+			t.Errorf("it was found too small: %+v", tr.Stats())
 		}
 	})
 }

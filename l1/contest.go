@@ -76,17 +76,23 @@ func (p *policy[K, V]) conclude(t ticket, lost bool) {
 }
 
 // fitCounters starts Ristretto with counters for as many entries as the full
-// cache holds, and again if their sizes change that number severalfold.
+// cache holds, and again after a Resize, or if their sizes change that number severalfold.
+// A cache that has grown keeps its counters until it is full, since it may never be.
 func (p *policy[K, V]) fitCounters() {
-	entries := p.entries.Load()
-	want, have := p.countersFor(entries), p.admission.counters
-	if have > 0 && p.excess() <= 0 {
+	limits, capacity, entries := p.limits.Load(), p.capacity.Load(), p.entries.Load()
+	shrinking, shrunk, full := capacity > limits.capacity, capacity < p.fittedTo, p.excess() > 0
+	if p.admission.counters > 0 && (shrinking || !shrunk && !full) {
 		return
 	}
-	p.window.adaptFor(entries, want)
-	if near(want, have) {
+	if used := p.used.Load(); shrunk && used > 0 { // it need not be full now
+		entries = int64(float64(entries) * float64(capacity) / float64(used))
+	}
+	want, resized := limits.countersFor(entries), capacity != p.fittedTo
+	p.window.adaptFor(entries, want, resized)
+	if !resized && near(want, p.admission.counters) {
 		return
 	}
+	p.fittedTo = capacity
 	p.admission.start(want, entries)
 	for n := range p.table.fromAnywhere() {
 		p.admission.recount(p.table.hash(n.key), min(n.frequency.Load(), maxAdoptedReads))
@@ -103,4 +109,5 @@ func (p *policy[K, V]) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.queue, w.oversize, w.contenders, w.rejected, w.evicted, w.departed = nil, nil, nil, nil, nil, nil
+	p.pressure.reset()
 }

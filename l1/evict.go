@@ -15,17 +15,17 @@ const (
 	victimSample = 16
 )
 
-func (p *policy[K, V]) excess() int64 { return p.used.Load() - p.capacity }
+func (p *policy[K, V]) excess() int64 { return p.used.Load() - p.capacity.Load() }
 
 // settle makes room for a request, and leaves a long job to the cache's goroutine.
 func (p *policy[K, V]) settle() {
 	for steps := 1; p.excess() > 0 && p.shrink(); steps++ {
-		if steps >= maxSettleSteps && p.excess() <= p.slack+p.window.largest.Load() {
+		if steps >= maxSettleSteps && p.excess() <= p.limits.Load().slack+p.window.largest.Load() {
 			p.wake.Ring()
 			break
 		}
 	}
-	if p.excess() > p.slack/2 {
+	if p.excess() > p.limits.Load().slack/2 {
 		runtime.Gosched() // a caller that never blocks would keep the goroutine that it woke from running
 	}
 }
@@ -38,7 +38,7 @@ func (p *policy[K, V]) shrink() bool {
 		w.largest.Store(0)
 	}
 	over := p.excess() > w.leaving
-	full := p.used.Load()-p.admittedCost.Load()-w.leaving > w.targetLocked(p.capacity)
+	full := p.used.Load()-p.admittedCost.Load()-w.leaving > w.targetLocked(p.capacity.Load())
 	if over && !full {
 		w.mu.Unlock()
 		if p.growWindow() {
@@ -69,7 +69,7 @@ func (p *policy[K, V]) pass(t ticket) {
 	case n == nil || n.serial.Load() != t.serial:
 	case p.excess() <= w.leaving || p.hasRoomLocked(t.cost):
 		p.admitLocked(n)
-	case w.leaving <= p.slack && (n.contends() || w.tooLargeLocked(t.cost, p.capacity)):
+	case w.leaving <= p.limits.Load().slack && (n.contends() || w.tooLargeLocked(t.cost, p.capacity.Load())):
 		w.contenders, w.leaving = append(w.contenders, t), w.leaving+int64(t.cost)
 		p.wake.Ring()
 	default:
@@ -94,6 +94,7 @@ func (p *policy[K, V]) evictLocked(at *cursor[K, V], among ghosts[uint32]) {
 	p.refundLocked(at.node)
 	p.evictions.Add(1)
 	among.add(at.hash)
+	p.pressure.noteEviction(at.hash, &at.node.entry, at.node.admitted() && at.node.frequency.Load() == askedOnce)
 	p.window.departed.add(at.hash)
 }
 
@@ -103,12 +104,21 @@ func (p *policy[K, V]) growWindow() bool {
 		return false
 	}
 	for n := range p.idlest(victimSample) {
-		if p.delete(n.key, n) {
-			p.evictions.Add(1)
-		}
+		p.evict(n)
 		return true
 	}
 	return false
+}
+
+// evict removes a node that has lost no contest, unless it has gone already.
+func (p *policy[K, V]) evict(n *node[K, V]) {
+	at := p.table.lock(p.table.hash(n.key))
+	defer at.unlock()
+	if at.node == n {
+		p.window.mu.Lock()
+		defer p.window.mu.Unlock()
+		p.evictLocked(&at, nil)
+	}
 }
 
 // idlest goes through the admitted nodes from a random place on, and yields the idlest of each so many.

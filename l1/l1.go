@@ -10,6 +10,9 @@
 // Callers never wait for Ristretto. They keep count of the room in use (policy.go), and one
 // goroutine for each cache holds the contests and frees expired entries (upkeep.go).
 // A hit late in an entry's life marks it for renewal (renewal.go).
+//
+// The capacity can change while the cache is in use (resize.go). Whether it is too small (pressure.go)
+// shows in the keys that are evicted and come back (returns.go).
 package l1
 
 import (
@@ -66,7 +69,8 @@ type Cache[K comparable, V any] struct {
 	closeOnce sync.Once
 	upkeep    sync.WaitGroup
 
-	policy policy[K, V]
+	resizing sync.Mutex // lets one Resize run at a time
+	policy   policy[K, V]
 }
 
 // New starts a cache. Close it when done.
@@ -81,10 +85,19 @@ func New[K comparable, V any](cfg Config) (*Cache[K, V], error) {
 		}
 	})
 	c.table.init()
-	c.policy.limits, c.policy.table, c.policy.wake = newLimits[K, V](cfg), &c.table, wait.NewBell()
+	c.policy.limits.Store(newLimits[K, V](cfg))
+	c.policy.capacity.Store(c.policy.limits.Load().capacity)
+	c.policy.table, c.policy.wake = &c.table, wait.NewBell()
+	c.policy.pressure.clock, c.policy.pressure.hits = &c.clock, c.hits
 	c.policy.window.share = firstShare
 	c.upkeep.Go(c.keepUp)
 	return c, nil
+}
+
+// UseAge gives the function that says for how long a value has been in the cache, for [Stats.EvictedAge].
+// It runs under the cache's locks. Call UseAge before anything is stored.
+func (c *Cache[K, V]) UseAge(age func(value *V, now time.Duration) time.Duration) {
+	c.policy.pressure.ageOf = age
 }
 
 // Now is the cache's monotonic clock.
@@ -142,10 +155,16 @@ func (c *Cache[K, V]) kept(e *Entry[V], now time.Duration) bool {
 func (c *Cache[K, V]) Store(key K, e Entry[V], size int64) {
 	if key == key { // a key with a NaN in it could never be found, nor evicted
 		n := c.table.newNode(key)
-		n.cost, n.entry = c.policy.costOf(size), e
+		n.cost, n.entry = c.policy.limits.Load().costOf(size), e
 		c.policy.store(n)
 		c.used.Note()
 	}
+}
+
+// Fits reports whether an entry of this size, as given to [Cache.Store], is within the capacity.
+func (c *Cache[K, V]) Fits(size int64) bool {
+	limits := c.policy.limits.Load()
+	return int64(limits.costOf(size)) <= limits.capacity
 }
 
 // Settle brings the cache back within its capacity after Store. It never
@@ -166,6 +185,8 @@ func (c *Cache[K, V]) WidenWindow() {
 func (c *Cache[K, V]) Delete(key K) {
 	if c.table.find(key) != nil {
 		c.policy.delete(key, nil)
+	} else {
+		c.policy.forget(key)
 	}
 }
 
@@ -211,19 +232,30 @@ type Stats struct {
 	Hits      uint64 // calls of Get that returned an entry
 	Evictions uint64 // entries evicted or refused for lack of room
 	Entries   int64
-	// Used and Capacity are in the capacity's unit, bytes or entries.
-	Used, Capacity int64
+	// Budget is MaxBytes or MaxEntries, or what Resize was last given. Capacity is the part of it that is
+	// left for entries, and Used what they take. All three are in the same unit, bytes or entries.
+	Budget, Capacity, Used int64
+	// EvictedAge is about the median age of the entries evicted in the last half minute to a minute. It is 0 if there were none.
+	EvictedAge time.Duration
+	// TooSmall says that in that time many misses were of keys that keep being evicted before they expire.
+	TooSmall bool
 }
 
 // Stats returns the cache's counters.
 func (c *Cache[K, V]) Stats() Stats {
-	return Stats{
+	p, limits := &c.policy, c.policy.limits.Load()
+	stats := Stats{
 		Hits:      c.hits.Load(),
-		Evictions: c.policy.evictions.Load(),
-		Entries:   c.policy.entries.Load(),
-		Used:      c.policy.used.Load(),
-		Capacity:  c.policy.capacity,
+		Evictions: p.evictions.Load(),
+		Entries:   p.entries.Load(),
+		Budget:    limits.budget,
+		Capacity:  limits.capacity,
+		Used:      p.used.Load(),
 	}
+	p.window.mu.Lock()
+	defer p.window.mu.Unlock()
+	stats.EvictedAge, stats.TooSmall = p.pressure.measure()
+	return stats
 }
 
 // Close stops the cache's goroutines and frees its entries. Other calls may overlap it.

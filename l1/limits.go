@@ -26,16 +26,17 @@ const (
 	slackShare, minSlack = 64, 32
 )
 
-// limits are the sizes that follow from a Config, in its unit: bytes or entries.
+// limits are the sizes that follow from a Config, in its unit: bytes or entries. They never change; Resize makes new ones.
 type limits struct {
+	budget      int64 // MaxBytes or MaxEntries
 	capacity    int64 // what is left for entries
 	slack       int64 // by how much the cache may run over while Ristretto decides
 	overhead    int64 // added to each entry's size; zero when the capacity counts entries
 	maxCounters int64
 }
 
-func newLimits[K comparable, V any](cfg Config) limits {
-	l := limits{capacity: cfg.MaxEntries, maxCounters: maxCounters}
+func newLimits[K comparable, V any](cfg Config) *limits {
+	l := &limits{budget: max(cfg.MaxBytes, cfg.MaxEntries), capacity: cfg.MaxEntries, maxCounters: maxCounters}
 	if cfg.MaxBytes > 0 {
 		l.maxCounters = min(max(cfg.MaxBytes/counterShare/bytesPerCounter, minCounters), maxCounters)
 		l.capacity = max(cfg.MaxBytes-l.maxCounters*bytesPerCounter-min(fixedOverhead, cfg.MaxBytes/4), 1)

@@ -25,21 +25,25 @@ const (
 type policy[K comparable, V any] struct {
 	reportQuota atomic.Uint32 // how many hits each node may have reported to Ristretto by now
 	overflowed  atomic.Bool
-	limits
-	table *table[K, V]
-	wake  wait.Bell // asks the cache's goroutine to call makeRoom
+	limits      atomic.Pointer[limits]
+	table       *table[K, V]
+	wake        wait.Bell // asks the cache's goroutine to call makeRoom
 
-	_            [64]byte // keeps writers off the cache line that hits read
+	_ [64]byte // keeps writers off the cache line that hits read
+	// capacity is that of the limits, except while Resize is lowering it to that, one entry at a time.
+	capacity     atomic.Int64
 	entries      atomic.Int64
 	used         atomic.Int64
 	admittedCost atomic.Int64 // the part of used that is not in the window
 	evictions    atomic.Uint64
 	untilRaise   int64 // entries to come in before reportQuota grows; window.mu guards it
 	window       window
+	pressure     pressure[V] // window.mu guards it
 
 	_         [64]byte
 	admission admission
 	contest   contest
+	fittedTo  int64 // the capacity for which admission was started
 }
 
 // report tells Ristretto of a hit. That costs several times what the hit does,
@@ -66,7 +70,7 @@ func (n *node[K, V]) idleness(reportQuota uint32) int32 {
 // store puts n in the table. If it replaces a node of like cost, it takes over
 // that one's place in the policy, so an update evicts nothing.
 func (p *policy[K, V]) store(n *node[K, V]) {
-	if int64(n.cost) > p.capacity { // counted even for a moment, it would push others out
+	if int64(n.cost) > p.limits.Load().capacity { // counted even for a moment, it would push others out
 		p.delete(n.key, nil)
 		p.evictions.Add(1)
 		return
@@ -102,7 +106,7 @@ func (p *policy[K, V]) store(n *node[K, V]) {
 func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (contends bool) {
 	entries := p.entries.Add(1)
 	if !p.overflowed.Load() {
-		if p.used.Add(int64(n.cost)) <= p.capacity {
+		if p.used.Add(int64(n.cost)) <= p.capacity.Load() {
 			p.admittedCost.Add(int64(n.cost))
 			return false
 		}
@@ -117,14 +121,15 @@ func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (contends bool) 
 		p.untilRaise = entries / reportsPerTurnover
 		p.reportQuota.Add(1)
 	}
-	if p.used.Add(int64(n.cost)) <= p.capacity && p.hasRoomLocked(n.cost) {
+	if p.used.Add(int64(n.cost)) <= p.capacity.Load() && p.hasRoomLocked(n.cost) {
 		p.admittedCost.Add(int64(n.cost))
 	} else {
-		n.serial.Store(w.pushLocked(hash, n.cost, p.capacity))
+		n.serial.Store(w.pushLocked(hash, n.cost, p.capacity.Load()))
 	}
 	if p.mostlyDeadLocked() {
 		p.wake.Ring()
 	}
+	p.pressure.noteStore(hash, &n.entry)
 	if w.recallLocked(hash) {
 		n.frequency.Add(1)
 	}
@@ -133,7 +138,7 @@ func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (contends bool) 
 
 // hasRoomLocked reports whether an entry can be admitted and leave the window its share. The caller holds the window's lock.
 func (p *policy[K, V]) hasRoomLocked(c cost) bool {
-	return p.admittedCost.Load()+int64(c) <= p.capacity-p.window.targetLocked(p.capacity)
+	return p.admittedCost.Load()+int64(c) <= p.capacity.Load()-p.window.targetLocked(p.capacity.Load())
 }
 
 // mostlyDeadLocked reports whether most tickets in the window are of nodes that
@@ -151,13 +156,22 @@ func (p *policy[K, V]) refundLocked(n *node[K, V]) {
 	}
 }
 
+// forget is for a key that has been written while the cache did not hold it. No capacity would have saved its next miss.
+func (p *policy[K, V]) forget(key K) {
+	if p.overflowed.Load() {
+		p.window.mu.Lock()
+		defer p.window.mu.Unlock()
+		p.pressure.evicted.forget(p.table.hash(key))
+	}
+}
+
 // delete removes the key's node. If only is not nil, it removes no other node than that.
-func (p *policy[K, V]) delete(key K, only *node[K, V]) (deleted bool) {
+func (p *policy[K, V]) delete(key K, only *node[K, V]) {
 	at := p.table.lock(p.table.hash(key))
 	defer at.unlock()
 	n := at.node
 	if n == nil || n.key != key || only != nil && n != only {
-		return false
+		return
 	}
 	at.remove()
 	p.refundLocked(n)
@@ -166,5 +180,4 @@ func (p *policy[K, V]) delete(key K, only *node[K, V]) (deleted bool) {
 		defer p.window.mu.Unlock()
 		p.window.departed.add(at.hash)
 	}
-	return true
 }

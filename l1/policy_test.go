@@ -120,7 +120,7 @@ func TestTheWindowKeepsItsShareWhenABurstTakesSeveralBatches(t *testing.T) {
 		c := open[int](t, Config{MaxEntries: capacity})
 		stall(c)
 		p := &c.policy
-		p.slack = burst
+		p.limits.Load().slack = burst
 		for key := range capacity + 6*burst {
 			c.Store(key, Entry[int]{}, 0)
 			for (key+1-capacity)%burst == 0 && p.makeRoom() {

@@ -203,6 +203,16 @@ func (c *cursor[K, V]) remove() {
 	}
 }
 
+// trim frees the buckets that a shard has no need of, which remove does only once most of them are.
+func (t *table[K, V]) trim(shard int) {
+	s := &t.shards[shard]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.nodes < (idealLoad-1)*len(*t.buckets[shard].Load()) {
+		t.rebuildLocked(uint64(shard))
+	}
+}
+
 func (t *table[K, V]) rebuildLocked(shard uint64) buckets[K, V] {
 	all := slices.Grow(buckets[K, V](nil), t.shards[shard].nodes/idealLoad+1)
 	all = all[:cap(all)]

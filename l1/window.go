@@ -110,12 +110,12 @@ func (w *window) popLocked() (t ticket, ok bool) {
 
 func (w *window) lenLocked() int { return len(w.queue) + len(w.oversize) }
 
-// adaptFor sizes the ghosts for a cache of so many entries and counters, unless they are about right.
-func (w *window) adaptFor(entries, counters int64) {
+// adaptFor sizes the ghosts for a cache of so many entries and counters, unless they are about right and the cache has not been resized.
+func (w *window) adaptFor(entries, counters int64, resized bool) {
 	size := int(float64(entries)*ghostShare) + 1
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if near(size, len(w.evicted)) {
+	if !resized && near(size, len(w.evicted)) {
 		return
 	}
 	w.rejected, w.evicted, w.step = make(ghosts[uint32], size), make(ghosts[uint32], size), adaptStep/float64(entries+1)

@@ -190,6 +190,12 @@ func cacheFamilies() []family[tiered.CacheStats] {
 			func(s *stats) int64 { return s.L1.Bytes }),
 		gauge("l1_fill_ratio", "The share of L1's capacity that is in use.",
 			func(s *stats) float64 { return s.L1.Fill }),
+		split(prometheus.GaugeValue, "l1_capacity", "unit", "L1's budget: MaxBytes or MaxEntries, or what Resize was last given.",
+			func(s *stats) map[string]int64 { return map[string]int64{s.L1.Unit: s.L1.Capacity} }),
+		gauge("l1_evicted_age_seconds", "The typical age of the entries that L1 has evicted within the last minute; 0 if there were none.",
+			func(s *stats) float64 { return s.L1.EvictedAge.Seconds() }),
+		flag("l1_too_small", "1 while many of L1's misses are of keys that it keeps evicting before they expire.",
+			func(s *stats) bool { return s.L1.TooSmall }),
 		counter("l1_evictions_total", "Entries that L1 evicted or refused for lack of room.",
 			func(s *stats) uint64 { return s.L1.Evictions }),
 	}

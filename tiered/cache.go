@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"hash/maphash"
-	"math"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
@@ -121,9 +120,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 	if c.maker.Settle > 0 { // a value's tags and sources are known only once its load has ended
 		g.tags.marks.KeepFor(entry.Plus(c.maker.Settle, cfg.LoadTimeout))
 	}
-	if c.warnings.maxSize = math.MaxInt64; cfg.MaxBytes > 0 {
-		c.warnings.maxSize = c.local.Stats().Capacity - entryOverhead
-	}
+	c.warnings.fitsL1 = c.local.Fits
 	c.remote = g.redis.Cache(cfg.Name, c.maker.TombstoneTTL, c.maker.Settle)
 	_, c.maker.Shared = g.redis.(wire.Redis)
 	if cfg.StaleFor == Forever {

@@ -20,8 +20,6 @@ const (
 	logEvery = time.Minute
 	// logWait lets a warning reach the log before the call that caused it returns, if the logger is quick.
 	logWait = 20 * time.Millisecond
-	// entryOverhead is about what L1 spends on an entry beyond its key and value.
-	entryOverhead = 256
 )
 
 // Warning says that a cache does less than its settings suggest. docs/warnings.md lists the kinds.
@@ -66,7 +64,7 @@ type warnings struct {
 	logger   *slog.Logger
 	queue    *logqueue.Queue
 	counters *counters
-	maxSize  int64 // of an entry that L1 can hold
+	fitsL1   func(size int64) bool
 
 	mu        sync.Mutex // guards the rest
 	byKind    map[*warningKind]*warning
@@ -149,7 +147,7 @@ func (w *warnings) checkValue(key string, size int64, err error) {
 }
 
 func (w *warnings) checkSize(key string, size int64) {
-	if size > w.maxSize {
+	if !w.fitsL1(size) {
 		w.add(warnTooLarge, key, nil)
 	}
 }

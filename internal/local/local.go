@@ -50,6 +50,7 @@ func New[K comparable, V, S any](cfg l1.Config, tombstoneTTL time.Duration, tabl
 	if err != nil {
 		return nil, err
 	}
+	entries.UseAge((*entry.Item[V]).Age)
 	return &Cache[K, V, S]{View: View[K, V]{entries, table, new(tagging)}, tombstoneTTL: tombstoneTTL, seed: maphash.MakeSeed()}, nil
 }
 
@@ -58,6 +59,12 @@ func (c *Cache[K, V, S]) UseGenerations(generation func() uint64) { c.tagging.ge
 
 // Close frees the entries.
 func (c *Cache[K, V, S]) Close() { c.l1.Close() }
+
+// Resize sets L1's budget, and returns once L1 is within it.
+func (c *Cache[K, V, S]) Resize(budget int64) { c.l1.Resize(budget) }
+
+// Fits reports whether L1 could hold an entry whose draft has this size.
+func (c *Cache[K, V, S]) Fits(size int64) bool { return c.l1.Fits(size) }
 
 // WidenWindow makes room in L1 for entries that nobody has read yet.
 func (c *Cache[K, V, S]) WidenWindow() { c.l1.WidenWindow() }
