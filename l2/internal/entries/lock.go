@@ -55,11 +55,24 @@ func (l *lock) take(ctx context.Context, lost func()) (unlock func(), err error)
 	return func() {
 		release()
 		keeper.Wait()
-		// If this fails, the lock expires.
-		if held, err := l.try(context.Background(), "free"); err == nil && !held {
+		if !l.free() {
 			lost()
 		}
 	}, nil
+}
+
+// free reports false if Redis says that the lock was no longer ours. It asks that before it frees the lock, because
+// a command whose reply is lost is sent again, and a second "free" would find the lock gone.
+func (l *lock) free() bool {
+	held, err := l.try(context.Background(), "keep")
+	if err != nil {
+		l.t.Post(l.command("free")) // if this fails too, the lock expires
+		return true
+	}
+	if held {
+		_, _ = l.try(context.Background(), "free")
+	}
+	return held
 }
 
 type lock struct {
