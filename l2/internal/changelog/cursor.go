@@ -23,10 +23,10 @@ var errClosing = errors.New("the group is closing")
 
 // Cursor is how far this instance has read. Only a step of [Log.Do] has it, and the hooks that such a step calls.
 type Cursor struct {
-	Journal
+	Tail
 
 	log       *Log
-	position  Position  // of the journal's last record; zero before the first contact
+	position  Position  // of the tail's last record; zero before the first contact
 	trimmed   bool      // the last heartbeat found that record trimmed from the log
 	writtenAt time.Time // when a write or a Clear was last read
 	identity  transport.Identity
@@ -41,7 +41,7 @@ type Cursor struct {
 
 // snapshot is the cursor as it is seen outside a step.
 type snapshot struct {
-	Journal
+	Tail
 	position Position
 }
 
@@ -153,7 +153,7 @@ func (c *Cursor) Miss(upTo ID) {
 	})
 }
 
-// Publish makes the journal's last record the cursor, on the given server, and takes a snapshot.
+// Publish makes the tail's last record the cursor, on the given server, and takes a snapshot.
 func (c *Cursor) Publish(server string) { c.moveTo(c.Last().At(c.log.Epoch(), server)) }
 
 // Reset forgets the position, so that the next heartbeat begins again at the log's end.
@@ -161,7 +161,7 @@ func (c *Cursor) Reset() { c.moveTo(Position{}) }
 
 func (c *Cursor) moveTo(p Position) {
 	c.position = p
-	c.log.snapshot.Store(&snapshot{c.Journal, p})
+	c.log.snapshot.Store(&snapshot{c.Tail, p})
 	c.log.progress.Notify()
 }
 
@@ -281,10 +281,10 @@ func (c *Cursor) Adopt(s *State) {
 	l.unread.drop(s.appends, func(end ID) bool { return s.LastAppend == Gone || !c.position.ID.Before(end) })
 }
 
-// UnreadAppends returns our records that come after the journal's, and whether memory has sufficed for all of them.
+// UnreadAppends returns our records that come after the tail's, and whether memory has sufficed for all of them.
 // Those whose reply has come since s was found count only with evenLater.
 func (c *Cursor) UnreadAppends(s *State, evenLater bool) (records []Record, complete bool) {
-	return c.log.unread.beyond(&c.Journal, func(number uint64) bool { return evenLater || number <= s.appends })
+	return c.log.unread.beyond(&c.Tail, func(number uint64) bool { return evenLater || number <= s.appends })
 }
 
 // ForgetAppends stops checking for the appends that we had made when s was found. Call it once a replay or an epoch covers their loss.

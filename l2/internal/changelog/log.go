@@ -2,7 +2,7 @@
 //
 // Two goroutines do the work. The appender sends all queued appends in one script (append.go). The reader waits for new
 // records and parses them (follow.go), and then applies them to the [Cursor], which is how far this instance has read
-// (cursor.go) and what it remembers of the log (journal.go). The cursor changes only in the steps of [Log.Do], one at a time;
+// (cursor.go) and what it remembers of the log (tail.go). The cursor changes only in the steps of [Log.Do], one at a time;
 // all else reads a snapshot. In a large fleet the reader pauses between reads (pace.go). A heartbeat asks whether Redis still has
 // the positions that we know, four times a second while writes are being made and otherwise twice. Most are short ones (short.go).
 // token.go lets another instance wait until it has read up to one of our positions.

@@ -137,32 +137,32 @@ func TestMessageThatCannotBeReadIsAGap(t *testing.T) {
 	}
 }
 
-func TestSnapshotOfAJournalStaysAsItWas(t *testing.T) {
-	var j Journal
+func TestSnapshotOfATailStaysAsItWas(t *testing.T) {
+	var tail Tail
 	for i := range 3 {
-		j.add(Parse(strconv.Itoa(i+1)+"-0", "w"))
+		tail.add(Parse(strconv.Itoa(i+1)+"-0", "w"))
 	}
-	snapshot, last := j, j.Last().At(0, "")
-	j.CutAfter(1)
-	j.add(Parse("3-0", "c 1 users"))
-	if !snapshot.Has(last) || j.Has(last) {
-		t.Errorf("the snapshot has %v, and the journal %v", snapshot.Records, j.Records)
+	snapshot, last := tail, tail.Last().At(0, "")
+	tail.CutAfter(1)
+	tail.add(Parse("3-0", "c 1 users"))
+	if !snapshot.Has(last) || tail.Has(last) {
+		t.Errorf("the snapshot has %v, and the tail %v", snapshot.Records, tail.Records)
 	}
 }
 
-func TestJournalLetsGoOfLongKeysThatFollowManyShortOnes(t *testing.T) {
-	var j Journal
-	for len(j.Records) < 80_000 || cap(j.Records)-len(j.Records) < 5000 {
-		j.add(Parse("1-0", "k a users 1"))
+func TestTailLetsGoOfLongKeysThatFollowManyShortOnes(t *testing.T) {
+	var tail Tail
+	for len(tail.Records) < 80_000 || cap(tail.Records)-len(tail.Records) < 5000 {
+		tail.add(Parse("1-0", "k a users 1"))
 	}
 	var first weak.Pointer[byte]
 	for i := range 4000 { // 64 MiB
 		message := "k a users " + strings.Repeat("x", 16<<10)
-		if j.add(Parse("1-0", message)); i == 0 {
+		if tail.add(Parse("1-0", message)); i == 0 {
 			first = weak.Make(unsafe.StringData(message))
 		}
 	}
 	if runtime.GC(); first.Value() != nil {
-		t.Errorf("a key from 64 MiB ago is still held, with %d MiB counted", j.bytes>>20)
+		t.Errorf("a key from 64 MiB ago is still held, with %d MiB counted", tail.bytes>>20)
 	}
 }

@@ -118,13 +118,13 @@ func (l *Log) parseToken(token string) (issuer string, p Position, err error) {
 }
 
 // heard reports whether the record at p and all before it have been applied, or why that cannot come to be known.
-func (j *Journal) heard(p Position) (bool, error) {
+func (t *Tail) heard(p Position) (bool, error) {
 	switch {
-	case len(j.Records) == 0 || j.Last().ID.Before(p.ID):
+	case len(t.Records) == 0 || t.Last().ID.Before(p.ID):
 		return false, nil
-	case !j.missedUpTo.Before(p.ID):
+	case !t.missedUpTo.Before(p.ID):
 		return false, errTokenMissed // L1 can still give, as a stale value, an entry that a missed write has replaced
-	case p.ID.Before(j.Records[0].ID) || j.Has(p):
+	case p.ID.Before(t.Records[0].ID) || t.Has(p):
 		return true, nil
 	}
 	return false, errTokenLost

@@ -17,7 +17,7 @@ const (
 // loss is what this instance remembers and Redis does not have.
 type loss struct {
 	records []changelog.Record // those that we had read, and then our own that we had not
-	// fork is the journal's index of the record after which they come, or -1 if that is before the journal's start.
+	// fork is the tail's index of the record after which they come, or -1 if that is before the tail's start.
 	fork int
 	kept changelog.Position // the record at fork, if Redis has an older history
 	// readFromFork is set if we read the log from the fork on, and so know all who may have written since.
@@ -45,7 +45,7 @@ func (r *Recovery) measure(c *changelog.Cursor, s *changelog.State, f facts) (l 
 		l.fork, l.lagged = c.UpTo(from), c.Last().ID.Before(from)
 		l.readFromFork = l.fork >= 0 && !l.lagged
 	case s.Cursor == changelog.Lost:
-		if l.fork, err = r.findFork(&c.Journal); err != nil {
+		if l.fork, err = r.findFork(&c.Tail); err != nil {
 			return nil, err
 		}
 		if l.readFromFork = l.fork >= 0; l.readFromFork {
@@ -62,13 +62,13 @@ func (r *Recovery) measure(c *changelog.Cursor, s *changelog.State, f facts) (l 
 	return l, nil
 }
 
-// findFork returns the index of the journal's last record that Redis has, or -1.
-func (r *Recovery) findFork(j *changelog.Journal) (int, error) {
-	for end := j.Last().ID; ; {
-		page, err := r.Log.Range("xrevrange", end.String(), j.Records[0].ID.String(), forkPage)
+// findFork returns the index of the tail's last record that Redis has, or -1.
+func (r *Recovery) findFork(tail *changelog.Tail) (int, error) {
+	for end := tail.Last().ID; ; {
+		page, err := r.Log.Range("xrevrange", end.String(), tail.Records[0].ID.String(), forkPage)
 		for _, record := range page {
-			if j.Has(record.At(0, "")) {
-				return j.UpTo(record.ID), nil
+			if tail.Has(record.At(0, "")) {
+				return tail.UpTo(record.ID), nil
 			}
 		}
 		if len(page) < forkPage {

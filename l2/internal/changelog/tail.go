@@ -7,17 +7,17 @@ import (
 )
 
 const (
-	// journalBytes bounds the journal, and unreadBytes our own appends until they are part of it.
-	journalBytes, unreadBytes = 16 << 20, 4 << 20
+	// tailBytes bounds the tail, and unreadBytes our own appends until they are part of it.
+	tailBytes, unreadBytes = 16 << 20, 4 << 20
 	// recordOverhead is what a record takes beside its text, with the slack of a growing slice.
 	recordOverhead = 160
 )
 
 func (r Record) size() int { return recordOverhead + len(r.message) + len(r.version) }
 
-// Journal is the last stretch of the log that this instance has read without a gap. If Redis loses
-// writes, it shows which. A record in it is never overwritten, so a copy of a Journal is a snapshot.
-type Journal struct {
+// Tail is the last stretch of the log that this instance has read without a gap. If Redis loses
+// writes, it shows which. A record in it is never overwritten, so a copy of a Tail is a snapshot.
+type Tail struct {
 	Records []Record
 	// Whole is set while it starts where this instance joined, and so has all its writes.
 	Whole bool
@@ -28,44 +28,44 @@ type Journal struct {
 }
 
 // Restart replaces all records by the given ones.
-func (j *Journal) Restart(whole bool, records ...Record) {
-	j.Records, j.bytes, j.Whole = nil, 0, whole
+func (t *Tail) Restart(whole bool, records ...Record) {
+	t.Records, t.bytes, t.Whole = nil, 0, whole
 	for _, r := range records {
-		j.add(r)
+		t.add(r)
 	}
 }
 
-func (j *Journal) add(r Record) {
-	j.Records, j.bytes = append(j.Records, r), j.bytes+r.size()
-	for j.bytes > journalBytes && len(j.Records) > 1 {
-		j.bytes, j.dropped = j.bytes-j.Records[0].size(), j.dropped+len(j.Records[0].message)
-		j.Records, j.Whole = j.Records[1:], false
+func (t *Tail) add(r Record) {
+	t.Records, t.bytes = append(t.Records, r), t.bytes+r.size()
+	for t.bytes > tailBytes && len(t.Records) > 1 {
+		t.bytes, t.dropped = t.bytes-t.Records[0].size(), t.dropped+len(t.Records[0].message)
+		t.Records, t.Whole = t.Records[1:], false
 	}
-	if j.dropped > journalBytes/8 {
-		j.Records, j.dropped = slices.Clone(j.Records), 0
+	if t.dropped > tailBytes/8 {
+		t.Records, t.dropped = slices.Clone(t.Records), 0
 	}
 }
 
 // CutAfter forgets the records after index i.
-func (j *Journal) CutAfter(i int) { j.Restart(j.Whole, j.Records[:i+1]...) }
+func (t *Tail) CutAfter(i int) { t.Restart(t.Whole, t.Records[:i+1]...) }
 
 // Last is the zero record before the first contact.
-func (j *Journal) Last() Record {
-	if len(j.Records) == 0 {
+func (t *Tail) Last() Record {
+	if len(t.Records) == 0 {
 		return Record{}
 	}
-	return j.Records[len(j.Records)-1]
+	return t.Records[len(t.Records)-1]
 }
 
 // UpTo returns the index of the last record that is not after id, or -1.
-func (j *Journal) UpTo(id ID) int {
-	return sort.Search(len(j.Records), func(i int) bool { return id.Before(j.Records[i].ID) }) - 1
+func (t *Tail) UpTo(id ID) int {
+	return sort.Search(len(t.Records), func(i int) bool { return id.Before(t.Records[i].ID) }) - 1
 }
 
-// Has reports whether the record at a position is in the journal.
-func (j *Journal) Has(p Position) bool {
-	i := j.UpTo(p.ID)
-	return i >= 0 && j.Records[i].Digest() == p.Digest
+// Has reports whether the record at a position is in the tail.
+func (t *Tail) Has(p Position) bool {
+	i := t.UpTo(p.ID)
+	return i >= 0 && t.Records[i].Digest() == p.Digest
 }
 
 // unreadAppends are this instance's appends that it has yet to read back. Redis may lose them before it does.
@@ -116,13 +116,13 @@ func (u *unreadAppends) last() appended {
 	return u.batches[len(u.batches)-1]
 }
 
-// beyond returns the records of the wanted batches that come after the journal's, and whether none that does has been forgotten.
-func (u *unreadAppends) beyond(j *Journal, wanted func(number uint64) bool) (records []Record, complete bool) {
+// beyond returns the records of the wanted batches that come after the tail's, and whether none that does has been forgotten.
+func (u *unreadAppends) beyond(t *Tail, wanted func(number uint64) bool) (records []Record, complete bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	complete = true
 	for _, batch := range u.batches {
-		if j.Has(batch.end) {
+		if t.Has(batch.end) {
 			records, complete = nil, true
 		} else if complete = complete && !batch.afterForgotten; wanted(batch.number) {
 			records = append(records, batch.records...)
