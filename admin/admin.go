@@ -66,13 +66,18 @@ type Config struct {
 	// Warmups are the runners to show and steer, at most one for each cache. Any
 	// other cache gets one when it is first warmed, which ends with the group.
 	Warmups []*warmup.Runner
+	// ShowValues has the verification of a key show the values, as JSON. Whoever is admitted can then read any row that a loader
+	// can. By default it only names the first field that differs.
+	ShowValues bool
 }
 
 type handler struct {
 	group   *tiered.Group
 	gate    *gate
 	runners *runners
-	hot     *hotMemo
+	samples *hotMemo
+
+	showValues bool
 }
 
 // Handler returns the API and its page. Mount it under a prefix with
@@ -90,7 +95,7 @@ func Handler(group *tiered.Group, cfg Config) (http.Handler, error) {
 		return nil, fmt.Errorf("admin.Config: %w", err)
 	}
 	hot := &hotMemo{samples: map[string]hotSample{}}
-	return &handler{group: group, gate: gate, runners: runners, hot: hot}, nil
+	return &handler{group: group, gate: gate, runners: runners, samples: hot, showValues: cfg.ShowValues}, nil
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -25,7 +26,7 @@ func (h *handler) rebuildFilter(c *call) error {
 	if c.cache.Stats().Filter == nil {
 		return refuse(http.StatusNotFound, "cache %s has no filter", c.name)
 	}
-	h.logChange(c, "The filter of "+c.name+" is to be rebuilt", reason)
+	h.record(c, journal.Entry{Action: journal.Rebuild, Message: "The filter of " + c.name + " is to be rebuilt", Reason: reason})
 	ctx, cancel := context.WithTimeout(c.r.Context(), rebuildPatience)
 	defer cancel()
 	status, message := http.StatusOK, "The filter is rebuilt on this instance."

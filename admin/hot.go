@@ -2,7 +2,6 @@ package admin
 
 import (
 	"net/http"
-	"strconv"
 	"sync"
 	"time"
 
@@ -11,7 +10,7 @@ import (
 )
 
 const (
-	defaultHotKeys, maxHotKeys = 20, 1000
+	defaultListed, maxListed = 20, 1000
 	// Finding hot keys visits all of L1, so all who ask within this time share one visit.
 	hotKeysKeptFor = 5 * time.Second
 )
@@ -41,7 +40,7 @@ func (m *hotMemo) of(cache tiered.Handle) hotSample {
 	defer m.mu.Unlock()
 	sample, ok := m.samples[cache.Name()]
 	if !ok || time.Since(sample.at) >= hotKeysKeptFor {
-		sample.keys = plumbing.CacheOf(cache).HotKeys(maxHotKeys)
+		sample.keys = plumbing.CacheOf(cache).HotKeys(maxListed)
 		sample.at = time.Now()
 		m.samples[cache.Name()] = sample
 	}
@@ -56,14 +55,11 @@ func (m *hotMemo) forget() {
 }
 
 func (h *handler) getHotKeys(c *call) error {
-	limit := defaultHotKeys
-	if text := c.query.Get("limit"); c.query.Has("limit") {
-		var err error
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > maxHotKeys {
-			return badRequest(`query parameter "limit" must be from 1 to %d, not %.40q`, maxHotKeys, text)
-		}
+	limit, err := c.readLimit(defaultListed, maxListed)
+	if err != nil {
+		return err
 	}
-	sample := h.hot.of(c.cache)
+	sample := h.samples.of(c.cache)
 	keys := make([]hotKey, min(limit, len(sample.keys)))
 	for i := range keys {
 		keys[i] = hotKey{textOf(sample.keys[i].Key), sample.keys[i].Heat}

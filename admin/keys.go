@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -47,7 +48,7 @@ func copyOf(s *tiered.CopyStatus) *copyReply {
 func keyFromQuery(run func(*handler, *call) error) func(*handler, *call) error {
 	return func(h *handler, c *call) error {
 		if !c.query.Has("key") {
-			return badRequest("name a key, as in /keys/KEY or /keys?key=KEY")
+			return badRequest("name a key in the query, as in ?key=KEY")
 		}
 		c.key = c.query.Get("key")
 		return run(h, c)
@@ -60,23 +61,18 @@ func (h *handler) inspectKey(c *call) error {
 		return err
 	}
 	found := keyReply{keyText: textOf(c.key), Cached: status.L1 != nil || status.L2 != nil, L1: copyOf(status.L1), L2: copyOf(status.L2)}
-	if status.L2Err != nil {
-		found.L2Error = status.L2Err.Error()
-	}
+	found.L2Error = errorText(status.L2Err)
 	return reply(c, http.StatusOK, found)
 }
 
 func (h *handler) deleteKey(c *call) error {
-	remove := func(ctx context.Context) error {
-		defer h.hot.forget()
-		return c.cache.Delete(ctx, c.key)
-	}
-	return h.apply(c, "The key is deleted from "+c.name, remove, slog.String("key", clip(c.key)))
+	noted := journal.Entry{Action: journal.Delete, Cache: c.name, Subject: c.key, Message: "The key " + quoted(c.key) + " is deleted from " + c.name}
+	return h.invalidate(c, noted, func(ctx context.Context) error { return c.cache.Delete(ctx, c.key) }, slog.String("key", clip(c.key)))
 }
 
 func (h *handler) clear(c *call) error {
 	return h.apply(c, "Cache "+c.name+" is cleared", func(ctx context.Context) error {
-		defer h.hot.forget()
+		defer h.samples.forget()
 		return c.cache.Clear(ctx)
 	})
 }

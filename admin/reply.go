@@ -41,6 +41,14 @@ func statusOf(err error) int {
 	return http.StatusInternalServerError
 }
 
+// errorText is empty for nil.
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
 func (c *call) fail(err error) {
 	_ = reply(c, statusOf(err), map[string]string{"error": err.Error()}) // strings always encode
 }

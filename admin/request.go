@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/tiercache/tiercache/tiered"
@@ -39,6 +40,19 @@ func (c *call) parseQuery(known []string) (err error) {
 		}
 	}
 	return nil
+}
+
+// readLimit reads how many items a list may have.
+func (c *call) readLimit(byDefault, most int) (int, error) {
+	if !c.query.Has("limit") {
+		return byDefault, nil
+	}
+	text := c.query.Get("limit")
+	limit, err := strconv.Atoi(text)
+	if err != nil || limit < 1 || limit > most {
+		return 0, badRequest(`query parameter "limit" must be from 1 to %d, not %.40q`, most, text)
+	}
+	return limit, nil
 }
 
 func (c *call) readBody(limit int64) ([]byte, error) {
@@ -73,7 +87,7 @@ func (c *call) readFields(known ...string) (map[string]string, error) {
 		if !slices.Contains(known, name) {
 			return nil, badRequest("unknown field %.40q; this route takes %s", name, strings.Join(known, ", "))
 		}
-		if name == "rate" { // a number, which its route checks
+		if name == "rate" || name == "size" { // a number, which its route checks
 			fields[name] = string(value)
 			continue
 		}
@@ -91,7 +105,7 @@ func (c *call) readFields(known ...string) (map[string]string, error) {
 	return fields, nil
 }
 
-// readReason reads the body of a change that takes nothing but a reason for the log.
+// readReason reads the body of a change that takes nothing but a reason.
 func (c *call) readReason() (string, error) {
 	fields, err := c.readFields("reason")
 	return fields["reason"], err

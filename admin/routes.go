@@ -5,13 +5,22 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/tiercache/tiercache/internal/switches"
+	"github.com/tiercache/tiercache/tiered"
 )
 
 // action answers one method of one route.
 type action struct {
 	run    func(*handler, *call) error
 	params []string // the query parameters that it takes
+	lifts  string   // the kind of switch that it lifts, if that can be set for one cache
 }
+
+var (
+	staticActions      = cacheSwitchActions(switches.Static, (*tiered.Group).SetStatic, (*tiered.Group).LiftStatic)
+	passThroughActions = cacheSwitchActions(switches.PassThrough, (*tiered.Group).SetPassThrough, (*tiered.Group).LiftPassThrough)
+)
 
 // routes is matched here because http.ServeMux cleans paths, which would alter
 // keys, and its redirects know nothing of a stripped prefix.
@@ -31,16 +40,13 @@ var routes = map[string]map[string]action{
 		http.MethodPut:    {run: (*handler).setRate},
 		http.MethodDelete: {run: (*handler).liftRate},
 	},
-	"switches/static": {
-		http.MethodPut:    {run: (*handler).setStatic},
-		http.MethodDelete: {run: (*handler).liftStatic},
-	},
-	"tags":          {http.MethodDelete: {run: (*handler).invalidateTag, params: []string{"tag"}}},
-	"caches/{name}": {http.MethodGet: {run: (*handler).getCache}},
-	cacheStaticRoute: {
-		http.MethodPut:    {run: (*handler).setStatic},
-		http.MethodDelete: {run: (*handler).liftStatic},
-	},
+	"switches/static":            staticActions,
+	"switches/pass-through":      passThroughActions,
+	"journal":                    {http.MethodGet: {run: (*handler).getJournal, params: []string{"limit"}}},
+	"tags":                       {http.MethodDelete: {run: (*handler).invalidateTag, params: []string{"tag"}}},
+	"caches/{name}":              {http.MethodGet: {run: (*handler).getCache}},
+	"caches/{name}/static":       staticActions,
+	"caches/{name}/pass-through": passThroughActions,
 	"caches/{name}/keys/{key}": {
 		http.MethodGet:    {run: (*handler).inspectKey},
 		http.MethodDelete: {run: (*handler).deleteKey},
@@ -50,6 +56,8 @@ var routes = map[string]map[string]action{
 		http.MethodGet:    {run: keyFromQuery((*handler).inspectKey), params: []string{"key"}},
 		http.MethodDelete: {run: keyFromQuery((*handler).deleteKey), params: []string{"key"}},
 	},
+	// It is a POST because it queries the database.
+	"caches/{name}/verify":         {http.MethodPost: {run: keyFromQuery((*handler).verifyKey), params: []string{"key"}}},
 	"caches/{name}/clear":          {http.MethodPost: {run: (*handler).clear}},
 	"caches/{name}/hot":            {http.MethodGet: {run: (*handler).getHotKeys, params: []string{"limit"}}},
 	"caches/{name}/filter/rebuild": {http.MethodPost: {run: (*handler).rebuildFilter}},
@@ -59,8 +67,6 @@ var routes = map[string]map[string]action{
 		http.MethodDelete: {run: (*handler).cancelWarmup},
 	},
 }
-
-const cacheStaticRoute = "caches/{name}/static"
 
 func (h *handler) dispatch(c *call, path string) error {
 	route, hasCache := c.match(path)
@@ -81,8 +87,7 @@ func (h *handler) dispatch(c *call, path string) error {
 	if hasCache {
 		c.cache, ok = h.group.Cache(c.name)
 		// During a deploy, another instance may have set a switch for a cache that this one lacks.
-		liftsSwitch := route == cacheStaticRoute && method == http.MethodDelete && c.name != ""
-		if !ok && (!liftsSwitch || !h.hasStaticSwitch(c.name)) {
+		if !ok && (c.name == "" || !h.hasSwitch(act.lifts, c.name)) {
 			return refuse(http.StatusNotFound, "the group has no cache %.100q", c.name)
 		}
 	}

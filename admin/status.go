@@ -19,6 +19,7 @@ type statusReply struct {
 	Now            time.Time             `json:"now"`
 	Switches       []tiered.SwitchStatus `json:"switches"`
 	Lifts          []lift                `json:"pending_lifts"`
+	Unconfirmed    []tiered.JournalEntry `json:"unconfirmed"`
 	Breakers       breakers              `json:"breakers"`
 	Budget         budget                `json:"budget"`
 	Tenants        []degrade.TenantStats `json:"tenants"`
@@ -65,7 +66,7 @@ func (h *handler) getStatus(c *call) error {
 		Level: guard.Level, Reason: guard.Reason, Manual: guard.Manual, Automatic: guard.Automatic,
 		Group: stats.Name, Instance: stats.Instance, Now: time.Now(),
 		Switches: stats.Switches,
-		Lifts:    []lift{},
+		Lifts:    []lift{}, Unconfirmed: stats.Unconfirmed,
 		Breakers: breakers{Database: map[string]string{}},
 		Budget:   budget{guard.Rate, guard.ConfiguredRate, guard.Share, guard.MaxConcurrent, guard.Limit, guard.Running, guard.Waiting},
 		Tenants:  append([]degrade.TenantStats{}, guard.Tenants...), TenantBreakers: guard.TenantBreakers,

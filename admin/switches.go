@@ -2,13 +2,14 @@ package admin
 
 import (
 	"context"
-	"log/slog"
+	"net/http"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/switches"
+	"github.com/tiercache/tiercache/internal/units"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -68,35 +69,32 @@ func (h *handler) liftBypassRedis(c *call) error {
 	return h.apply(c, "Redis is no longer bypassed", h.group.LiftBypassRedis)
 }
 
-func (h *handler) setStatic(c *call) error {
-	fields, err := c.readFields("for", "reason")
-	if err != nil {
-		return err
+// cacheSwitchActions are those of a kind of switch that is set for all caches, or for the one that the route names.
+func cacheSwitchActions(
+	kind string, set func(*tiered.Group, context.Context, string, tiered.Switch) error, lift func(*tiered.Group, context.Context, string) error,
+) map[string]action {
+	return map[string]action{
+		http.MethodPut: {run: func(h *handler, c *call) error {
+			fields, err := c.readFields("for", "reason")
+			if err != nil {
+				return err
+			}
+			return h.set(c, switches.Label(switches.For(kind, c.name))+" is on", fields, func(ctx context.Context, sw tiered.Switch) error {
+				return set(h.group, ctx, c.name, sw)
+			})
+		}},
+		http.MethodDelete: {lifts: kind, run: func(h *handler, c *call) error {
+			what := switches.Label(switches.For(kind, c.name)) + " is off"
+			if c.name != "" && h.hasSwitch(kind, "") {
+				what += ", but the one for all caches is still on"
+			}
+			return h.apply(c, what, func(ctx context.Context) error { return lift(h.group, ctx, c.name) })
+		}},
 	}
-	return h.set(c, staticLabel(c.name)+" is on", fields, func(ctx context.Context, sw tiered.Switch) error {
-		return h.group.SetStatic(ctx, c.name, sw)
-	})
 }
 
-func (h *handler) liftStatic(c *call) error {
-	what := staticLabel(c.name) + " is off"
-	if c.name != "" && h.hasStaticSwitch("") {
-		what += ", but the one for all caches is still on"
-	}
-	return h.apply(c, what, func(ctx context.Context) error { return h.group.LiftStatic(ctx, c.name) })
-}
-
-func staticLabel(cache string) string {
-	if cache == "" {
-		return "The static switch for all caches"
-	}
-	return "The static switch for " + cache
-}
-
-func (h *handler) hasStaticSwitch(cache string) bool {
-	return slices.ContainsFunc(h.group.Stats().Switches, func(sw tiered.SwitchStatus) bool {
-		return sw.Name == "static" && sw.Cache == cache
-	})
+func (h *handler) hasSwitch(kind, cache string) bool {
+	return slices.ContainsFunc(h.group.Stats().Switches, func(sw tiered.SwitchStatus) bool { return sw.Name == kind && sw.Cache == cache })
 }
 
 func (h *handler) set(c *call, what string, fields map[string]string, flip func(context.Context, tiered.Switch) error) error {
@@ -106,16 +104,7 @@ func (h *handler) set(c *call, what string, fields map[string]string, flip func(
 		if sw.For, err = time.ParseDuration(text); err != nil || sw.For <= 0 {
 			return badRequest(`field "for" must be a positive duration such as "10m" or "1h30m", not %.40q; leave it out for no expiry`, text)
 		}
-		what += " for " + sw.For.String()
+		what += " for " + units.Duration(sw.For)
 	}
-	return h.changed(c, what, sw.Reason, flip(c.r.Context(), sw))
-}
-
-// apply makes a change that has no settings.
-func (h *handler) apply(c *call, what string, change func(context.Context) error, details ...slog.Attr) error {
-	reason, err := c.readReason()
-	if err != nil {
-		return err
-	}
-	return h.changed(c, what, reason, change(c.r.Context()), details...)
+	return h.changed(c, what, sw.Reason, flip(c.because(sw.Reason), sw))
 }

@@ -3,6 +3,8 @@ package admin
 import (
 	"context"
 	"log/slog"
+
+	"github.com/tiercache/tiercache/internal/journal"
 )
 
 // The tag is in the query, where nothing on the way rewrites it.
@@ -11,8 +13,6 @@ func (h *handler) invalidateTag(c *call) error {
 		return badRequest("name a tag, as in /tags?tag=TAG")
 	}
 	tag := c.query.Get("tag")
-	return h.apply(c, "The tag is invalidated in all caches", func(ctx context.Context) error {
-		defer h.hot.forget()
-		return h.group.Invalidate(ctx, tag)
-	}, slog.String("tag", clip(tag)))
+	noted := journal.Entry{Action: journal.Invalidate, Subject: tag, Message: "The tag " + quoted(tag) + " is invalidated in all caches"}
+	return h.invalidate(c, noted, func(ctx context.Context) error { return h.group.Invalidate(ctx, tag) }, slog.String("tag", clip(tag)))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/tiercache/tiercache/l2/internal/changelog"
 	"github.com/tiercache/tiercache/l2/internal/entries"
 	"github.com/tiercache/tiercache/l2/internal/fleet"
+	"github.com/tiercache/tiercache/l2/internal/journal"
 	"github.com/tiercache/tiercache/l2/internal/outbox"
 	"github.com/tiercache/tiercache/l2/internal/recovery"
 	"github.com/tiercache/tiercache/l2/internal/tagindex"
@@ -25,6 +26,7 @@ func init() { wire.OpenRedis = open }
 // tier passes each call to the part whose job it is. [wire.Redis] documents its methods.
 type tier struct {
 	recovery.Parts
+	journal.Store
 	recovery  *recovery.Recovery
 	announcer *announce.Announcer
 	cfg       Config // as it was given, with the defaults
@@ -46,7 +48,7 @@ func open(settings wire.Config, in wire.Instance) (_ wire.Redis, err error) {
 	t.Fleet = fleet.New(t.Transport, t.Log, in.Listener, in.Board)
 	t.Tags = tagindex.New(t.Transport, t.Log, in.Listener)
 	t.Outbox = outbox.New(t.Transport, t.Log, t.Caches, in.Listener)
-	t.recovery = recovery.New(t.Parts)
+	t.recovery, t.Store = recovery.New(t.Parts), journal.New(t.Transport)
 	t.announcer, t.cfg = announce.New(t.Transport, carryingOutbox{t.Outbox, t}, instance), cfg
 
 	t.Log.Start(changelog.Hooks{
@@ -151,6 +153,10 @@ func (t *tier) Known() uint64 {
 
 func (t *tier) LastInvalidation(cache string, tagged bool) time.Time {
 	return t.Tags.LastInvalidation(cache, tagged)
+}
+
+func (t *tier) SearchLog(ctx context.Context, limit int, wanted func(wire.Logged) bool) ([]wire.Logged, time.Time, error) {
+	return t.Log.Search(ctx, limit, wanted)
 }
 
 func (t *tier) BeginWrite() uint64                              { return t.Tags.BeginWrite() }

@@ -129,7 +129,7 @@ func (b *batch) sendRule(ctx context.Context, table string, rule *pendingRule) e
 		rule.clearCause = causeUnmapped
 	}
 	for _, cache := range rule.caches {
-		if err := untilConfirmed(ctx, cache.Clear); err != nil {
+		if err := untilConfirmed(tiered.WithReason(ctx, "the PostgreSQL feed, for "+table+": "+rule.clearCause), cache.Clear); err != nil {
 			return err
 		}
 		b.status.countClear(table, cache.Name(), rule.clearCause)

@@ -162,7 +162,7 @@ func (c *Cache[K, V]) assemble() (_ untypedCache, err error) {
 		healthy: func() bool { return g.guard.Level() == degrade.Normal && guard.Breaker() == "closed" },
 	}
 	c.writer = writer[K, V]{
-		name: cfg.Name, redis: g.redis, marks: c.marks, sources: &g.sources,
+		name: cfg.Name, redis: g.redis, marks: c.marks, sources: &g.sources, journal: g.journal, passThrough: &c.reader.passThrough,
 		keys: c.keys, validKey: cfg.ValidKey, maker: c.maker, filter: c.filter, remote: c.remote, local: c.local,
 		failing: c.loader.failing, life: g.life, counters: &c.counters, warnings: &c.warnings,
 	}
@@ -194,7 +194,7 @@ func (c *Cache[K, V]) ParseKey(text string) (key K, err error) { return c.keys.P
 
 func (c *Cache[K, V]) follower() follower { return &c.writer }
 
-func (c *Cache[K, V]) disable(disabled bool) { c.reader.disable(disabled) }
+func (c *Cache[K, V]) setMode(disabled, passThrough bool) { c.reader.setMode(disabled, passThrough) }
 
 func (c *Cache[K, V]) close() { c.local.Close() }
 

@@ -125,7 +125,7 @@ type waiter[K comparable, V any] struct {
 	lossy    bool // its key's text is only for this process
 	alone    bool // it cannot share a call, and loads for itself
 
-	uncached   bool  // MaxLag lets nothing cached answer it
+	uncached   bool  // MaxLag or pass-through lets nothing cached answer it
 	passedOver uint8 // how many calls were too old for it
 }
 

@@ -133,7 +133,7 @@ func (c *checker[K, V]) takeTurn(given K) (key entry.Key[K], ok bool) {
 }
 
 func (c *checker[K, V]) mayCheck() bool {
-	return !c.reader.disabled.Load() && !c.reader.life.draining.Load() && c.reader.loader.database.guard.MayCheck()
+	return !c.reader.switchedOff() && !c.reader.life.draining.Load() && c.reader.loader.database.guard.MayCheck()
 }
 
 // plan starts or stops the counting of hits as the lag requires, and returns the checks that are due.

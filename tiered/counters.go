@@ -86,11 +86,12 @@ func (n *counters) countWrite(kind *atomic.Uint64, err error) {
 func (c *Cache[K, V]) Stats() CacheStats {
 	n, first := &c.counters, c.local.Stats()
 	stats := CacheStats{
-		Name:       c.cfg.Name,
-		Optional:   c.cfg.Optional,
-		Static:     c.reader.disabled.Load() && !c.group.life.ended(),
-		Breaker:    c.loader.database.guard.Breaker(),
-		BackingOff: c.loader.failing.Paused(),
+		Name:        c.cfg.Name,
+		Optional:    c.cfg.Optional,
+		Static:      c.reader.disabled.Load() && !c.group.life.ended(),
+		PassThrough: c.reader.passThrough.Load(),
+		Breaker:     c.loader.database.guard.Breaker(),
+		BackingOff:  c.loader.failing.Paused(),
 		Answers: AnswerStats{
 			L1: first.Hits + n.answers[TierL1].Load(), L2: n.answers[TierL2].Load(),
 			Source: n.answers[TierSource].Load(), Fallback: n.answers[TierFallback].Load(),

@@ -39,6 +39,7 @@ func (f fleet) Cleared(cache string) {
 func (f fleet) Missed() { f.Lost(time.Time{}) }
 
 func (f fleet) Lost(since time.Time) {
+	f.g.journal.Resend()
 	f.g.sources.gaps.Add(1)
 	defer f.g.sources.gaps.Add(1)
 	for _, c := range f.g.allCaches() {
@@ -56,6 +57,9 @@ func (f fleet) Feeds(reports map[string]feedlag.Report) { f.g.feeds.Adopt(report
 func (f fleet) Counted(instances int) { f.g.guard.SetInstances(instances) }
 
 func (f fleet) Reachable(up bool) {
+	if up {
+		f.g.journal.Resend()
+	}
 	f.g.mu.Lock()
 	defer f.g.mu.Unlock()
 	f.g.unreachable = !up

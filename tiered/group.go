@@ -30,6 +30,7 @@ import (
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/feedlag"
 	"github.com/tiercache/tiercache/internal/guard"
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/internal/logqueue"
 	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/switches"
@@ -63,6 +64,7 @@ type Group struct {
 	guard    *guard.Guard
 	redis    wire.Tier
 	switches *switches.Set
+	journal  *journal.Journal
 	life     *lifetime
 	tags     groupTags
 	sources  sources
@@ -98,6 +100,7 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 	g := &Group{name: cfg.Name, instance: newInstanceName(), life: newLifetime()}
 	logger := cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Name, "instance", g.instance)
 	g.reporter.init(cfg.InstanceURL)
+	g.journal = journal.New(g.instance)
 	g.sources.init(&g.tags)
 	g.tracer = tracer{Tracer: cfg.Tracer, group: cfg.Name}
 	g.queuedLogger = g.logQueue.Logger(logger)
@@ -116,13 +119,17 @@ func NewGroup(cfg GroupConfig) (*Group, error) {
 			return nil, err
 		}
 		g.redis = redis
+		g.journal.Use(redis)
+		g.life.spawn(func() { g.journal.KeepSending(g.life) })
 		g.life.spawn(func() { g.guard.ShareBudget(g.life, redis.ExchangeShare) })
 		g.checks.start(g.life, g.guard)
 		g.life.spawn(g.keepReporting)
 	} else {
 		g.life.spawn(g.keepCountingReads)
 	}
-	g.groupLink = plumbing.LinkGroup(plumbing.Group{Logger: logger, Redis: l2.Config(g.redis.Config()), Done: g.life.Done(), Feeds: feedPlumbing{g}})
+	g.groupLink = plumbing.LinkGroup(plumbing.Group{
+		Logger: logger, Redis: l2.Config(g.redis.Config()), Done: g.life.Done(), Feeds: feedPlumbing{g}, Journal: journalPlumbing{g},
+	})
 	return g, nil
 }
 

@@ -24,10 +24,11 @@ type untypedCache interface {
 
 	deleteKey(ctx context.Context, text string) error
 	inspect(ctx context.Context, text string) (KeyStatus, error)
+	verify(ctx context.Context, text string) (Verdict, error)
 	loadsUnderWay() int
 
 	follower() follower
-	disable(bool)
+	setMode(disabled, passThrough bool)
 	close()
 }
 
@@ -70,6 +71,16 @@ func (h Handle) Delete(ctx context.Context, key string) error { return h.cache.d
 // Inspect says where a key is cached and how old it is there. It loads and changes nothing.
 func (h Handle) Inspect(ctx context.Context, key string) (KeyStatus, error) {
 	return h.cache.inspect(ctx, key)
+}
+
+// Verify compares each tier's copy of a key with the loader's answer now, and finds the key's recent writes in the log.
+// It stores and repairs nothing, and works while the cache is static or passed through too.
+//
+// It calls the loader as a read under [NoStore] does, up to three times if the key keeps changing. The caches that the loader
+// reads call their own loaders, so a value that was built from a wrong one differs too. Only this instance's L1 is compared.
+// The error is for a key that is not valid, a closed group or an ended context. The verdict has those of the loader and of Redis.
+func (h Handle) Verify(ctx context.Context, key string) (Verdict, error) {
+	return h.cache.verify(ctx, key)
 }
 
 func (c *Cache[K, V]) deleteKey(ctx context.Context, text string) error {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/entryformat"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -28,34 +29,54 @@ type CopyStatus struct {
 	Suspect bool
 }
 
-func (c *Cache[K, V]) inspect(ctx context.Context, text string) (status KeyStatus, err error) {
-	if c.group.life.ended() {
-		return status, ErrClosed
-	}
-	key, err := c.keys.OfText(text)
-	if err != nil {
-		return status, err
-	}
-	if e := c.local.Peek(key.Key); e != nil && (e.Value.Found || c.local.Now() < e.Expires) {
-		status.L1 = c.describe(e)
-		status.L1.Suspect = c.local.IsSuspect(e)
-	}
-	reply := c.remote.Lookup(ctx, new(wire.Attempt), []string{key.Text})[0]
-	if status.L2Err = reply.Err; reply.Outcome == wire.Hit {
-		var d entry.Draft[V]
-		status.L2Err = c.maker.Decode(&d, key, reply.Entry, c.local.Moment())
-		hold := []bool{status.L2Err == nil}
-		if hold[0] && d.Value.Tagged() {
-			hold, status.L2Err = c.group.redis.CheckTags(ctx, new(wire.Attempt), []wire.Tagged{taggedOf(&d, reply.Entry)})
-		}
-		if hold[0] && c.local.Now() < d.StaleUntil {
-			status.L2 = c.describe(&d.Entry)
-		}
-	}
-	return status, nil
+// copies are the entries that the tiers could answer with. Each is nil if its tier has none.
+type copies[V any] struct {
+	l1, l2 *entry.Entry[V]
+	stored entryformat.Entry // that l2 was decoded from
+	l2Err  error
 }
 
-func (c *Cache[K, V]) describe(e *entry.Entry[V]) *CopyStatus {
+func (c *Cache[K, V]) inspect(ctx context.Context, text string) (KeyStatus, error) {
+	key, err := c.keyToInspect(text)
+	if err != nil {
+		return KeyStatus{}, err
+	}
+	held := c.copiesOf(ctx, key)
+	return KeyStatus{L1: c.describe(held.l1, TierL1), L2: c.describe(held.l2, TierL2), L2Err: held.l2Err}, nil
+}
+
+func (c *Cache[K, V]) keyToInspect(text string) (key entry.Key[K], err error) {
+	if c.group.life.ended() {
+		return key, ErrClosed
+	}
+	return c.keys.OfText(text)
+}
+
+// copiesOf counts as no read, and changes neither tier.
+func (c *Cache[K, V]) copiesOf(ctx context.Context, key entry.Key[K]) (held copies[V]) {
+	if e := c.local.Peek(key.Key); e != nil && (e.Value.Found || c.local.Now() < e.Expires) {
+		held.l1 = e
+	}
+	reply := c.remote.Lookup(ctx, new(wire.Attempt), []string{key.Text})[0]
+	if held.l2Err = reply.Err; reply.Outcome == wire.Hit {
+		var d entry.Draft[V]
+		held.l2Err = c.maker.Decode(&d, key, reply.Entry, c.local.Moment())
+		hold := []bool{held.l2Err == nil}
+		if hold[0] && d.Value.Tagged() {
+			hold, held.l2Err = c.group.redis.CheckTags(ctx, new(wire.Attempt), []wire.Tagged{taggedOf(&d, reply.Entry)})
+		}
+		if hold[0] && c.local.Now() < d.StaleUntil {
+			held.l2, held.stored = &d.Entry, *reply.Entry
+		}
+	}
+	return held
+}
+
+// describe returns nil for no entry.
+func (c *Cache[K, V]) describe(e *entry.Entry[V], tier Tier) *CopyStatus {
+	if e == nil {
+		return nil
+	}
 	now := c.local.Now()
-	return &CopyStatus{Age: now - e.Value.Loaded, FreshFor: e.Expires - now, NotFound: !e.Value.Found}
+	return &CopyStatus{Age: now - e.Value.Loaded, FreshFor: e.Expires - now, NotFound: !e.Value.Found, Suspect: tier == TierL1 && c.local.IsSuspect(e)}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/internal/logqueue"
 	"github.com/tiercache/tiercache/internal/tags"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -28,6 +29,7 @@ var ErrUnknownCache = wire.ErrUnknownCache
 type Invalidator struct {
 	redis    wire.Redis
 	life     *lifetime
+	journal  *journal.Journal
 	logQueue logqueue.Queue
 	once     sync.Once
 	heard    atomic.Bool // a member has heard that it has joined, or has been waited for
@@ -43,12 +45,14 @@ type declaredCache struct {
 // NewInvalidator connects to the fleet that has cfg's Redis and Prefix, and logs to [slog.Default]. An unreachable
 // Redis is no error yet. Close it when done: for 30 s after an invalidator has vanished, lost writes cannot be replayed.
 func NewInvalidator(cfg l2.Config) (*Invalidator, error) {
-	inv := &Invalidator{life: newLifetime()}
+	inv := &Invalidator{life: newLifetime(), journal: journal.New(newInstanceName())}
 	var err error
 	instance := wire.Instance{Logger: inv.logQueue.Logger(slog.Default()), Listener: wire.NoListener{}, Board: wire.NewBoard()}
 	if inv.redis, err = wire.OpenRedis(wire.Config(cfg), instance); err != nil {
 		return nil, err
 	}
+	inv.journal.Use(inv.redis)
+	inv.life.spawn(func() { inv.journal.KeepSending(inv.life) })
 	return inv, nil
 }
 
@@ -96,7 +100,13 @@ func (inv *Invalidator) Count(ctx context.Context, cache string, keys ...string)
 
 // Clear invalidates a whole cache, as [Cache.Clear] does.
 func (inv *Invalidator) Clear(ctx context.Context, cache string) error {
-	return inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) error { return pending(c.remote.Clear(ctx)) })
+	return inv.withCache(ctx, cache, func(ctx context.Context, c declaredCache) error {
+		err, noted := pending(c.remote.Clear(ctx)), clearEntry(cache)
+		noted.Message += " by an Invalidator"
+		noteWrite(ctx, inv.journal, inv.redis, noted, err)
+		inv.journal.Send(ctx) // a short program may end before the background does it
+		return err
+	})
 }
 
 // Invalidate drops every entry that has one of the named tags, as [Group.Invalidate] does. It returns

@@ -132,6 +132,16 @@ func (l *loadContext) permitIn(group *lifetime) *guard.Permit {
 	return nil
 }
 
+// descendsFrom reports whether l, or a load that has caused it, is of the given cache.
+func (l *loadContext) descendsFrom(group *lifetime, cache string) bool {
+	for ; l != nil; l = l.outer.ifRunning() {
+		if l.group == group && l.cache == cache {
+			return true
+		}
+	}
+	return false
+}
+
 // cycleTo returns ErrCycle if l, or a load that has caused it, is loading just this key. l may be nil.
 func (l *loadContext) cycleTo(group *lifetime, cache, key string) error {
 	var path []string

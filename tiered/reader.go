@@ -17,21 +17,22 @@ import (
 
 // reader decides what a caller gets: a hit, the outcome of a call, or a stand-in.
 type reader[K comparable, V any] struct {
-	// plain is set if the cache is enabled, has a loader, and has no Normalize, Audit, MaxLag
+	// plain is set if no switch is on for the cache, if it has a loader, and has no Normalize, Audit, MaxLag
 	// or copying of values, and while its hits need not be noted for checks. Get then reads only these three fields for a hit, so they come first.
 	l1       local.View[K, V]
 	plain    atomic.Bool
 	validKey func(K) bool
 
-	disabled  atomic.Bool // static or closed: no tier may answer
-	tagged    bool        // its values have tags of their own
-	normalize func(K) K
-	copy      func(V) V      // nil if callers can share a value
-	auditor   *auditor[K, V] // nil without one
-	checker   *checker[K, V]
-	maxLag    time.Duration
-	lag       func() time.Duration
-	updating  sync.Mutex // orders the stores to plain
+	disabled    atomic.Bool // static or closed: no tier may answer
+	passThrough atomic.Bool // each read loads for itself, and nothing cached may answer it
+	tagged      bool        // its values have tags of their own
+	normalize   func(K) K
+	copy        func(V) V      // nil if callers can share a value
+	auditor     *auditor[K, V] // nil without one
+	checker     *checker[K, V]
+	maxLag      time.Duration
+	lag         func() time.Duration
+	updating    sync.Mutex // orders the stores to plain
 
 	name         string
 	keys         entry.Keys[K]
@@ -50,16 +51,24 @@ type reader[K comparable, V any] struct {
 	fallback     func(context.Context, K, error) (V, error)
 }
 
-func (r *reader[K, V]) disable(disabled bool) {
+func (r *reader[K, V]) setMode(disabled, passThrough bool) {
+	// Whichever is being turned on comes first, so that no hit slips through between the two.
+	if passThrough {
+		r.passThrough.Store(true)
+	}
 	r.disabled.Store(disabled)
+	r.passThrough.Store(passThrough)
 	r.updatePlain()
 }
+
+// switchedOff reports whether a switch, or the end of the group, keeps L1 from answering.
+func (r *reader[K, V]) switchedOff() bool { return r.disabled.Load() || r.passThrough.Load() }
 
 func (r *reader[K, V]) updatePlain() {
 	r.updating.Lock()
 	defer r.updating.Unlock()
 	simple := r.normalize == nil && r.copy == nil && r.auditor == nil && r.maxLag == 0
-	r.plain.Store(simple && r.loader.database.hasLoader() && !r.disabled.Load() && !r.checker.watching.Load())
+	r.plain.Store(simple && r.loader.database.hasLoader() && !r.switchedOff() && !r.checker.watching.Load())
 }
 
 // hit returns the key's entry if L1 may answer with it. load is the function given to GetOrLoad, or nil.
@@ -74,7 +83,7 @@ func (r *reader[K, V]) hit(ctx context.Context, key K, load func(context.Context
 			return nil
 		}
 	}
-	if r.disabled.Load() || r.validKey != nil && !r.validKey(key) || r.maxLag > 0 && r.pastMaxLag() {
+	if r.switchedOff() || r.validKey != nil && !r.validKey(key) || r.maxLag > 0 && r.pastMaxLag() {
 		return nil
 	}
 	e := r.l1.Get(key)
@@ -159,15 +168,27 @@ func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req re
 		req.loan = permit.Lend()
 		defer req.loan.Reclaim(r.life) // the calling loader needs its slot back before it goes on
 	}
-	noStore := isNoStore(ctx)
+	aloneAs := r.aloneAs(ctx, waiters)
 	r.applyMaxLag(waiters, &req)
-	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, noStore) }), req)
-	if req.kind = kindUnsharedRead; noStore {
-		req.kind = kindNoStoreRead
-	}
+	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, aloneAs.skipsTiers()) }), req)
+	req.kind = aloneAs
 	r.serveAlone(ctx, unanswered(waiters, func(i int) bool { return !waiters[i].alone }), req)
 	r.renewer.renewStale(ctx, waiters, req)
 	r.noteMisses(ctx, waiters)
+}
+
+// aloneAs returns the kind of the loads that the waiters make if they cannot share a call. Under pass-through it marks them as uncached.
+func (r *reader[K, V]) aloneAs(ctx context.Context, waiters []waiter[K, V]) requestKind {
+	switch {
+	case isNoStore(ctx):
+		return kindNoStoreRead
+	case r.passThrough.Load():
+		for i := range waiters {
+			waiters[i].uncached = true
+		}
+		return kindPassThrough
+	}
+	return kindUnsharedRead
 }
 
 // serveShared has each waiter join its key's call, or start it.
@@ -215,14 +236,14 @@ func (r *reader[K, V]) present(ctx context.Context, key K) Result[V] {
 	r.reads.Note()
 	ctx, span := r.tracer.start(ctx, "read")
 	defer endRead(span, waiters)
-	noStore, uncached := isNoStore(ctx), !r.uncachedSince(loadOf(ctx)).IsZero()
-	lossy, err := r.screen(&waiters[0].key, noStore || uncached)
-	if err == nil && uncached && !noStore {
+	skipsTiers, uncached := isNoStore(ctx) || r.passThrough.Load(), !r.uncachedSince(loadOf(ctx)).IsZero()
+	lossy, err := r.screen(&waiters[0].key, skipsTiers || uncached)
+	if err == nil && uncached && !skipsTiers {
 		r.counters.pastMaxLag.Add(1)
 		r.counters.errors.Add(1)
 		err = unavailable(errPastMaxLag)
 	}
-	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !noStore && !r.answerFromFill(w) {
+	if w := &waiters[0]; err == nil && !lossy && ctx.Err() == nil && !skipsTiers && !r.answerFromFill(w) {
 		r.loader.startCalls(ctx, waiters, request[K, V]{kind: kindIfPresent})
 		if w.fresh != nil {
 			r.answer(w, w.fresh, TierL1, nil)
@@ -255,8 +276,9 @@ func (r *reader[K, V]) answerFromFill(w *waiter[K, V]) bool {
 
 // serveAlone loads for waiters that cannot share a call.
 func (r *reader[K, V]) serveAlone(ctx context.Context, open []waiter[K, V], req request[K, V]) {
-	// A loader's reads load one key at a time, since cycleTo can find a cycle only among loads of single keys.
-	req.batch = req.batch && req.outer == nil
+	// cycleTo can find a cycle only among loads of single keys. So a loader's reads load one key at a time, unless
+	// they are alone only because they skip the tiers, and no load of this cache has led to them.
+	req.batch = req.batch && (req.outer == nil || req.kind.skipsTiers() && !req.outer.descendsFrom(r.life, r.name))
 	if len(open) > 0 {
 		r.counters.unshared.Add(uint64(len(open)))
 	}
@@ -289,9 +311,9 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 }
 
 // answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
-func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
-	lossy, err := r.screen(&w.key, noStore || w.uncached)
-	if w.lossy = lossy; err == nil && !noStore && r.revalidating() {
+func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, skipsTiers bool) bool {
+	lossy, err := r.screen(&w.key, skipsTiers || w.uncached)
+	if w.lossy = lossy; err == nil && !skipsTiers && r.revalidating() {
 		if e, _, _ := r.staleAnswer(w, nil); r.trusted(e) {
 			r.answerHeld(w, e, TierL1, errRenewing)
 			w.renew = w.result.Stale
@@ -312,7 +334,7 @@ func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *
 	case ctx.Err() != nil:
 		r.standIn(ctx, w, nil, ctx.Err())
 	default:
-		w.alone = lossy || noStore
+		w.alone = lossy || skipsTiers
 		return w.alone
 	}
 	return true

@@ -40,6 +40,8 @@ const (
 	kindUnsharedRead
 	// kindNoStoreRead is kindUnsharedRead under [NoStore]. Its failures do not count against the database.
 	kindNoStoreRead
+	// kindPassThrough is kindUnsharedRead under the pass-through switch.
+	kindPassThrough
 	// kindAudit loads a row to compare it with a cached one, and stores nothing.
 	kindAudit
 	// kindRenewal replaces a stale entry in the background.
@@ -61,7 +63,7 @@ const (
 // priority is how the kind's loads compete for the database.
 func (k requestKind) priority() guard.Priority {
 	switch k {
-	case kindRead, kindHurriedRead, kindUnsharedRead, kindNoStoreRead:
+	case kindRead, kindHurriedRead, kindUnsharedRead, kindNoStoreRead, kindPassThrough:
 		return guard.Patient
 	case kindRenewal:
 		return guard.Renewal
@@ -82,8 +84,11 @@ func (k requestKind) sharedRead() bool { return k == kindRead || k == kindHurrie
 
 // alone reports whether the calls load on the caller's goroutine, for nobody else, and store nothing.
 func (k requestKind) alone() bool {
-	return k == kindUnsharedRead || k == kindNoStoreRead || k == kindAudit
+	return k == kindUnsharedRead || k == kindAudit || k.skipsTiers()
 }
+
+// skipsTiers reports whether the readers may have no cached value, not even a stale one.
+func (k requestKind) skipsTiers() bool { return k == kindNoStoreRead || k == kindPassThrough }
 
 func (k requestKind) redisOnly() bool { return k == kindIfPresent || k == kindPreloadLookup }
 

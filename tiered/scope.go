@@ -13,6 +13,8 @@ type scope struct {
 	write *transaction
 	// notes is set for a loader and for the function of an Update, whose results depend on what they read.
 	notes *notes
+	// trail is set for the loaders that Verify calls.
+	trail *readTrail
 }
 
 type scopeKey struct{}

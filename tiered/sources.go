@@ -102,6 +102,9 @@ func (r *reader[K, V]) noteMisses(ctx context.Context, waiters []waiter[K, V]) {
 	n := r.notesOf(s)
 	for i := range waiters {
 		w := &waiters[i]
+		if w.call != nil && !w.lossy {
+			s.trail.add(r.sources, CacheKey{r.name, w.key.Text})
+		}
 		if w.result.Cause != nil {
 			s.notes.standIn(r.name, w.result.Tier, w.result.Cause)
 		}

@@ -25,6 +25,8 @@ type GroupStats struct {
 	Warnings []Warning `json:"warnings"`
 	// PendingLifts names the switches that were lifted here, and may be on elsewhere until Redis hears of it.
 	PendingLifts []SwitchStatus `json:"pending_lifts,omitempty"`
+	// Unconfirmed has the journal's entries for the changes that operators have made here, and that Redis has yet to confirm.
+	Unconfirmed []JournalEntry `json:"unconfirmed"`
 }
 
 // RedisStats is a snapshot of a group's second tier.
@@ -87,6 +89,7 @@ type CacheStats struct {
 	Name        string `json:"name"`
 	Optional    bool   `json:"optional"`
 	Static      bool   `json:"static"`
+	PassThrough bool   `json:"pass_through"`
 	HasFallback bool   `json:"has_fallback"`
 	// Breaker is the state of the database's breaker: "closed", "open" or "half-open".
 	Breaker  string       `json:"breaker"`
@@ -137,7 +140,7 @@ type AnswerStats struct {
 	Errors uint64 `json:"errors"`
 	// SoftTimeouts is the part of Stale that SoftTimeout caused.
 	SoftTimeouts uint64 `json:"soft_timeouts"`
-	// Unshared counts reads that loaded for themselves, as under NoStore.
+	// Unshared counts reads that loaded for themselves, as under NoStore and the pass-through switch.
 	Unshared uint64 `json:"unshared"`
 	// PastMaxLag counts reads that nothing cached could answer, because of this cache's MaxLag or that of the cache whose loader made them.
 	PastMaxLag uint64 `json:"past_max_lag"`
@@ -212,6 +215,7 @@ type Histogram struct {
 func (g *Group) Stats() GroupStats {
 	stats := GroupStats{Name: g.name, Guard: g.guard.Stats(), Redis: g.redisStats(g.switches.Bypass.Load()), Switches: []SwitchStatus{}, Caches: []CacheStats{}}
 	stats.Instance, stats.Warnings, stats.Tags, stats.Feeds = g.instance, []Warning{}, g.tagStats(), g.feedStats()
+	stats.Unconfirmed = journalEntries(g.journal.Pending())
 	for _, c := range g.allCaches() {
 		cache := c.Stats()
 		stats.Caches, stats.Warnings = append(stats.Caches, cache), append(stats.Warnings, cache.Warnings...)

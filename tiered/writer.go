@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/internal/keyfilter"
 	"github.com/tiercache/tiercache/internal/local"
 	"github.com/tiercache/tiercache/internal/wire"
@@ -32,6 +34,9 @@ type writer[K comparable, V any] struct {
 	life     *lifetime
 	counters *counters
 	warnings *warnings
+	journal  *journal.Journal
+
+	passThrough *atomic.Bool // the reader's
 }
 
 // keyOf gives a key its text. For a lossy key, which is never stored, it returns the one
@@ -80,6 +85,8 @@ func (w *writer[K, V]) set(ctx context.Context, key entry.Key[K], value V, from 
 		return w.invalidate(ctx, version, key) // past its own Expiry already
 	case noStore || scopeOf(ctx).notes.standInCause() != nil:
 		return w.invalidate(ctx, version, key) // it may be uncommitted, or built on a stand-in
+	case w.passThrough.Load():
+		return w.invalidate(ctx, version, key)
 	case from.Derived() && !w.local.Holds(&e.Entry):
 		return w.invalidate(ctx, version, key) // what it was built from has been written meanwhile
 	}
@@ -195,6 +202,7 @@ func (w *writer[K, V]) clear(ctx context.Context) error {
 		w.cleared()
 	}
 	w.counters.countWrite(&w.counters.clears, err)
+	noteWrite(ctx, w.journal, w.redis, clearEntry(w.name), err)
 	return err
 }
 

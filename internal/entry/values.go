@@ -2,7 +2,9 @@ package entry
 
 import (
 	"bytes"
+	"cmp"
 	"math"
+	"unsafe"
 
 	"github.com/tiercache/tiercache/internal/crash"
 )
@@ -49,6 +51,9 @@ func (v *Values[V]) sizeOf(value V) int64 {
 	return v.plan.HeapBytes(value)
 }
 
+// Bytes estimates the memory that a value takes, its own bytes included.
+func (v *Values[V]) Bytes(value V) int64 { return int64(unsafe.Sizeof(value)) + v.sizeOf(value) }
+
 // unmeasured returns how much to add to a value's estimated size to make it at least the length of its encoding. A
 // custom codec may encode data that the estimate does not follow, such as that behind unexported pointers.
 func (v *Values[V]) unmeasured(size int64, encoded []byte) int64 {
@@ -69,4 +74,13 @@ func (v *Values[V]) Same(a, b V) (same bool) {
 	first, errA := v.marshal(v.Keep(a))
 	second, errB := v.marshal(v.Keep(b))
 	return errA == nil && errB == nil && bytes.Equal(first, second)
+}
+
+// Difference names the first field in which two values differ, or returns "" if they are the same row.
+func (v *Values[V]) Difference(a, b V) (field string) {
+	if v.Same(a, b) {
+		return ""
+	}
+	_ = crash.Contain(func() error { field = v.plan.Difference(a, b); return nil }) // the value's Equal method may panic
+	return cmp.Or(field, "value")
 }

@@ -105,6 +105,18 @@ func (f *Filter) Distrust() {
 
 // Rejects reports whether the key is sure not to exist.
 func (f *Filter) Rejects(text string) bool {
+	if !f.RulesOut(text) {
+		return false
+	}
+	f.rejections.Add(1)
+	return true
+}
+
+// RulesOut is Rejects without counting. A nil filter rules nothing out.
+func (f *Filter) RulesOut(text string) bool {
+	if f == nil {
+		return false
+	}
 	s := f.current.Load()
 	if f.state(s) != filterReady {
 		return false
@@ -113,11 +125,7 @@ func (f *Filter) Rejects(text string) bool {
 	absent := !s.bloom.TestString(text)
 	s.mu.RUnlock()
 	// If a new build has replaced s meanwhile, recent keys went only to that build, and s cannot rule the key out.
-	if !absent || f.current.Load() != s {
-		return false
-	}
-	f.rejections.Add(1)
-	return true
+	return absent && f.current.Load() == s
 }
 
 const (

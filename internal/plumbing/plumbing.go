@@ -16,6 +16,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/feedlag"
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/pgfeed/feedstats"
 )
@@ -73,8 +74,17 @@ type Group struct {
 	// Redis has its defaults filled in, and a Client in place of the URL. It is zero for L1 alone.
 	Redis l2.Config
 	// Done is closed when the group begins to close.
-	Done  <-chan struct{}
-	Feeds Feeds
+	Done    <-chan struct{}
+	Feeds   Feeds
+	Journal Journal
+}
+
+// Journal takes the changes that the group does not note by itself, as it does switches and clears.
+type Journal interface {
+	// Note adds an entry for a change that has returned err, which is nil or tiered.ErrPending.
+	Note(ctx context.Context, e journal.Entry, err error)
+	// Send gives Redis the entries now, so that other instances show them at once. If it fails, they follow later.
+	Send(ctx context.Context)
 }
 
 // Feeds is how a change feed tells the fleet how far it has got. Each feed goes by the name of its slot.

@@ -13,27 +13,12 @@ import (
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
-// The switches' names. See also [StaticFor].
-const (
-	Level  = "level"
-	Bypass = "bypass-redis"
-	Static = "static"
-	Rate   = "rate"
-)
-
 // MaxRate is the largest rate that a switch may set.
 const MaxRate = math.MaxInt32
 
-// ratePrefix starts the rate switch's stored setting, and names the format's version.
-const ratePrefix = "rate1 "
-
-// StaticFor names a cache's static switch, or with "" the one for all caches.
-func StaticFor(cache string) string {
-	if cache == "" {
-		return Static
-	}
-	return Static + ":" + cache
-}
+// prefixes start the stored settings of some kinds, and name their formats' versions. A release
+// that lacks such a kind cannot decode its setting, and so does not show a switch that it does not obey.
+var prefixes = map[string]string{Rate: "rate1 ", PassThrough: "pass1 "}
 
 // Status is a switch that is on, as in tiered.SwitchStatus.
 type Status struct {
@@ -60,23 +45,17 @@ type Value struct {
 	Rate  float64
 }
 
-// Encode gives the setting of a switch that is set now, for lifetime or, if that is zero, until it is lifted.
-func Encode(value Value, reason string, lifetime time.Duration) (string, error) {
-	s := setting{Level: value.Level, Rate: value.Rate, Reason: reason, Since: time.Now().UTC()}
-	if lifetime > 0 {
-		s.Until = s.Since.Add(lifetime)
-	}
-	encoded, err := json.Marshal(s)
-	if s.Rate > 0 {
-		return ratePrefix + string(encoded), err
-	}
-	return string(encoded), err
+// Encode gives the stored setting of a switch. A zero until means until it is lifted.
+func Encode(name string, value Value, reason string, since, until time.Time) (string, error) {
+	kind, _ := Split(name)
+	encoded, err := json.Marshal(setting{value.Level, value.Rate, reason, since.UTC(), until.UTC()})
+	return prefixes[kind] + string(encoded), err
 }
 
-func decode(name, encoded string) (s setting, ok bool) {
-	encoded, hasRate := strings.CutPrefix(encoded, ratePrefix)
-	ok = json.Unmarshal([]byte(encoded), &s) == nil && hasRate == (name == Rate)
-	return s, ok && hasRate == (s.Rate > 0 && s.Rate <= MaxRate)
+func decode(kind, encoded string) (s setting, ok bool) {
+	encoded, ok = strings.CutPrefix(encoded, prefixes[kind])
+	ok = ok && json.Unmarshal([]byte(encoded), &s) == nil
+	return s, ok && (kind == Rate) == (s.Rate > 0 && s.Rate <= MaxRate)
 }
 
 // Set is the switches of one group.
@@ -101,11 +80,11 @@ func New(logger *slog.Logger, effect func(on map[string]Status)) *Set {
 func (s *Set) On() map[string]Status {
 	on := map[string]Status{}
 	for name, sw := range s.All() {
-		set, ok := decode(name, sw.Setting)
+		kind, cache := Split(name)
+		set, ok := decode(kind, sw.Setting)
 		if !ok || !set.Until.IsZero() && !time.Now().Before(set.Until) {
 			continue
 		}
-		kind, cache, _ := strings.Cut(name, ":")
 		on[name] = Status{kind, cache, set.Level, set.Rate, set.Reason, set.Since, set.Until, sw.Shared}
 	}
 	return on

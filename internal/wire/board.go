@@ -42,11 +42,19 @@ func (b *Board) All() map[string]Switch {
 	return maps.Clone(b.byName)
 }
 
-// Flip overrules the known setting, even one from a clock that runs ahead.
-func (b *Board) Flip(name, setting string) {
+// Flip overrules the known setting, even one from a clock that runs ahead. It returns the time by which the new one is ordered.
+func (b *Board) Flip(name, setting string) (setAt time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.byName[name] = Switch{SetAt: max(uint64(time.Now().UnixMicro()), b.byName[name].SetAt+1), Setting: setting}
+	return time.UnixMicro(int64(b.byName[name].SetAt))
+}
+
+// Shared reports whether Redis has the switch's latest setting.
+func (b *Board) Shared(name string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.byName[name].Shared
 }
 
 // Merge takes Redis's setting unless ours is later, and reports whether anything changed.

@@ -81,7 +81,10 @@ type Tier interface {
 // Redis is the tier that package l2 provides.
 type Redis interface {
 	Tier
+	JournalStore
 	Status() Status
+	// SearchLog returns up to limit of the wanted records, newest first, and the time of the oldest that it has looked at.
+	SearchLog(ctx context.Context, limit int, wanted func(Logged) bool) (found []Logged, since time.Time, err error)
 	// ExchangeShare reports this instance's demand, and returns its part of the database's budget.
 	ExchangeShare(context.Context, ShareReport) (ShareGrant, error)
 

@@ -1,0 +1,179 @@
+package tiered_test
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"regexp"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/tiered"
+)
+
+func passThrough(t *testing.T, g *tiered.Group, cache string) {
+	t.Helper()
+	must(t, g.SetPassThrough(t.Context(), cache, tiered.Switch{}))
+}
+
+func TestEveryKindOfReadPassesThrough(t *testing.T) {
+	for name, change := range map[string]func(*config){
+		"plain":        func(*config) {},
+		"revalidating": revalidate,
+		"soft timeout": func(c *config) { c.StaleFor, c.SoftTimeout = time.Hour, time.Millisecond },
+		"with MaxLag":  func(c *config) { c.MaxLag = 2 * time.Second },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				db, ctx := newDatabase("k", "old"), t.Context()
+				c := alone(t, db.config(change))
+				expect(t, c, "k", "old", tiered.TierSource)
+				wantErr(t, lookup(t, c, "new").Err, tiered.ErrNotFound)
+				passThrough(t, c.Group(), "rows")
+				equal(t, "the status", c.Stats().PassThrough, true)
+
+				for i, read := range []func() (string, error){
+					func() (string, error) { return c.Get(ctx, "k") },
+					func() (string, error) { r, err := c.Lookup(ctx, "k"); return r.Value, err },
+					func() (string, error) { rows, err := c.GetMany(ctx, []string{"k", "k"}); return rows["k"], err },
+					func() (string, error) {
+						return c.GetOrLoad(ctx, "k", func(ctx context.Context) (string, error) { return db.load(ctx, "k") })
+					},
+				} {
+					db.put("k", fmt.Sprint(i))
+					got, err := read()
+					must(t, err)
+					equal(t, "the value", got, fmt.Sprint(i))
+				}
+				db.put("new", "row")
+				expect(t, c, "new", "row", tiered.TierSource)
+				_, present, err := c.GetIfPresent(ctx, "k")
+				must(t, err)
+				equal(t, "present", present, false)
+
+				must(t, c.Group().LiftPassThrough(ctx, "rows"))
+				expect(t, c, "k", "old", tiered.TierL1) // nothing was stored meanwhile
+			})
+		})
+	}
+}
+
+func TestPassThroughGivesTheFallbackButNoStaleValue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("k", "cached")
+		bare := alone(t, db.config(staleForAnHour))
+		backed := newCache(t, bare.Group(), db.config(staleForAnHour, func(c *config) {
+			c.Name, c.Fallback = "backed", func(context.Context, string, error) (string, error) { return "fallback", nil }
+		}))
+		lookup(t, bare, "k")
+		lookup(t, backed, "k")
+		passThrough(t, bare.Group(), "")
+		db.fail(errDatabase)
+		wantErr(t, lookup(t, bare, "k").Err, errDatabase)
+		expect(t, backed, "k", "fallback", tiered.TierFallback)
+
+		db.fail(nil)
+		must(t, bare.Group().SetStatic(t.Context(), "backed", tiered.Switch{}))
+		expect(t, backed, "k", "fallback", tiered.TierFallback)
+	})
+}
+
+func TestPassThroughIsGuarded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("k", "v")
+		c := guarded(t, degrade.Config{Rate: 10, Burst: 1}, db.config(staleForAnHour))
+		lookup(t, c, "k")
+		passThrough(t, c.Group(), "")
+		began := time.Now()
+		for range 20 { // each waits for its turn, though L1 has a value
+			expect(t, c, "k", "v", tiered.TierSource)
+		}
+		equal(t, "the time of 20 reads", time.Since(began).Round(100*time.Millisecond), 2*time.Second)
+
+		db.fail(errDatabase)
+		for range 100 {
+			lookup(t, c, "k")
+		}
+		wantErr(t, lookup(t, c, "k").Err, degrade.ErrBreakerOpen)
+	})
+}
+
+func TestPassThroughSkipsTheFilterAndEndsByItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("k", "v")
+		c := alone(t, db.config(withFilterOf("k")))
+		synctest.Wait()
+		db.put("unlisted", "row")
+		wantErr(t, lookup(t, c, "unlisted").Err, tiered.ErrNotFound)
+		must(t, c.Group().SetPassThrough(t.Context(), "", tiered.Switch{For: time.Second}))
+		expect(t, c, "unlisted", "row", tiered.TierSource)
+		time.Sleep(time.Second)
+		synctest.Wait()
+		wantErr(t, lookup(t, c, "unlisted").Err, tiered.ErrNotFound)
+		wantMention(t, c.Group().SetPassThrough(t.Context(), "typo", tiered.Switch{}), `no cache "typo"`)
+		wantMention(t, c.Group().LiftPassThrough(t.Context(), "typo"), `no cache "typo"`)
+	})
+}
+
+func withFilterOf(key string) func(*config) {
+	return func(c *config) {
+		c.Filter = &tiered.Filter[string]{Capacity: 1000, Keys: func(context.Context) iter.Seq2[string, error] {
+			return func(yield func(string, error) bool) { yield(key, nil) }
+		}}
+	}
+}
+
+func TestALoadersBatchStaysOneQueryUnderPassThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("a", "1", "b", "2")
+		rows := alone(t, db.config(func(c *config) { c.LoadMany = db.loadMany }))
+		var lists *cache
+		lists = newCache(t, rows.Group(), config{Name: "lists", TTL: time.Minute, LoadMany: func(ctx context.Context, keys []string) (map[string]string, error) {
+			if keys[0] == "cyclic" {
+				return lists.GetMany(ctx, []string{"cyclic", "other"})
+			}
+			found, err := rows.GetMany(ctx, []string{"a", "b"})
+			return map[string]string{keys[0]: found["a"] + found["b"]}, err
+		}})
+		passThrough(t, rows.Group(), "")
+		expect(t, lists, "all", "12", tiered.TierSource)
+		equal(t, "queries", [2]int64{db.batches.Load(), db.loads.Load()}, [2]int64{1, 0})
+		_, err := lists.GetMany(t.Context(), []string{"cyclic", "other"})
+		wantErr(t, err, tiered.ErrCycle)
+	})
+}
+
+func TestPassThroughReachesTheFleetAndWritesStillInvalidate(t *testing.T) {
+	t.Parallel()
+	server, db, ctx := redistest.Start(t), newDatabase("set", "old", "deleted", "old", "updated", "old", "kept", "old"), t.Context()
+	a, b := instance(t, server.Addr(), db.config()), instance(t, server.Addr(), db.config())
+	for _, key := range db.keys() {
+		lookup(t, a, key)
+		expect(t, b, key, "old", tiered.TierL2)
+	}
+	must(t, a.Group().SetPassThrough(ctx, "rows", tiered.Switch{Reason: "ruling it out"}))
+	stored := server.Client().HGet(ctx, "tiercache:#{tiercache}:state", "switch1:pass-through:rows").Val()
+	if !regexp.MustCompile(`^\d{16}pass1 \{"reason":"ruling it out","since":"[^"]+Z"\}$`).MatchString(stored) {
+		t.Fatalf("Redis has the switch as %q", stored)
+	}
+	eventually(t, "the switch", func() bool { return b.Stats().PassThrough })
+	expect(t, b, "kept", "old", tiered.TierSource)
+	expect(t, instance(t, server.Addr(), db.config()), "kept", "old", tiered.TierSource) // a late starter
+
+	for _, key := range []string{"set", "deleted", "updated"} {
+		db.put(key, "new")
+	}
+	must(t, a.Set(ctx, "set", "not to be stored"))
+	must(t, a.Delete(ctx, "deleted"))
+	_, err := a.Update(ctx, "updated", func(context.Context) (string, error) { return "not to be stored", nil })
+	must(t, err)
+	must(t, b.Group().WaitFor(ctx, a.Group().Token()))
+	must(t, b.Group().LiftPassThrough(ctx, "rows"))
+	for _, key := range []string{"set", "deleted", "updated"} {
+		expect(t, b, key, "new", tiered.TierSource)
+	}
+	expect(t, b, "kept", "old", tiered.TierL1)
+}
