@@ -44,6 +44,7 @@ var (
 //
 // A type's own methods for CBOR, binary or text are used. Those for JSON are not,
 // so a struct that has only them, and unexported fields, is refused.
+// So is a pointer to nil or to the zero time.
 func CBOR[V any]() Codec[V] {
 	return &format[V]{
 		name: "cbor1", marker: "cb1:",

@@ -7,6 +7,7 @@ const nilMessage = "\x00"
 
 // Proto stores a generated protocol buffer message in its wire format, with
 // its unknown fields. Name the pointer type alone: Proto[*pb.User]().
+// It refuses invalid UTF-8 in a proto3 string.
 func Proto[M interface {
 	*T
 	proto.Message

@@ -1,8 +1,3 @@
-// Package l2 is the Redis tier of package tiered. Programs need only [Config].
-//
-// The rest of the package wires together the parts in its folder "internal": tier.go makes them and passes calls down,
-// and hooks.go passes on what the lower ones report. From the bottom up they are transport, changelog and entries,
-// fleet, tagindex and announce, outbox, and recovery. A part imports only those below it, and its package comment has its keys.
 package l2
 
 import (
@@ -26,15 +21,31 @@ type Config struct {
 	//	redis+sentinel://host:26379?master_name=main&addr=host2:26379
 	//	redis+cluster://user:password@host:6379?addr=host2:6379
 	//
-	// with rediss in place of redis for TLS.
+	// with rediss in place of redis for TLS. Percent-encode special characters in a password; errors and logs never quote
+	// it. In a Sentinel URL, user:password@ is for the sentinels, and the options username and password are for the master.
+	// With TLS, every node's certificate must name the URL's first host, unless a Cluster URL has
+	// tls_verify_node_host=true.
+	//
+	// Other options are go-redis's, except that max_retries and dialer_retries are overridden and reading from replicas is
+	// refused. The option client_name needs +client|setname in the ACL. Connections open on demand, up to pool_size for
+	// each server, by default 80. While reads come one at a time there is one more, until 10 s after its last use; Sentinel
+	// and a supplied client get none.
+	//
+	// With a read_timeout under 200 ms, the log is polled every 50 ms. A longer one must leave room for an idle read of the
+	// log, which takes up to half of it, 50 ms and a round trip. The server's hz must be at least 10. go-redis prints each
+	// failed dial, which redis.SetLogger redirects.
 	URL string
 	// Client is used in place of URL, and stays open when the group closes. It must be a
 	// *redis.Client or a *redis.ClusterClient that reads from masters only and caches nothing.
+	//
+	// A wrapper or a MultiDBClient cannot be checked for that, and is refused. A failover client with ReplicaOnly cannot be
+	// recognised, so do not supply one. Add hooks before the group starts, on Cluster in OnNewNode. Long timeouts and
+	// retries delay recovery and Close, but no read.
 	Client redis.UniversalClient
 	// Prefix starts every Redis key. It is required: instances with the same prefix form one
 	// fleet and share rows, so each service and environment needs its own. It may not hold any of @ # { }.
 	Prefix string
-	// Timeout is all that Redis may add to one read. The default is 100 ms, the most 10 s.
+	// Timeout is all that Redis may add to one read. The default is 100 ms, the least 1 ms and the most 10 s.
 	Timeout time.Duration
 	// LogLength is how many writes an instance can fall behind by and still
 	// catch up. The default is 100,000.

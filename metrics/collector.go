@@ -1,11 +1,3 @@
-// Package metrics exports a group's statistics to Prometheus.
-//
-// The collector takes one snapshot for each scrape, so it adds nothing to a
-// read. Alert rules (alerts.yml) and a Grafana dashboard (dashboard.json) lie
-// beside this package's source.
-//
-// families.go lists a group's metrics and feed.go a feed's, so a new metric is a line in one of them. table.go turns
-// such a list into Prometheus series, and collector.go takes the snapshots.
 package metrics
 
 import (

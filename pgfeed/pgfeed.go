@@ -1,25 +1,3 @@
-// Package pgfeed invalidates caches from PostgreSQL's logical replication, so
-// that they hear of every committed write, whoever made it.
-//
-// Every instance may run the feed. One reads the replication slot, and another
-// takes over when it stops. The slot moves past a change only once Redis has
-// confirmed its invalidations, so no fault loses one. Whenever the feed cannot show that
-// it knows of every change, it clears the caches, and until it can, they have
-// [tiered.Result.Lag]. It needs PostgreSQL 13 or later.
-//
-// # Source files
-//
-//   - Settings: config.go, url.go, rule.go (from a row to keys or tags), route.go and row.go (what a rule can read).
-//   - Checking PostgreSQL: setup.go (the server and the role), definition.go (the tables), publication.go, and
-//     advice.go (the SQL that mends a fault).
-//   - Becoming the reader: pgfeed.go (the loop on every instance), session.go (connections), standby.go (while another
-//     reads), slot.go (creating, taking and replacing the slot) and handover.go (what one reader leaves in Redis for the next).
-//   - A change, in order: stream.go receives it, decoder.go and relation.go turn it into rows, visibility.go waits until
-//     queries see the commit, spelling.go gets the values that a query gives, batch.go runs the rules and invalidates, and
-//     confirm.go advances the slot.
-//   - What the stream does not say: history.go (a crash, a failover or a restore), check.go, inspection.go and
-//     fingerprint.go (a migration), and writers.go (a write from before its table was followed).
-//   - Lag, statistics and logging: progress.go and status.go.
 package pgfeed
 
 import (

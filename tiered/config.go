@@ -115,6 +115,7 @@ type Config[K comparable, V any] struct {
 	Fallback func(ctx context.Context, key K, cause error) (V, error)
 	// Normalize gives the spellings of one key, such as a UUID's in either case, one entry. Every call that takes a key
 	// applies it first, and the other functions here get the result. It must return a normal key unchanged.
+	// The feed, the write queue, warm-up and the admin API apply it too. GetMany answers under the spellings that it was given.
 	Normalize func(K) K
 	// ValidKey turns away keys that cannot exist with [ErrNotFound], before any tier.
 	ValidKey func(K) bool

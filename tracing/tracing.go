@@ -1,7 +1,9 @@
 // Package tracing gives a group's misses and writes OpenTelemetry spans.
 //
 // A read that misses L1 has a span "tiercache.read", with children for Redis, for
-// waiting and for the load. A read that shares another's load is linked to it. An L1 hit has no span.
+// waiting and for the load. A read that shares another's load is linked to it. An L1 hit has no span,
+// and neither has a warm-up outside a trace. The loader's own spans go under the load. A program that does not
+// import this package links no OpenTelemetry.
 //
 // [tiered.Step] lists the spans, whose names start with "tiercache.". So do their attributes: group, cache,
 // and the outcome, tier, cause and keys of [tiered.StepResult]. [Config.Keys] adds key and error.
@@ -29,7 +31,8 @@ const (
 type Config struct {
 	// Provider makes the spans. The default is [otel.GetTracerProvider].
 	Provider trace.TracerProvider
-	// Keys adds keys to the spans, and the text of errors, which may quote them. By default they have neither.
+	// Keys adds keys to the spans, and the text of errors, which may quote them, up to 512 bytes of each.
+	// By default they have neither.
 	Keys bool
 }
 

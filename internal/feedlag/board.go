@@ -3,6 +3,10 @@
 // The instance that reads a feed makes a [Report] about once a second, and Redis passes that on to every instance,
 // whether or not it runs the feed. Each keeps the latest on its [Board]. When the reports stop, the last one
 // grows old, so lag needs nobody to announce it.
+//
+// An instance accepts a report only after reading the log as far as it went when the report was fetched, and keeps its
+// last one if it cannot parse the new one. Nothing deletes a report from Redis. Instances that do not run the feed
+// ignore a report after a day, forget it if an operator deletes it, and restore it if Redis has lost it with its epoch.
 package feedlag
 
 import (

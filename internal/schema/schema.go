@@ -4,6 +4,19 @@
 // Each entry carries a hash of its type's shape, which is the names, types and struct tags of its fields (schema.go).
 // Entries in the first value format have no shape in their hash, and are accepted only if their content shows that
 // nothing was lost (first.go). tags.go reads struct tags as the codecs do.
+//
+// Release c9359d9 stored values without checking what the codec had dropped (first.go). Such an entry is used if it
+// says not-found, or if its value encodes to the same bytes again and has none of these:
+//
+//   - a field that the codec leaves out;
+//   - an empty field that may have been added since, unless the cache's Schema uses SchemaOf. That is one with
+//     omitempty or omitzero, or any with a codec other than JSON and CBOR;
+//   - with JSON or CBOR, anything in an interface, or a type that marshals itself, other than times, UUIDs, decimals,
+//     big numbers and IP addresses.
+//
+// Its times have an offset but no zone. They are used once the instance has loaded or written a value with times, and
+// only while all of those were in UTC or the local zone. If rows have zones of their own, one in London's winter could
+// pass for UTC until it expires.
 package schema
 
 import (

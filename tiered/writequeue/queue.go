@@ -1,18 +1,3 @@
-// Package writequeue puts the concurrent writers of a cache's keys in order.
-//
-// Any instance enqueues a write in Redis. One consumer at a time applies each
-// key's writes to the database, in order and at least once, and then updates the
-// cache. Until then, reads return the earlier value. The queue is only as
-// durable as its Redis, which must be version 7.0 or later.
-//
-// # Source files
-//
-//   - A write, in order: queue.go encodes it and picks its partition, producer.go sends it to Redis, consumer.go takes
-//     it from there, apply.go takes it to the database and the cache, and consumer.go removes it, retries it or sets it
-//     aside.
-//   - Redis: scripts.go (the Lua), partition.go (the keys), message.go (a stored write), lease.go (one consumer for
-//     each partition), call.go (retries) and fitness.go (the checks of the eviction policy and the layout).
-//   - Settings are in config.go. Statistics, and the writes that were set aside, are in inspect.go.
 package writequeue
 
 import (

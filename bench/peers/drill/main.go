@@ -2,6 +2,10 @@
 // the flags of bench/drill and one more, -cache.
 //
 //	go run ./drill -scenario redis-frozen
+//
+// Among the peers, go-redis/cache uses Once with a local TinyLFU, and its tuned variant has 100 ms timeouts, no retries
+// and a large pool. rueidisaside has its defaults, and returns Redis's errors. sturdyc has early refreshes and the
+// tuned client. Otter refreshes after the TTL, Ristretto is cache-aside, and neither uses Redis.
 package main
 
 import "github.com/tiercache/tiercache/bench/internal/drill"

@@ -10,6 +10,11 @@
 // copy of that hash's floor in the field "tags1", and lists the sources in "sources1".
 //
 // Invariant: whatever is forgotten, evicted or damaged can only make an entry fail the check, never pass it.
+//
+// Before a loader stores a derived value in Redis, it takes the generation up to which its L1 has received all writes,
+// and checks that none of the value's tags has been invalidated here. It stores that generation with the entry, and
+// each reader compares it with later writes. So an instance that lags can store an old value, but no instance that
+// knows better will use it. An instance's own writes hold that generation back until they have changed L1.
 package tagindex
 
 import (
