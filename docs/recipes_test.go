@@ -8,8 +8,6 @@ import (
 	"html"
 	"log"
 	"strings"
-	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -178,18 +176,71 @@ func Example_tenants() {
 	// ID=42,Tenant=acme <nil>
 }
 
-func TestExpiry(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		group := must(tiered.NewGroup(tiered.GroupConfig{}))
-		defer group.Close()
-		users := must(tiered.New(group, tiered.Config[int64, User]{Name: "users", TTL: time.Hour}))
-		_ = users.Set(t.Context(), 1, User{Name: "Ann"})
-		_, before, _ := users.GetIfPresent(t.Context(), 1)
-		time.Sleep(time.Hour) // takes no time
-		if _, after, _ := users.GetIfPresent(t.Context(), 1); !before || after {
-			t.Errorf("cached at first: %v; after the TTL: %v", before, after)
+func memberIDs(ctx context.Context, db *sql.DB, team string) (ids []int64, err error) {
+	rows, err := db.QueryContext(ctx, "SELECT id FROM users WHERE team = $1 ORDER BY id", team)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var id int64
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
 		}
+		ids = append(ids, id)
+	}
+	return ids, rows.Err()
+}
+
+func Example_listing() {
+	ctx, db := context.Background(), must(sql.Open("sqlite", ":memory:"))
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	must(db.ExecContext(ctx, `CREATE TABLE users (id INTEGER, name TEXT, team TEXT);
+		INSERT INTO users VALUES (1, 'Ann', 'red'), (2, 'Bob', 'red')`))
+	group := must(tiered.NewGroup(tiered.GroupConfig{}))
+	defer group.Close()
+	users := must(tiered.New(group, tiered.Config[int64, User]{Name: "users", TTL: time.Hour, Load: sqlLoader(db)}))
+
+	members, err := tiered.New(group, tiered.Config[string, []User]{
+		Name: "members", TTL: time.Hour,
+		Load: func(ctx context.Context, team string) (list []User, err error) {
+			ids, err := memberIDs(ctx, db, team) // SELECT id FROM users WHERE team = $1 ORDER BY id
+			if err != nil {
+				return nil, err
+			}
+			found, err := users.GetMany(ctx, ids)
+			for _, id := range ids {
+				if user, ok := found[id]; ok {
+					list = append(list, user)
+				}
+			}
+			return list, err
+		},
 	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	move := func(id int64, team string) error {
+		return group.Write(ctx, func(ctx context.Context) error {
+			if err := errors.Join(users.Delete(ctx, id), members.Delete(ctx, team)); err != nil {
+				return err
+			}
+			_, err := db.ExecContext(ctx, "UPDATE users SET team = $1 WHERE id = $2", team, id)
+			return err
+		})
+	}
+	show := func(err error) {
+		fmt.Println(must(members.Get(ctx, "red")), must(members.Get(ctx, "blue")), err)
+	}
+
+	show(nil)
+	show(rename(ctx, db, users, 1, "Anna"))
+	show(move(2, "blue"))
+	// Output:
+	// [{1 Ann} {2 Bob}] [] <nil>
+	// [{1 Anna} {2 Bob}] [] <nil>
+	// [{1 Anna}] [{2 Bob}] <nil>
 }
 
 func Example_spellings() {

@@ -66,6 +66,9 @@
 //   - tiercache_l1_entries, tiercache_l1_size_bytes: L1's contents; the size is 0 under MaxEntries.
 //   - tiercache_l1_fill_ratio: the share of L1's capacity in use.
 //   - tiercache_l1_evictions_total: entries evicted or refused for lack of room.
+//   - tiercache_l1_capacity, by unit (bytes, entries): L1's budget.
+//   - tiercache_l1_evicted_age_seconds: the typical age of the entries evicted within the last minute, or 0.
+//   - tiercache_l1_too_small: 1 while many misses are of keys that L1 keeps evicting before they expire.
 //   - tiercache_filter_state, by state (ready, unbuilt, incomplete, cut-off, too-old): 1 for its state; only a ready
 //     filter turns keys away.
 //   - tiercache_filter_keys, tiercache_filter_fill_ratio: an estimate of its keys, and their share of its capacity.

@@ -34,7 +34,7 @@ func TestEveryMetricAndLabelThatIsNamedExists(t *testing.T) {
 		t.Error("dashboard.json is not JSON")
 	}
 	scraped := scrape(t, everyMetric(t))
-	for _, path := range []string{"alerts.yml", "dashboard.json", "../docs/metrics.md", "../docs/runbook.md"} {
+	for _, path := range []string{"alerts.yml", "dashboard.json", "doc.go", "../docs/operating.md", "../docs/runbook.md"} {
 		for _, named := range findAll(t, selector, strings.ReplaceAll(readFile(t, path), `\"`, `"`)) {
 			name := named[1]
 			patterns := []string{`^(# TYPE )?` + name + `[{ ]`}
@@ -56,10 +56,10 @@ func TestEveryMetricAndLabelThatIsNamedExists(t *testing.T) {
 }
 
 func TestEveryMetricIsDocumented(t *testing.T) {
-	manual := readFile(t, "../docs/metrics.md")
+	comment := readFile(t, "doc.go")
 	for _, metric := range findAll(t, regexp.MustCompile(`# TYPE (\w+)`), scrape(t, everyMetric(t))) {
-		if !strings.Contains(manual, "`"+metric[1]+"`") {
-			t.Errorf("docs/metrics.md lacks %s", metric[1])
+		if !regexp.MustCompile(` ` + metric[1] + `[,: ]`).MatchString(comment) {
+			t.Errorf("the package comment in doc.go lacks %s", metric[1])
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 func Example() {
 	group, err := tiered.NewGroup(tiered.GroupConfig{
-		Redis:   l2.Config{URL: "redis://127.0.0.1:6379", Prefix: "shop"}, // leave out for L1 alone
+		Redis:   l2.Config{URL: "redis://127.0.0.1:6379", Prefix: "shop"}, // optional
 		Degrade: degrade.Config{Rate: 500},                                // loads a second, whole fleet
 	})
 	if err != nil {
@@ -29,7 +29,7 @@ func Example() {
 		Name:     "names",
 		Load:     func(_ context.Context, id int64) (string, error) { return fmt.Sprint("user ", id), nil },
 		TTL:      time.Minute,
-		StaleFor: time.Hour, // stands in while the database is down
+		StaleFor: time.Hour, // expired values are served while the database is down
 	})
 	if err != nil {
 		log.Print(err)

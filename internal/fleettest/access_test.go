@@ -23,7 +23,7 @@ const password = "s3cr3t"
 // documentedACL returns the rules of the manual's ACL SETUSER commands: those for any Redis, and those that Cluster adds.
 func documentedACL(t testing.TB) (common, cluster []string) {
 	t.Helper()
-	manual, err := os.ReadFile("../../docs/redis.md")
+	manual, err := os.ReadFile("../../docs/deploying.md")
 	must(t, err)
 	blocks := regexp.MustCompile("ACL SETUSER cache ([^`]*)```").FindAllSubmatch(manual, -1)
 	if len(blocks) != 2 {

@@ -115,10 +115,10 @@ func TestInstancesMustAgreeOnPartitions(t *testing.T) {
 func TestManualsACLIsEnough(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	manual, err := os.ReadFile("../../docs/write-queue.md")
+	manual, err := os.ReadFile("../../docs/deploying.md")
 	f.must(err)
 	var command []any
-	for word := range strings.FieldsSeq(regexp.MustCompile("ACL SETUSER[^`]+").FindString(string(manual))) {
+	for word := range strings.FieldsSeq(regexp.MustCompile("ACL SETUSER queue[^`]+").FindString(string(manual))) {
 		command = append(command, word)
 	}
 	f.must(f.server.Client().Do(t.Context(), command...).Err())
@@ -138,7 +138,7 @@ func TestManualsACLIsEnough(t *testing.T) {
 	denials, err := f.server.Client().ACLLog(t.Context(), 10).Result()
 	f.must(err)
 	for _, denial := range denials {
-		if denial.Object != "client|setinfo" { // optional, as the manual says
+		if denial.Object != "client|setinfo" { // go-redis does without it
 			t.Errorf("denied: %s", denial.Object)
 		}
 	}

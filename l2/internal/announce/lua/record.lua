@@ -1,4 +1,4 @@
--- The start of every script that works on one instance's record. docs/formats.md has the layout.
+-- The start of every script that works on one instance's record. docs/internals/formats.md has the layout.
 -- The head is a field of the shared state, and the body is a hash of its own.
 local state, body, field = KEYS[1], KEYS[2], ARGV[1]
 

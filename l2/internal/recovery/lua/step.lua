@@ -1,4 +1,4 @@
--- Takes one step of a recovery; docs/formats.md has its record. An empty reply means that Redis is no
+-- Takes one step of a recovery; docs/internals/formats.md has its record. An empty reply means that Redis is no
 -- longer as the caller's last heartbeat found it.
 local step, seenEpoch = ARGV[FIRST_ARG], tonumber(ARGV[FIRST_ARG + 1])
 if emptied then return {} end

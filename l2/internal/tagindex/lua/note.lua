@@ -1,4 +1,4 @@
--- Shared by the scripts that keep the index of invalidated tags; docs/formats.md has its layout.
+-- Shared by the scripts that keep the index of invalidated tags; docs/internals/formats.md has its layout.
 local TAG_BUCKETS, TAG_WAYS = 32768, 16
 
 -- Returns the generation below which no tagged entry holds. The shared state has a copy, which shows if the index was lost.
