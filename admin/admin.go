@@ -1,5 +1,5 @@
 // Package admin lets an operator see and steer a group over HTTP: a JSON API,
-// and a page that uses it. docs/admin.md has the routes and their limits.
+// and a page that uses it. docs/operating.md lists the routes.
 //
 // # Status
 //

@@ -6,13 +6,19 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
 var (
-	sample = regexp.MustCompile("(?s)```go\n(.*?)```")
-	link   = regexp.MustCompile(`\]\(([^)#:]+)(#[^)]*)?\)`)
+	sample  = regexp.MustCompile("(?s)```go\n(.*?)```")
+	fenced  = regexp.MustCompile("(?s)```.*?```")
+	link    = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	// notInAnchor matches what GitHub drops from a heading to make its anchor.
+	notInAnchor = regexp.MustCompile(`[^\w -]`)
+	pagePath    = regexp.MustCompile(`docs/[\w/-]+\.md`)
 )
 
 // files returns the text of the project's files that have the extension, by path.
@@ -53,11 +59,37 @@ func TestEverySampleLineIsCompiled(t *testing.T) {
 	}
 }
 
+func anchors(page string) (found []string) {
+	for _, match := range heading.FindAllStringSubmatch(fenced.ReplaceAllString(page, ""), -1) {
+		found = append(found, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return found
+}
+
 func TestLinksLeadSomewhere(t *testing.T) {
-	for page, text := range files(t, ".md") {
-		for _, match := range link.FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), match[1])); err != nil {
+	pages := files(t, ".md")
+	for page, text := range pages {
+		for _, match := range link.FindAllStringSubmatch(fenced.ReplaceAllString(text, ""), -1) {
+			target, anchor := page, match[2]
+			if match[1] != "" {
+				target = filepath.Join(filepath.Dir(page), match[1])
+			}
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
+			} else if anchor != "" && !slices.Contains(anchors(pages[target]), anchor) {
+				t.Errorf("%s: %s has no heading for #%s", page, target, anchor)
+			}
+		}
+	}
+}
+
+func TestPagesThatTheSourceNamesExist(t *testing.T) {
+	for _, extension := range []string{".go", ".lua", ".yml", ".js", ".html"} {
+		for file, text := range files(t, extension) {
+			for _, page := range pagePath.FindAllString(text, -1) {
+				if _, err := os.Stat(filepath.Join("..", page)); err != nil {
+					t.Errorf("%s: %v", file, err)
+				}
 			}
 		}
 	}

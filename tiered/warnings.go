@@ -22,7 +22,7 @@ const (
 	logWait = 20 * time.Millisecond
 )
 
-// Warning says that a cache does less than its settings suggest. docs/warnings.md lists the kinds.
+// Warning says that a cache does less than its settings suggest. docs/operating.md lists the kinds.
 type Warning struct {
 	// Kind is a fixed name, such as "lossy-key".
 	Kind string `json:"kind"`

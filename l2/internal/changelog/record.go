@@ -47,7 +47,7 @@ type Position struct {
 // Kind is what a record tells of.
 type Kind uint8
 
-// The kinds, with their messages. docs/formats.md has the other fields.
+// The kinds, with their messages. docs/internals/formats.md has the other fields.
 const (
 	Unknown      Kind = iota // of a later release; it may be a write, so it counts as a gap
 	Write                    // k <writer> <cache> <key>

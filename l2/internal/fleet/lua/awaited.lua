@@ -1,4 +1,4 @@
--- Shared by the scripts that keep the list of awaited instances; awaited.go explains it, and docs/formats.md has its record.
+-- Shared by the scripts that keep the list of awaited instances; awaited.go explains it, and docs/internals/formats.md has its record.
 -- The list belongs to its epoch, since a new one makes up for whatever those instances did not send.
 -- After an outage it has the whole fleet, and every instance changes it. So it is edited as text, and never taken apart.
 local SILENT, OUTAGE, UNSENT = 's', 'o', 'u'

@@ -1,4 +1,4 @@
--- Shared by the scripts that deal with disputes; docs/formats.md has their record.
+-- Shared by the scripts that deal with disputes; docs/internals/formats.md has their record.
 -- A cache is disputed while its instances disagree on the shape of its keys. Neither side can then
 -- tell which of its entries the other's key stands for, so each write clears the whole cache.
 local disputes = {}
