@@ -63,7 +63,7 @@ var routes = map[string]map[string]action{
 	"caches/{name}/filter/rebuild": {http.MethodPost: {run: (*handler).rebuildFilter}},
 	"caches/{name}/warmup": {
 		http.MethodGet:    {run: (*handler).getWarmup},
-		http.MethodPost:   {run: (*handler).startWarmup, params: []string{"reload", "source"}},
+		http.MethodPost:   {run: (*handler).startWarmup, params: []string{"reload", "source", "name", "reason"}},
 		http.MethodDelete: {run: (*handler).cancelWarmup},
 	},
 }

@@ -7,7 +7,9 @@ import (
 	"mime"
 	"net/http"
 	"strconv"
+	"strings"
 
+	"github.com/tiercache/tiercache/tiered"
 	"github.com/tiercache/tiercache/warmup"
 )
 
@@ -23,6 +25,10 @@ func (h *handler) getWarmup(c *call) error {
 }
 
 func (h *handler) startWarmup(c *call) error {
+	reason := strings.ToValidUTF8(c.query.Get("reason"), "\uFFFD")
+	if len(reason) > tiered.MaxReasonBytes {
+		return badRequest(`query parameter "reason" has %d bytes; the limit is %d`, len(reason), tiered.MaxReasonBytes)
+	}
 	request, err := c.readWarmup()
 	if err != nil {
 		return err
@@ -34,9 +40,10 @@ func (h *handler) startWarmup(c *call) error {
 	if err := runner.Start(request); err != nil {
 		return err
 	}
-	what := "A warm-up of " + c.name + " has started"
-	h.logChange(c, what, "", slog.Bool("reload", request.Reload))
-	return reply(c, http.StatusAccepted, warmupReply{what + " on this instance.", new(runner.Status())})
+	status := runner.Status()
+	what := "A warm-up of " + c.name + " from " + status.Manual.SourceName + " has started"
+	h.logChange(c, what, reason, slog.Bool("reload", request.Reload))
+	return reply(c, http.StatusAccepted, warmupReply{what + " on this instance.", &status})
 }
 
 func (c *call) readWarmup() (request warmup.Request, err error) {
@@ -56,6 +63,8 @@ func (c *call) readWarmup() (request warmup.Request, err error) {
 		return request, err
 	}
 	switch kind, _, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type")); {
+	case len(body) == 0 && c.query.Has("name"):
+		return request, badRequest(`query parameter "name" names the keys in the body, and the body has none`)
 	case len(body) == 0 && (kind == "" || kind == "application/json" || c.query.Has("source")):
 		return request, nil
 	case len(body) == 0: // as curl sends the empty file of a failed export
@@ -70,7 +79,7 @@ func (c *call) readWarmup() (request warmup.Request, err error) {
 	case len(bytes.TrimSpace(body)) == 0:
 		return request, badRequest("the body has only blank lines; send none to warm the usual keys")
 	}
-	request.Source = warmup.Text(body)
+	request.Source = warmup.Text(body).Named(c.query.Get("name"))
 	return request, nil
 }
 

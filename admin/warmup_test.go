@@ -1,10 +1,13 @@
 package admin_test
 
 import (
+	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/tiered"
 )
 
 func TestWarmupTakesAListingOfRedisKeysAndSaysWhatItFound(t *testing.T) {
@@ -22,4 +25,18 @@ func TestWarmupTakesAListingOfRedisKeysAndSaysWhatItFound(t *testing.T) {
 
 	warm("absent ,Ada\nabsent ,Bob").has("warmup.progress.state", "failed", "warmup.progress.found", "0").
 		says("warmup.progress.error", `line 1: "absent ,Ada" has no row`)
+}
+
+func TestAWarmupIsLoggedWithItsSourceAndItsReason(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const target = "/caches/words/warmup"
+		s := newService(t, "")
+		s.call(400, "POST", target+"?reason="+strings.Repeat("x", tiered.MaxReasonBytes+1), "a").says("error", `"reason" has 1025 bytes`)
+		s.call(400, "POST", target+"?name=sale.txt", "").says("error", "the body has none")
+		s.get(target).has("warmup", "null")
+
+		s.warm("words", "?name=sale%0A.txt&reason=for+the+sale", "a").has("warmup.manual.source_name", "sale\ufffd.txt", "warmup.manual.loaded", "1")
+		contains(t, s.log.String(), "A warm-up of words from sale\ufffd.txt has started", `reason="for the sale"`)
+		s.call(202, "POST", target+"?reason="+strings.Repeat("x", tiered.MaxReasonBytes), "").says("message", "from hot keys has started")
+	})
 }

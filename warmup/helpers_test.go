@@ -155,17 +155,17 @@ func streamed(c *cache, n int, after func() error) warmup.Source {
 
 // counts is the part of a Progress that tests compare whole.
 type counts struct {
-	State                                                                                   warmup.State
-	Total, Loaded, FromRedis, Cached, Absent, Failed, Invalid, Unrelated, Skipped, Resident int
+	State                                                                                             warmup.State
+	Total, Loaded, FromRedis, Cached, Absent, Failed, Invalid, Unrelated, Repeated, Skipped, Resident int
 }
 
 func wantCounts(t testing.TB, p warmup.Progress, want counts) {
 	t.Helper()
-	got := counts{p.State, p.Total, p.Loaded, p.FromRedis, p.Cached, p.Absent, p.Failed, p.Invalid, p.Unrelated, p.Skipped, p.Resident}
+	got := counts{p.State, p.Total, p.Loaded, p.FromRedis, p.Cached, p.Absent, p.Failed, p.Invalid, p.Unrelated, p.Repeated, p.Skipped, p.Resident}
 	if got != want {
 		t.Fatalf("got  %+v (%s)\nwant %+v", got, p.Error, want)
 	}
-	equal(t, "Done", p.Done, p.Loaded+p.FromRedis+p.Cached+p.Absent+p.Failed+p.Invalid+p.Unrelated+p.Skipped)
+	equal(t, "Done", p.Done, p.Loaded+p.FromRedis+p.Cached+p.Absent+p.Failed+p.Invalid+p.Unrelated+p.Repeated)
 	equal(t, "Found", p.Found, p.Loaded+p.FromRedis+p.Cached)
 }
 

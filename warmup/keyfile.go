@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/tiercache/tiercache/internal/keyfile"
 	"github.com/tiercache/tiercache/internal/plumbing"
@@ -35,7 +36,7 @@ func File(path string) Source {
 			to.total(countKeys(file, info.Size()))
 		}
 		return scanKeys(file, cache, to)
-	}}
+	}}.Named(filepath.Base(path))
 }
 
 // Text is [File] for text in memory, such as a request's body, which must not change afterwards.

@@ -6,13 +6,17 @@ import (
 	"iter"
 )
 
-// keySet is the keys that a run has found or has under way. L1's capacity bounds them.
+// maxNotFound is how many keys that were absent or failed a run remembers. A repeat of any later one is tried and counted again.
+const maxNotFound = 1 << 18
+
+// keySet is the keys that a run has dealt with or has under way. L1's capacity and maxNotFound bound them.
 // There may be millions, so it has no pointers for the collector to follow.
 type keySet struct {
 	seed maphash.Seed
 	// hashes tells repeats. Among a million keys, two have one hash in one run of 30 million, and the second is then skipped.
-	hashes map[uint64]struct{}
-	found  []byte // each text after its length
+	hashes   map[uint64]struct{}
+	found    []byte // each text after its length
+	notFound int
 }
 
 func newKeySet() keySet { return keySet{seed: maphash.MakeSeed(), hashes: map[uint64]struct{}{}} }
@@ -24,8 +28,11 @@ func (s *keySet) add(text string) bool {
 	return len(s.hashes) > before
 }
 
-// forget is for a key that was added and has not been found.
-func (s *keySet) forget(text string) { delete(s.hashes, maphash.String(s.seed, text)) }
+func (s *keySet) noteNotFound(text string) {
+	if s.notFound++; s.notFound > maxNotFound {
+		delete(s.hashes, maphash.String(s.seed, text))
+	}
+}
 
 func (s *keySet) noteFound(text string) {
 	s.found = append(binary.AppendUvarint(s.found, uint64(len(text))), text...)

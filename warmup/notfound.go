@@ -21,7 +21,7 @@ func (r *run) onTrial() bool {
 // source is no failure, nor are hot keys whose rows have gone: the user has made no mistake.
 func (r *run) foundNothing() bool {
 	p := &r.progress
-	return r.taken > 0 && p.Found == 0 && (!r.source.learned || p.Invalid == p.Done)
+	return r.taken > 0 && p.Found == 0 && (!r.source.learned || p.Invalid == p.Done+p.Skipped)
 }
 
 // keepExample remembers the key to show if none is found. That is the first one that is not another cache's, or else the very first.

@@ -24,18 +24,21 @@ const (
 // maxProblems bounds [Progress.Problems].
 const maxProblems = 100
 
-// Progress describes a run, and is its result once it has ended.
+// Progress describes a run, and is its result once it has ended. Its counts only grow during the run.
 type Progress struct {
 	State State `json:"state"`
 	// Trigger is "start-up", "schedule", "manual" or "redis-loss".
 	Trigger string `json:"trigger"`
 	// Source is "slice", "iterator", "file", "text" or "hot".
 	Source string `json:"source"`
-	Reload bool   `json:"reload"`
+	// SourceName says for people where the keys came from: what [Source.Named] was given, a file's name, "hot keys",
+	// "a list of keys" or "an iterator". For the Config's Source it is "the configured source", with any of the first three in brackets.
+	SourceName string `json:"source_name"`
+	Reload     bool   `json:"reload"`
 
 	// Total is how many keys the source has, or 0 while that is unknown, as it is for a file over 8 MiB until its end.
 	Total int `json:"total"`
-	// Done is how many have been dealt with: the sum of Found, Absent, Failed, Invalid, Unrelated and Skipped.
+	// Done is how many have been dealt with: the sum of Found, Absent, Failed, Invalid, Unrelated and Repeated.
 	Done int `json:"done"`
 	// Found have a row: the sum of the next three.
 	Found int `json:"found"`
@@ -51,7 +54,9 @@ type Progress struct {
 	Invalid int `json:"invalid"`
 	// Unrelated are the Redis keys in a listing that are not this cache's entries.
 	Unrelated int `json:"unrelated"`
-	// Skipped are repeats, and once a run has stopped early, the keys known to be left.
+	// Repeated have come earlier in the source, spelled the same.
+	Repeated int `json:"repeated"`
+	// Skipped are the keys known to be left when a run stops early. They are no part of Done.
 	Skipped int `json:"skipped"`
 	// Resident is how many of the run's keys were fresh in L1 when it ended.
 	Resident int `json:"resident"`
@@ -68,7 +73,7 @@ type Progress struct {
 type Problem struct {
 	// Line counts from 1: the line of a file or text, or the position in another source.
 	Line int `json:"line"`
-	// Key is cut to 100 characters.
+	// Key is cut to 100 characters, and Error to 1,000.
 	Key   string `json:"key"`
 	Error string `json:"error"`
 }
@@ -85,12 +90,14 @@ type Status struct {
 	Running bool `json:"running"`
 	// Progress is of the run under way, or else of the last one. It is nil before the first.
 	Progress *Progress `json:"progress"`
+	// Manual is of the last run that was started by hand, under way or not. It stays when other runs follow, and is nil before the first.
+	Manual *Progress `json:"manual"`
 	// NextAt is when the schedule's next run is due. It is in the past while that waits.
 	NextAt time.Time `json:"next_at,omitzero"`
 }
 
 func (p *Progress) sum() int {
-	return p.Found + p.Absent + p.Failed + p.Invalid + p.Unrelated + p.Skipped
+	return p.Found + p.Absent + p.Failed + p.Invalid + p.Unrelated + p.Repeated
 }
 
 func (p *Progress) clone() Progress {

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/tiercache/tiercache/internal/crash"
+	"github.com/tiercache/tiercache/internal/units"
 )
 
 const maxReports = 64
@@ -37,10 +38,10 @@ func (r *Runner) deliverReports() {
 func (r *Runner) logResult(p Progress) {
 	level := slog.LevelInfo
 	attrs := []slog.Attr{
-		slog.String("state", string(p.State)), slog.String("trigger", p.Trigger),
+		slog.String("state", string(p.State)), slog.String("trigger", p.Trigger), slog.String("keys_from", p.SourceName),
 		slog.Int("found", p.Found), slog.Int("loaded", p.Loaded), slog.Int("from_redis", p.FromRedis), slog.Int("absent", p.Absent),
-		slog.Int("failed", p.Failed), slog.Int("invalid", p.Invalid), slog.Int("unrelated", p.Unrelated), slog.Int("skipped", p.Skipped),
-		slog.Int("resident", p.Resident), slog.Duration("took", p.EndedAt.Sub(p.StartedAt)),
+		slog.Int("failed", p.Failed), slog.Int("invalid", p.Invalid), slog.Int("unrelated", p.Unrelated), slog.Int("repeated", p.Repeated),
+		slog.Int("skipped", p.Skipped), slog.Int("resident", p.Resident), slog.String("took", units.Duration(p.EndedAt.Sub(p.StartedAt))),
 	}
 	if p.Error != "" {
 		attrs = append(attrs, slog.String("error", p.Error))

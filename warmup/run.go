@@ -66,7 +66,10 @@ func (r *Runner) newRun(ctx context.Context, trigger string, req Request) *run {
 		run.source = Hot()
 	}
 	run.ctx, run.cancel = context.WithCancelCause(ctx)
-	run.progress = Progress{State: Running, Trigger: trigger, Source: run.source.kind, Reload: req.Reload, StartedAt: time.Now()}
+	run.progress = Progress{
+		State: Running, Trigger: trigger, Source: run.source.kind, SourceName: run.source.describe(run.configured),
+		Reload: req.Reload, StartedAt: time.Now(),
+	}
 	return run
 }
 
@@ -176,7 +179,7 @@ func (r *run) take(k key) bool {
 		return false
 	}
 	if !r.keys.add(k.text) {
-		r.progress.Skipped++
+		r.progress.Repeated++
 		return false
 	}
 	return true
@@ -207,14 +210,14 @@ func (r *run) collect(c chunk) {
 		case errors.Is(err, tiered.ErrNotFound):
 			p.Absent++
 		case r.runner.groupClosed() || r.ctx.Err() != nil && errors.Is(err, r.ctx.Err()):
-			p.Skipped++
+			// The run is stopping, and conclude counts this key among those that are left.
 		default:
 			p.Failed++
 			r.firstErr = cmp.Or(r.firstErr, err)
 			r.note(c.keys[i], err)
 		}
 		if outcome.Err != nil {
-			r.keys.forget(c.keys[i].text)
+			r.keys.noteNotFound(c.keys[i].text)
 		} else {
 			r.keys.noteFound(c.keys[i].text)
 		}
@@ -228,7 +231,7 @@ func (r *run) collect(c chunk) {
 
 func (r *run) note(k key, err error) {
 	if p := &r.progress; len(p.Problems) < maxProblems {
-		p.Problems = append(p.Problems, Problem{k.line, fmt.Sprintf("%.100s", k.text), err.Error()})
+		p.Problems = append(p.Problems, Problem{k.line, fmt.Sprintf("%.100s", k.text), fmt.Sprintf("%.1000s", err.Error())})
 	}
 }
 
@@ -240,9 +243,8 @@ func (r *run) publish() {
 // conclude turns the progress into the result. stopped is what dispatch returned.
 func (r *run) conclude(stopped error) {
 	p := &r.progress
-	left := max(p.Total, r.taken) - p.sum()
-	p.Skipped += left
 	p.Done = p.sum()
+	p.Skipped = max(p.Total, r.taken) - p.Done
 	crashed := crash.Contain(func() error {
 		for text := range r.keys.allFound() {
 			if plumbing.CacheOf(r.runner.cache).Resident(text) {

@@ -31,7 +31,7 @@ func TestResultAccountsForEveryKey(t *testing.T) {
 
 		p, err := newRunner(t, c, warmup.Config{}).Run(t.Context(), warmup.Request{Source: warmup.Text([]byte("1\n2\n3\n2\n-1\nx\n13\n"))})
 		wantErr(t, err, errDatabase)
-		wantCounts(t, p, counts{State: warmup.Failed, Total: 7, Loaded: 2, Cached: 1, Absent: 1, Failed: 1, Invalid: 1, Skipped: 1, Resident: 3})
+		wantCounts(t, p, counts{State: warmup.Failed, Total: 7, Loaded: 2, Cached: 1, Absent: 1, Failed: 1, Invalid: 1, Repeated: 1, Resident: 3})
 		equal(t, "problems", len(p.Problems), 2)
 		equal(t, "the failed key", p.Problems[1].Key, "13")
 		equal(t, "its line", p.Problems[1].Line, 7)

@@ -21,6 +21,9 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
+// byHand is the trigger of the runs that Start and Run begin.
+const byHand = "manual"
+
 // ErrRunning means that a run is under way. Wait for it to end, or cancel it.
 var ErrRunning = errors.New("warmup: a run is under way")
 
@@ -40,6 +43,7 @@ type Runner struct {
 	mu       sync.Mutex // guards the rest, and orders runs' Add before its Wait
 	current  *run
 	progress *Progress
+	manual   *Progress
 	warm     bool
 	nextAt   time.Time
 }
@@ -85,14 +89,14 @@ func (r *Runner) Name() string { return r.cache.Name() }
 
 // Start begins a run in the background, or returns [ErrRunning] or [tiered.ErrClosed].
 func (r *Runner) Start(req Request) error {
-	_, err := r.begin(r.life, "manual", req)
+	_, err := r.begin(r.life, byHand, req)
 	return err
 }
 
 // Run is [Runner.Start], and waits for the result. The run is cancelled if ctx
 // ends. The error is nil if the run ended [Done] or [Full].
 func (r *Runner) Run(ctx context.Context, req Request) (Progress, error) {
-	run, err := r.begin(ctx, "manual", req)
+	run, err := r.begin(ctx, byHand, req)
 	if err != nil {
 		return Progress{}, err
 	}
@@ -119,6 +123,9 @@ func (r *Runner) Status() Status {
 	status := Status{Cache: r.Name(), Ready: r.Ready(), Warm: r.warm, Running: r.current != nil, NextAt: r.nextAt}
 	if r.progress != nil {
 		status.Progress = new(r.progress.clone())
+	}
+	if r.manual != nil {
+		status.Manual = new(r.manual.clone())
 	}
 	return status
 }
@@ -171,7 +178,8 @@ func (r *Runner) begin(ctx context.Context, trigger string, req Request) (*run, 
 		return nil, ErrRunning
 	}
 	run := r.newRun(ctx, trigger, req)
-	r.current, r.progress = run, new(run.progress)
+	r.current = run
+	r.showLocked(run.progress)
 	r.runs.Go(func() {
 		run.execute()
 		r.end(run)
@@ -183,9 +191,16 @@ func (r *Runner) begin(ctx context.Context, trigger string, req Request) (*run, 
 func (r *Runner) publish(p Progress) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.progress = &p
+	r.showLocked(p)
 	if len(r.reports) == 0 {
 		r.report(p)
+	}
+}
+
+// showLocked makes p what Status returns. The caller holds r.mu.
+func (r *Runner) showLocked(p Progress) {
+	if r.progress = &p; p.Trigger == byHand {
+		r.manual = &p
 	}
 }
 
@@ -193,7 +208,8 @@ func (r *Runner) end(run *run) {
 	r.logResult(run.progress)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.current, r.progress = nil, new(run.progress.clone())
+	r.current = nil
+	r.showLocked(run.progress.clone())
 	if run.configured && run.err == nil {
 		r.warm = true
 		r.becomeReadyLocked()

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/plumbing"
+	"github.com/tiercache/tiercache/internal/units"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -54,7 +55,7 @@ func (r *Runner) giveUpWaiting() {
 	late := r.becomeReadyLocked()
 	r.mu.Unlock()
 	if late {
-		r.logger.Warn("Ready before the warm-up has succeeded", "after", r.cfg.ReadyAfter)
+		r.logger.Warn("Ready before the warm-up has succeeded", "after", units.Duration(r.cfg.ReadyAfter))
 	}
 }
 

@@ -3,8 +3,11 @@ package warmup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/tiered"
@@ -13,6 +16,7 @@ import (
 // Source names the keys to warm, most wanted first. It is read anew for each run.
 type Source struct {
 	kind string
+	name string // for people; empty if the kind says all that is known
 	// remote sources are worth another try when they fail.
 	remote bool
 	// lines is set for a key file, and learned for keys that the cache itself has collected.
@@ -21,6 +25,36 @@ type Source struct {
 }
 
 func (s Source) isZero() bool { return s.read == nil }
+
+// maxNameLength is how many characters of a source's name are kept.
+const maxNameLength = 100
+
+// Named returns the source under a name for [Progress.SourceName] and the log, such as that of an uploaded
+// file. The name is cut to 100 characters, and any that cannot be printed are replaced.
+func (s Source) Named(name string) Source {
+	s.name = strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, fmt.Sprintf("%.*s", maxNameLength, strings.TrimSpace(name)))
+	return s
+}
+
+// describe returns [Progress.SourceName].
+func (s Source) describe(configured bool) string {
+	switch {
+	case configured && s.name != "":
+		return "the configured source (" + s.name + ")"
+	case configured:
+		return "the configured source"
+	case s.name != "":
+		return s.name
+	case s.kind == "iterator":
+		return "an iterator"
+	}
+	return "a list of keys"
+}
 
 // key is one item of a source.
 type key struct {
@@ -74,7 +108,7 @@ const maxLocalHot = 50_000
 // Hot is the learned hot set: the keys that the fleet's instances have last
 // shared through Redis, or failing that, those that this one has read most.
 func Hot() Source {
-	return Source{kind: "hot", learned: true, remote: true, read: func(ctx context.Context, cache tiered.Handle, to sink) error {
+	return Source{kind: "hot", name: "hot keys", learned: true, remote: true, read: func(ctx context.Context, cache tiered.Handle, to sink) error {
 		hot, err := plumbing.CacheOf(cache).FleetHotKeys(ctx)
 		if len(hot) == 0 && !errors.Is(err, tiered.ErrClosed) {
 			hot = plumbing.CacheOf(cache).HotKeys(maxLocalHot)
@@ -88,7 +122,7 @@ func Hot() Source {
 }
 
 func localHot(limit int) Source {
-	return Source{kind: "hot", learned: true, read: func(_ context.Context, cache tiered.Handle, to sink) error {
+	return Source{kind: "hot", name: "hot keys", learned: true, read: func(_ context.Context, cache tiered.Handle, to sink) error {
 		sendHot(plumbing.CacheOf(cache).HotKeys(limit), to)
 		return nil
 	}}

@@ -53,7 +53,6 @@ function showCaches(status) {
 
 function forgetChosenCache() {
   forgetKeys();
-  resetWarmupForm();
 }
 
 function clearCache(cache) {
