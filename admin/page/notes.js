@@ -13,6 +13,12 @@ function auditNote({ right, wrong }) {
   return el("p", wrong > 0 && "warn", `${share}% of answers were right: ${whole(right)} of ${whole(checked)} that the audit compared with the database.`);
 }
 
+function unauditedNote(caches) {
+  const names = caches.filter(({ audit }) => !audit).map(({ name }) => name);
+  const which = names.length > 1 && names.length === caches.length ? "every cache" : listOf(names);
+  return names.length > 0 && el("p", "dim", `Off for ${which}, so wrong answers there would go unnoticed. Config.Audit turns it on.`);
+}
+
 // A cache's lag is the longest of the log's, its own feeds' and its sources' feeds'. The status reads
 // them one after another, so the cause is the one that comes close.
 function causeOfLag({ name, lag_ns: lag }, { redis, feeds }) {
@@ -62,6 +68,7 @@ function showNotes(status) {
   const { caches, redis } = status;
   const subjects = [
     ...caches.map((cache) => [cache.name, cacheNotes(cache, status)]),
+    ["Audit", [unauditedNote(caches)]],
     ["Redis", redis ? redisNotes(redis) : []],
   ];
   fill($("#notes"), subjects.map(([name, notes]) => notes.some(Boolean) && keyed(name, el("li", "", el("b", "", name), el("div", "", ...notes)))));
