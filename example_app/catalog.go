@@ -47,7 +47,7 @@ func recommendationTags(id int64, others []int64) []string {
 	return tags
 }
 
-func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Logger) (_ *catalog, err error) {
+func openCatalog(db *store, redis l2.Config, opts options, logger *slog.Logger) (_ *catalog, err error) {
 	c := &catalog{db: db}
 	c.group, err = tiered.NewGroup(tiered.GroupConfig{
 		Name:    "catalog",
@@ -73,6 +73,7 @@ func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Log
 		StaleFor:    time.Hour,
 		ValidKey:    func(id int64) bool { return id > 0 },
 		Filter:      &tiered.Filter[int64]{Keys: db.allIDs},
+		Audit:       opts.audit, // the share of hits to compare with the database
 	})
 	if err != nil {
 		return nil, err
@@ -110,7 +111,7 @@ func openCatalog(db *store, redis l2.Config, adminToken string, logger *slog.Log
 	}
 
 	c.metrics = append(c.metrics, metrics.NewCollector(c.group))
-	c.admin, err = admin.Handler(c.group, admin.Config{Token: adminToken, Warmups: []*warmup.Runner{c.featured, learned}})
+	c.admin, err = admin.Handler(c.group, admin.Config{Token: opts.adminToken, Warmups: []*warmup.Runner{c.featured, learned}})
 	return c, err
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	_ "embed"
 	"html/template"
@@ -8,23 +9,29 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"time"
 
 	"github.com/tiercache/tiercache/degrade"
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/units"
+	"github.com/tiercache/tiercache/tiered"
 )
 
 //go:embed demo.html
 var demoHTML string
 
-var demoPage = template.Must(template.New("demo").Parse(demoHTML))
+var demoPage = template.Must(template.New("demo").Funcs(template.FuncMap{
+	"timeLeft": func(until time.Time) string { return units.Duration(max(time.Until(until), 0).Round(time.Second)) },
+}).Parse(demoHTML))
 
 // demo is the controls that harm this instance's Redis link and database.
 type demo struct {
 	catalog *catalog
 	proxy   *faultproxy.Proxy
 
-	mu     sync.Mutex // guards frozen, and orders the controls
-	frozen bool
+	mu      sync.Mutex // guards the rest, and orders the controls
+	frozen  bool
+	spoiled *spoiledRow // the last one, or nil
 }
 
 func (d *demo) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -34,17 +41,17 @@ func (d *demo) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if r.Method != http.MethodPost {
-		d.show(w)
+		d.show(r.Context(), w)
 		return
 	}
-	if !d.apply(r.PathValue("control")) {
-		refuse(w, http.StatusNotFound, "the controls are freeze-redis, slow-db, break-db and heal")
+	if !d.apply(r.Context(), r.PathValue("control")) {
+		refuse(w, http.StatusNotFound, "the controls are freeze-redis, slow-db, break-db, heal and spoil-row")
 		return
 	}
 	http.Redirect(w, r, "/demo/", http.StatusSeeOther)
 }
 
-func (d *demo) apply(control string) (known bool) {
+func (d *demo) apply(ctx context.Context, control string) (known bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	db := d.catalog.db
@@ -60,19 +67,27 @@ func (d *demo) apply(control string) (known bool) {
 		d.proxy.Resume()
 		db.slow.Store(false)
 		db.broken.Store(false)
+	case "spoil-row":
+		d.spoiled = spoilRow(ctx, d.catalog)
 	default:
 		return false
 	}
 	return true
 }
 
-func (d *demo) show(w http.ResponseWriter) {
+func (d *demo) show(ctx context.Context, w http.ResponseWriter) {
+	group := d.catalog.group.Stats()
 	d.mu.Lock()
 	state := struct {
 		Frozen, Slow, Broken bool
 		Guard                degrade.Stats
-		Nonce                string
-	}{d.frozen, d.catalog.db.slow.Load(), d.catalog.db.broken.Load(), d.catalog.group.Stats().Guard, rand.Text()}
+		Switches             []tiered.SwitchStatus
+		Audit                *tiered.AuditStats
+		Spoiled, Nonce       string
+	}{
+		d.frozen, d.catalog.db.slow.Load(), d.catalog.db.broken.Load(), group.Guard, group.Switches,
+		d.catalog.products.Stats().Audit, d.spoiled.describe(ctx, d.catalog), rand.Text(),
+	}
 	d.mu.Unlock()
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'nonce-"+state.Nonce+"'; connect-src 'self'; "+

@@ -2,7 +2,7 @@
 // installed: by default it embeds a Redis and an SQLite database.
 //
 // catalog.go shows how to use the library. The other files are plumbing: service.go starts the parts, routes.go is the
-// HTTP API, store.go and database.go are the SQL, redis.go embeds a Redis, and demo.go and traffic.go are for -demo.
+// HTTP API, store.go and database.go are the SQL, redis.go embeds a Redis, and demo.go, spoil.go and traffic.go are for -demo.
 package main
 
 import (
@@ -31,6 +31,7 @@ func main() {
 	flag.StringVar(&opts.dsn, "db", "", "the `DSN` of a PostgreSQL database (default: a temporary SQLite one)")
 	flag.BoolVar(&opts.feed, "feed", false, "follow the changes to -db, so that plain SQL reaches the caches")
 	flag.StringVar(&opts.adminToken, "admin-token", "", "the bearer `token` for /admin/ (default: generated and printed)")
+	flag.Float64Var(&opts.audit, "audit", 0.05, "the `share` of cached products served that are compared with the database; 0 is none")
 	flag.BoolVar(&opts.demo, "demo", false, "add background traffic, and controls at /demo/ that harm Redis and the database")
 	flag.Parse()
 	if flag.NArg() > 0 {

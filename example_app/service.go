@@ -17,6 +17,7 @@ type options struct {
 	addr, redisURL, dsn, adminToken string
 	demo, feed                      bool
 	redisTimeout                    time.Duration
+	audit                           float64
 }
 
 // service is the catalogue with all that it runs on.
@@ -57,7 +58,7 @@ func startService(ctx context.Context, opts options, logger *slog.Logger) (_ *se
 		s.onClose(proxy.Close)
 	}
 
-	if s.catalog, err = openCatalog(&store{db: db}, redis, opts.adminToken, logger); err != nil {
+	if s.catalog, err = openCatalog(&store{db: db}, redis, opts, logger); err != nil {
 		return nil, err
 	}
 	s.onClose(func() { _ = s.catalog.close() }) // the group logs any writes that it has to leave
@@ -74,7 +75,7 @@ func startService(ctx context.Context, opts options, logger *slog.Logger) (_ *se
 		controls := &demo{catalog: s.catalog, proxy: proxy}
 		mux.Handle("GET /demo/{$}", controls)
 		mux.Handle("POST /demo/{control}", controls)
-		s.onClose(func() { controls.apply("heal") })
+		s.onClose(func() { controls.apply(ctx, "heal") })
 		s.onClose(startTraffic(s.catalog))
 	}
 	s.handler = http.NewCrossOriginProtection().Handler(mux)

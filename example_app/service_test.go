@@ -167,7 +167,7 @@ func TestNotReadyUntilWarm(t *testing.T) {
 		defer closeDB()
 		slow := &store{db: db}
 		slow.slow.Store(true)
-		c, err := openCatalog(slow, l2.Config{}, testToken, quiet)
+		c, err := openCatalog(slow, l2.Config{}, options{adminToken: testToken}, quiet)
 		must(t, err)
 		defer c.close()
 		for _, status := range []int{http.StatusServiceUnavailable, http.StatusOK} {
@@ -216,6 +216,23 @@ func TestDemoMovesTheLevel(t *testing.T) {
 	s.want(s.get("/demo/"), http.StatusOK, "Redis is down and")
 	s.want(s.do(http.MethodPost, "/demo/heal", ""), http.StatusOK, "Redis is <b>well")
 	eventually(t, "the level to fall", func() bool { return s.catalog.group.Level() < degrade.Severe })
+}
+
+func TestTheAuditFindsARowThatTheDemoHasSpoiled(t *testing.T) {
+	t.Parallel()
+	s := startShop(t, options{demo: true, audit: 1})
+	says := func(part string) bool { return strings.Contains(s.get("/demo/").body, part) }
+	eventually(t, "the audit to find it", func() bool {
+		if !says("until the audit") && !says("has found it") { // at first, and if a renewal came before the audit
+			s.want(s.do(http.MethodPost, "/demo/spoil-row", ""), http.StatusOK, "Product 2 was")
+		}
+		return says("has found it")
+	})
+	s.want(s.get("/products/2"), http.StatusOK, "spoiled at")
+	s.want(s.admin(http.MethodGet, "/caches/products", ""), http.StatusOK, "wrong-entry")
+
+	s.do(http.MethodPost, "/demo/break-db", "")
+	s.want(s.do(http.MethodPost, "/demo/spoil-row", ""), http.StatusOK, "was not spoiled: the demo has broken the database")
 }
 
 func TestBadFlagsAreExplainedWithoutPasswords(t *testing.T) {

@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"bufio"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/chromedp/chromedp"
 
 	"github.com/tiercache/tiercache/internal/faultproxy"
 )
@@ -26,7 +29,7 @@ func startDemo(t *testing.T) string {
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building the example: %v\n%s", err, output)
 	}
-	demo := exec.CommandContext(t.Context(), program, "-demo", "-addr", "127.0.0.1:0")
+	demo := exec.CommandContext(t.Context(), program, "-demo", "-admin-token", token, "-addr", "127.0.0.1:0")
 	demo.Env = append(os.Environ(), "TMPDIR="+t.TempDir())
 	output, err := demo.StdoutPipe()
 	must(t, err)
@@ -54,4 +57,41 @@ func demoOutlastsItsService(t *testing.T, b *browser) {
 	link.Accept()
 	b.await(element("#lost") + ".hidden")
 	b.awaitFocus(control)
+}
+
+func TestDemoPage(t *testing.T) {
+	t.Parallel()
+	b := openBrowser(t)
+	b.visit("http://" + startDemo(t) + "/demo/")
+	defer b.visit("about:blank")
+
+	t.Run("shows the audit finding a spoiled row", func(t *testing.T) {
+		b := b.within(t)
+		b.see("#audit", "Right answers so far")
+		eventually(t, "the audit to find it", func() bool {
+			said := b.text("#audit")
+			if strings.Contains(said, "has found it") {
+				return true
+			}
+			if !strings.Contains(said, "until the audit") { // at first, and if a renewal came before the audit
+				b.press(`[formaction$="spoil-row"]`)
+				b.see("#audit", "Product 2 was")
+			}
+			return false
+		})
+	})
+	t.Run("shows a held level, and fits a phone", func(t *testing.T) {
+		b, reason := b.within(t), markup+strings.Repeat("x", 200)
+		b.do(fmt.Sprintf(`void fetch("/admin/level", {method: "PUT", headers: {Authorization: %q}, body: JSON.stringify({level: "warning", for: "1h", reason: %q})})`,
+			"Bearer "+token, reason))
+		b.see("h1", "held at warning")
+		b.see("#state", "By itself it would be")
+		b.see("#state", "ends in 59 min")
+		b.see("#state", reason)
+		b.see("#changes", "By hand")
+		b.require("!" + element("#injected"))
+		run(b, chromedp.EmulateViewport(360, 700))
+		b.await("innerWidth === 360")
+		b.require("document.documentElement.scrollWidth <= document.documentElement.clientWidth")
+	})
 }
