@@ -27,6 +27,11 @@ type Stats struct {
 	// Manual is set if Level was set by hand. Automatic is what it would be otherwise.
 	Manual    bool  `json:"manual"`
 	Automatic Level `json:"automatic"`
+	// AutomaticReason and Cause say why Automatic is what it is, also while the level is set by hand.
+	AutomaticReason string `json:"automatic_reason"`
+	Cause           Cause  `json:"cause,omitempty"`
+	// Recovering is set once the cause has gone, while Automatic steps down to normal.
+	Recovering bool `json:"recovering"`
 	// History holds the last 64 changes, oldest first.
 	History []Change `json:"history"`
 

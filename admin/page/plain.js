@@ -40,10 +40,10 @@ function explained(raw, lead = "") {
 const reasonTerms = [
   [/core loads/, "database loads for essential caches"],
   [/(\d) loads succeeded/, "$1 database loads succeeded"],
-  [/demand of (\d+) loads a second/, "a demand for $1 database loads a second"],
+  [/demand of ([\d.]+) loads a second/, "a demand for $1 database loads a second"],
   [/this instance's (?=\d)/, "this instance's budget of "],
   [/more than the (\d+) slots/, "more than the $1 that may run at once"],
-  [/calm for (\S+) after (\w+)/, "stepping down from $2 after $1 without trouble"],
+  [/calm for (.+?) after (\w+)/, "stepping down from $2 after $1 without trouble"],
   [/all is well/, "no sign of trouble"],
 ];
 

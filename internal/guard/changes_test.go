@@ -33,8 +33,8 @@ func TestEachChangeGoesToTheCallbackTheLogAndTheHistory(t *testing.T) {
 			{At: start, From: normal, To: warning, Reason: "drill", Manual: true},
 			{At: start, From: warning, To: normal, Reason: "back to automatic: all is well"},
 			{At: start.Add(time.Second), From: normal, To: errorLevel, Reason: "10 of the last 20 core loads succeeded (50.0%, below 90%)"},
-			{At: start.Add(14 * time.Second), From: errorLevel, To: warning, Reason: "calm for 4s after error"},
-			{At: start.Add(18 * time.Second), From: warning, To: normal, Reason: "calm for 4s after warning"},
+			{At: start.Add(14 * time.Second), From: errorLevel, To: warning, Reason: "calm for 4 s after error"},
+			{At: start.Add(18 * time.Second), From: warning, To: normal, Reason: "calm for 4 s after warning"},
 		}
 		if history := r.Stats().History; !slices.Equal(history, want) || !slices.Equal(alerts, want) {
 			t.Errorf("history: %+v\nalerts: %+v\nwant: %+v", history, alerts, want)

@@ -120,8 +120,10 @@ func (g *Guard) Stats() degrade.Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	current := l.inForceLocked()
+	automatic, recovering := l.automaticLocked()
 	stats := degrade.Stats{
-		Level: current.level, Reason: current.reason, Manual: l.manual != nil, Automatic: l.auto.level,
+		Level: current.level, Reason: current.reason, Manual: l.manual != nil,
+		Automatic: automatic.level, AutomaticReason: automatic.reason, Cause: automatic.cause, Recovering: recovering,
 		History: slices.Clone(l.history), ConfiguredRate: g.cfg.Rate, MaxConcurrent: g.cfg.MaxConcurrent,
 	}
 	stopped := map[tenantID]bool{}

@@ -2,6 +2,8 @@ package guard
 
 import (
 	"fmt"
+	"math"
+	"strconv"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
@@ -22,6 +24,7 @@ const (
 // verdict is a level and why.
 type verdict struct {
 	level  degrade.Level
+	cause  degrade.Cause
 	reason string
 }
 
@@ -38,19 +41,19 @@ type evidence struct {
 // raises returns the highest level whose condition is met.
 func (e evidence) raises() verdict {
 	if recent, below := e.core.fallsBelow(e.cfg.SevereBelow, e.cfg.MinSample); below && e.redisDown {
-		return verdict{degrade.Severe, "Redis is down and " + shortfall("core loads", recent, e.cfg.SevereBelow)}
+		return verdict{degrade.Severe, degrade.CauseFailures, "Redis is down and " + shortfall("core loads", recent, e.cfg.SevereBelow)}
 	}
 	if recent, below := e.core.fallsBelow(e.cfg.ErrorBelow, e.cfg.MinSample); below {
-		return verdict{degrade.Error, shortfall("core loads", recent, e.cfg.ErrorBelow)}
+		return verdict{degrade.Error, degrade.CauseFailures, shortfall("core loads", recent, e.cfg.ErrorBelow)}
 	}
 	if reason := e.overload(); reason != "" {
-		return verdict{degrade.Error, reason}
+		return verdict{degrade.Error, degrade.CauseOverload, reason}
 	}
 	if recent, below := e.all.fallsBelow(e.cfg.WarningBelow, e.cfg.MinSample); below {
-		return verdict{degrade.Warning, shortfall("loads", recent, e.cfg.WarningBelow)}
+		return verdict{degrade.Warning, degrade.CauseFailures, shortfall("loads", recent, e.cfg.WarningBelow)}
 	}
 	if e.redisDown {
-		return verdict{degrade.Warning, "Redis is down or bypassed"}
+		return verdict{degrade.Warning, degrade.CauseRedis, "Redis is down or bypassed"}
 	}
 	return verdict{}
 }
@@ -78,17 +81,27 @@ func (e evidence) overload() string {
 		queued = queued && e.all.sum(from, from+spanTicks).throttled > 0
 	}
 	demand, turns := float64(e.all.sum(0, ticks).demand), e.share*(ticks*tick).Seconds()
+	wanted := "demand of " + figure(e.demandRate(0, ticks)) + " loads a second"
 	switch {
 	case aboveRate && demand > turns+chance(turns):
-		return fmt.Sprintf("demand of %.0f loads a second is above this instance's %.4g", e.demandRate(0, ticks), e.share)
+		return fmt.Sprintf("%s is above this instance's %s", wanted, figure(e.share))
 	case queued && demand > queuedShare*turns:
-		return fmt.Sprintf("demand of %.0f loads a second has used up this instance's %.4g", e.demandRate(0, ticks), e.share)
+		return fmt.Sprintf("%s has used up this instance's %s", wanted, figure(e.share))
 	case e.all.sum(0, ticks).crowded == ticks && e.slots < e.cfg.MaxConcurrent:
-		return fmt.Sprintf("demand of %.0f loads a second is more than the database can answer", e.demandRate(0, ticks))
+		return wanted + " is more than the database can answer"
 	case e.all.sum(0, ticks).crowded == ticks:
-		return fmt.Sprintf("demand of %.0f loads a second needs more than the %d slots", e.demandRate(0, ticks), e.slots)
+		return fmt.Sprintf("%s needs more than the %d slots", wanted, e.slots)
 	}
 	return ""
+}
+
+// figure writes a rate as a whole number from 100 on, and below that with three digits, so that a small one is never 0.
+func figure(rate float64) string {
+	if rate <= 0 {
+		return "0"
+	}
+	scale := math.Pow(10, max(0, 2-math.Floor(math.Log10(rate))))
+	return strconv.FormatFloat(math.Round(rate*scale)/scale, 'f', -1, 64)
 }
 
 func (e evidence) demandRate(from, ticks int) float64 {

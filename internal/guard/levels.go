@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/units"
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
@@ -48,6 +49,7 @@ type levels struct {
 type automatic struct {
 	verdict
 	calmSince  time.Time
+	recovering bool // nothing calls for the level any more, or holds it
 	confirmed  bool // more than a few keys have called for Error, and the level has not fallen below it since
 	overloaded bool // too much demand has raised the level to Error, and it has not fallen since
 	estimated  bool // only an estimate of how long the shed loads would take keeps the level there
@@ -98,15 +100,23 @@ func (l *levels) judgeLocked() {
 	l.auto.estimated = l.auto.overloaded && estimated
 	held := e.holds(l.auto.overloaded && loaded)
 
+	l.auto.recovering = max(raised.level, held) < l.auto.level
+
 	switch current := l.auto.level; {
 	case raised.level >= current:
 		l.auto.verdict, l.auto.calmSince = raised, time.Now()
 	case held >= current:
+		if l.auto.cause == degrade.CauseRedis { // it is back, and only the database holds the level
+			l.auto.verdict = verdict{current, degrade.CauseFailures, "some loads are failing"}
+		}
 		l.auto.calmSince = time.Now()
 	case time.Since(l.auto.calmSince) >= l.cfg.Calm:
-		l.auto.verdict = verdict{current - 1, fmt.Sprintf("calm for %v after %v", l.cfg.Calm, current)}
-		if raised.level == l.auto.level && raised.reason != "" {
-			l.auto.reason += ", but " + raised.reason
+		l.auto.verdict = verdict{current - 1, l.auto.cause, fmt.Sprintf("calm for %s after %v", units.Duration(l.cfg.Calm), current)}
+		l.auto.recovering = max(raised.level, held) < l.auto.level
+		if raised.level == l.auto.level {
+			if l.auto.cause = raised.cause; raised.reason != "" {
+				l.auto.reason += ", but " + raised.reason
+			}
 		}
 		l.auto.calmSince = time.Now()
 		if current == degrade.Error && l.auto.confirmed {
@@ -144,7 +154,7 @@ func (l *levels) gatherLocked() evidence {
 func (l *levels) setManual(level *degrade.Level, reason string) {
 	var manual *verdict
 	if level != nil {
-		manual = &verdict{*level, cmp.Or(reason, "set by hand")}
+		manual = &verdict{level: *level, reason: cmp.Or(reason, "set by hand")}
 	}
 	l.transition(func() { l.manual = manual })
 }
@@ -153,7 +163,17 @@ func (l *levels) inForceLocked() verdict {
 	if l.manual != nil {
 		return *l.manual
 	}
-	return verdict{l.auto.level, cmp.Or(l.auto.reason, "all is well")}
+	automatic, _ := l.automaticLocked()
+	return automatic
+}
+
+// automaticLocked returns the automatic level, and whether its cause has gone. It does not wait for a tick to say that
+// Redis is back, since the fleet would get that instance's word, through Redis, that Redis is down.
+func (l *levels) automaticLocked() (_ verdict, recovering bool) {
+	if l.auto.cause == degrade.CauseRedis && l.redisDown.IsZero() {
+		return verdict{l.auto.level, degrade.CauseRedis, "Redis is in use again"}, true
+	}
+	return verdict{l.auto.level, l.auto.cause, cmp.Or(l.auto.reason, "all is well")}, l.auto.recovering
 }
 
 // transition is the one way in which the level in force changes. It runs update under l.mu.
