@@ -2,9 +2,11 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/tiered"
 )
 
@@ -12,7 +14,8 @@ import (
 const fleetPatience = 2 * time.Second
 
 var fleetActions = map[string]action{
-	http.MethodGet: {run: (*handler).getFleet},
+	http.MethodGet:    {run: (*handler).getFleet},
+	http.MethodDelete: {run: (*handler).dismissInstance, params: []string{"instance"}},
 }
 
 type fleetReply struct {
@@ -32,4 +35,27 @@ func (h *handler) getFleet(c *call) error {
 		fleet.Error = err.Error()
 	}
 	return reply(c, http.StatusOK, fleet)
+}
+
+// The name is in the query, since it has a slash.
+func (h *handler) dismissInstance(c *call) error {
+	name := c.query.Get("instance")
+	if name == "" {
+		return badRequest("name a silent instance, as in /fleet?instance=NAME")
+	}
+	reason, err := c.readReason()
+	if err != nil {
+		return err
+	}
+	switch err := h.group.DismissInstance(c.r.Context(), name); {
+	case errors.Is(err, tiered.ErrNoInstance):
+		return refuse(http.StatusNotFound, "the fleet has no instance %.100q", name)
+	case errors.Is(err, tiered.ErrNotSilent):
+		return refuse(http.StatusConflict, "instance %.100q is not silent, and only a silent one can be dismissed", name)
+	case err != nil:
+		return refuse(http.StatusServiceUnavailable, "%v", err)
+	}
+	what := "Instance " + clip(name) + " is dismissed"
+	h.record(c, journal.Entry{Action: journal.Dismiss, Subject: name, Message: what, Reason: reason})
+	return reply(c, http.StatusOK, map[string]string{"message": what + ". It is listed again if it reports."})
 }

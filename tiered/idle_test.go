@@ -43,7 +43,7 @@ func TestAnIdleGroupWithoutRedisSleepsThroughAWeek(t *testing.T) {
 	})
 }
 
-func TestTheRateOfReadsWithoutRedisCoversTheLastHalfMinute(t *testing.T) {
+func TestTheRateOfReadsWithoutRedisCoversTheLastTenSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := alone(t, config{Name: "c", TTL: 100 * time.Hour, Load: func(_ context.Context, key string) (string, error) { return key, nil }})
 		rate := func() float64 {
@@ -56,11 +56,11 @@ func TestTheRateOfReadsWithoutRedisCoversTheLastHalfMinute(t *testing.T) {
 			for i := range 300 {
 				lookup(t, c, keyOf(i))
 			}
-			if time.Sleep(5 * time.Second); rate() < 10 || rate() > 11 {
+			if time.Sleep(5 * time.Second); rate() < 30 || rate() > 38 {
 				t.Errorf("300 reads after a pause give %v a second", rate())
 			}
-			time.Sleep(30 * time.Second)
-			equal(t, "reads a second, half a minute later", rate(), 0)
+			time.Sleep(10 * time.Second)
+			equal(t, "reads a second, ten seconds later", rate(), 0)
 		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,10 +65,10 @@ func TestFleetWithoutRedisIsThisInstanceWithItsRecentReads(t *testing.T) {
 		equal(t, "level", fmt.Sprint(r.Level, r.Manual, r.Following), "error true true")
 		equal(t, "reason", r.Reason, strings.Repeat("語", 85)+"…")
 
-		time.Sleep(30 * time.Second)
+		time.Sleep(10 * time.Second)
 		equal(t, "the hit ratio without reads", report().HitRatio, 0)
 		lookup(t, c, "k")
-		equal(t, "the hit ratio of the last half minute", report().HitRatio, 1)
+		equal(t, "the hit ratio of the last ten seconds", report().HitRatio, 1)
 		_, _, err := c.GetIfPresent(t.Context(), "not cached")
 		must(t, err)
 		equal(t, "the hit ratio after a miss that does not load", report().HitRatio, 0.5)
@@ -144,8 +145,24 @@ func TestReportFormat(t *testing.T) {
 	now := strconv.FormatInt(time.Now().UnixMilli(), 10)
 	must(t, server.Client().HSet(t.Context(), fleetControl+"reports1", "web/a", now+" "+golden, "web/b", now+` {"level":"new"}`).Err())
 	g := instance(t, server.Addr(), newDatabase().config()).Group()
-	equal(t, "the report", *awaitListed(t, g, "web/a", hasReport).Report, want)
-	awaitListed(t, g, "web/b", func(s tiered.InstanceStatus) bool { return s.Name != "" && s.Report == nil })
+	wantReport := func(name string, want tiered.InstanceReport) {
+		if got := *awaitListed(t, g, name, hasReport).Report; !reflect.DeepEqual(got, want) {
+			t.Errorf("%s reports %+v, want %+v", name, got, want)
+		}
+	}
+	wantReport("web/a", want)
+
+	// These fields have come since release c9359d9, which passes over them.
+	added := strings.TrimSuffix(golden, "}") + `,"uptime_ns":9,"pid":42,"url":"https://a.example/x","automatic":"error","automatic_reason":"because",` +
+		`"cause":"failures","recovering":true,"more_failing":2,` +
+		`"failing":[{"name":"rows","error_ratio":0.5,"fallback_ratio":0.25,"failed_load_ratio":1,"paused":true,"last_error":"no"}]}`
+	want.Uptime, want.PID, want.URL, want.Automatic, want.AutomaticReason = 9, 42, "https://a.example/x", degrade.Error, "because"
+	want.Cause, want.Recovering, want.MoreFailing = degrade.CauseFailures, true, 2
+	want.Failing = []tiered.FailingCache{{Name: "rows", ErrorRatio: 0.5, FallbackRatio: 0.25, FailedLoadRatio: 1, Paused: true, LastError: "no"}}
+	must(t, server.Client().HSet(t.Context(), fleetControl+"reports1", "web/c", now+" "+added, "web/d", now+` {"url":"javascript:alert(1)"}`).Err())
+	wantReport("web/c", want)
+	wantReport("web/d", tiered.InstanceReport{})
+	awaitListed(t, g, "web/b", func(s tiered.InstanceStatus) bool { return s.Name != "" && s.Report == nil && s.Unknown != s.Silent })
 }
 
 func TestManyCallersOfFleetShareOneReading(t *testing.T) {

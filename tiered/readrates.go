@@ -7,24 +7,56 @@ import (
 	"github.com/tiercache/tiercache/internal/wait"
 )
 
-// readSamples is how many reports back the rates of reads look.
-const readSamples = 15
+// readSamples is how many reports back the rates of reads look. That makes ten seconds, as for the guard and the admin page.
+const readSamples = 5
 
-// readCount is the reads of all a group's caches up to a time.
-type readCount struct {
-	at                time.Time
-	all, hits, errors uint64
+// outcomes counts how reads and loads have ended.
+type outcomes struct{ reads, hits, errors, fallbacks, loads, failedLoads uint64 }
+
+func outcomesOf(c CacheStats) outcomes {
+	a, l := c.Answers, c.Loads
+	return outcomes{
+		reads: a.L1 + a.L2 + a.Source + a.Fallback + a.Errors + a.Misses, hits: a.L1 + a.L2, errors: a.Errors, fallbacks: a.Fallback,
+		loads: l.Total(), failedLoads: l.Failed + l.TimedOut + l.Panicked,
+	}
 }
 
-func (g *Group) countReads() readCount {
-	now := readCount{at: time.Now()}
+func (o outcomes) plus(p outcomes) outcomes {
+	return outcomes{o.reads + p.reads, o.hits + p.hits, o.errors + p.errors, o.fallbacks + p.fallbacks, o.loads + p.loads, o.failedLoads + p.failedLoads}
+}
+
+func (o outcomes) minus(p outcomes) outcomes {
+	return outcomes{o.reads - p.reads, o.hits - p.hits, o.errors - p.errors, o.fallbacks - p.fallbacks, o.loads - p.loads, o.failedLoads - p.failedLoads}
+}
+
+func ratio(part, whole uint64) float64 { return float64(part) / float64(max(whole, 1)) }
+
+// readCount is the outcomes of each of a group's caches up to a time.
+type readCount struct {
+	at      time.Time
+	byCache map[string]outcomes
+}
+
+func (g *Group) cacheStats() (stats []CacheStats) {
 	for _, c := range g.allCaches() {
-		a := c.Stats().Answers
-		now.all += a.L1 + a.L2 + a.Source + a.Fallback + a.Errors + a.Misses
-		now.hits += a.L1 + a.L2
-		now.errors += a.Errors
+		stats = append(stats, c.Stats())
+	}
+	return stats
+}
+
+func countReads(caches []CacheStats) readCount {
+	now := readCount{at: time.Now(), byCache: make(map[string]outcomes, len(caches))}
+	for _, c := range caches {
+		now.byCache[c.Name] = outcomesOf(c)
 	}
 	return now
+}
+
+func (c readCount) total() (sum outcomes) {
+	for _, one := range c.byCache {
+		sum = sum.plus(one)
+	}
+	return sum
 }
 
 // reporter describes this instance.
@@ -58,7 +90,7 @@ func (g *Group) keepCountingReads() {
 			if r.reads.Take() {
 				quiet = 0
 			}
-			r.keep(g.countReads())
+			r.keep(countReads(g.cacheStats()))
 		}
 	}
 }

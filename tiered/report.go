@@ -32,21 +32,31 @@ type InstanceReport struct {
 	// Version is the program's and Library is this module's, as far as the build has recorded them.
 	Version string `json:"version"`
 	Library string `json:"library"`
-	// Started is when the group was made, and PID is the id of its process on its host.
-	Started time.Time `json:"started"`
-	PID     int       `json:"pid,omitempty"`
+	// Started is when the group was made, on its host's clock, and Uptime is how long before this report that was.
+	Started time.Time     `json:"started"`
+	Uptime  time.Duration `json:"uptime_ns,omitempty"`
+	// PID is the id of its process, as that sees it: in a container it is often 1.
+	PID int `json:"pid,omitempty"`
 	// URL is its [GroupConfig.InstanceURL].
 	URL string `json:"url,omitempty"`
 
-	Level  degrade.Level `json:"level"`
-	Reason string        `json:"reason"`
-	Manual bool          `json:"manual"`
+	// These are as in [degrade.Stats]. AutomaticReason is given only while Manual is set, since it is otherwise Reason.
+	Level           degrade.Level `json:"level"`
+	Reason          string        `json:"reason"`
+	Manual          bool          `json:"manual"`
+	Automatic       degrade.Level `json:"automatic"`
+	AutomaticReason string        `json:"automatic_reason,omitempty"`
+	Cause           degrade.Cause `json:"cause,omitempty"`
+	Recovering      bool          `json:"recovering,omitempty"`
 
-	// Reads is how many keys were read each second in the last half minute. HitRatio is the
+	// Reads is how many keys were read each second in the last ten seconds. HitRatio is the
 	// share of them that L1 or Redis answered, and ErrorRatio the share that failed.
 	Reads      float64 `json:"reads_per_second"`
 	HitRatio   float64 `json:"hit_ratio"`
 	ErrorRatio float64 `json:"error_ratio"`
+	// Failing has the three caches that have fared worst in that time, and MoreFailing counts those that it leaves out.
+	Failing     []FailingCache `json:"failing,omitempty"`
+	MoreFailing int            `json:"more_failing,omitempty"`
 
 	// Rate is the fleet's loads a second as this instance has it, and Share its own part; 0 is no limit.
 	Rate  float64 `json:"rate"`
@@ -106,9 +116,13 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 	r.mu.Unlock()
 	guard := g.guard.Stats()
 	report := InstanceReport{
-		Started: r.started.UTC(), PID: os.Getpid(), URL: r.url,
+		Started: r.started.UTC(), Uptime: time.Since(r.started), PID: os.Getpid(), URL: r.url,
 		Level: guard.Level, Reason: shortened(guard.Reason), Manual: guard.Manual,
+		Automatic: guard.Automatic, Cause: guard.Cause, Recovering: guard.Recovering,
 		Rate: guard.Rate, Share: guard.Share, Following: true,
+	}
+	if guard.Manual {
+		report.AutomaticReason = shortened(guard.AutomaticReason)
 	}
 	program, library := buildVersions()
 	report.Version, report.Library = shortened(program), shortened(library)
@@ -116,11 +130,12 @@ func (r *reporter) describe(g *Group, keep bool) InstanceReport {
 		report.Following, report.LogLag, report.Outbox = redis.Following, redis.LogLag, redis.Outbox
 	}
 
-	now := g.countReads()
-	if reads := float64(now.all - then.all); reads > 0 {
-		report.Reads = reads / max(now.at.Sub(then.at), time.Second).Seconds()
-		report.HitRatio, report.ErrorRatio = float64(now.hits-then.hits)/reads, float64(now.errors-then.errors)/reads
-	}
+	caches := g.cacheStats()
+	now := countReads(caches)
+	all := now.total().minus(then.total())
+	report.Reads = float64(all.reads) / max(now.at.Sub(then.at), time.Second).Seconds()
+	report.HitRatio, report.ErrorRatio = ratio(all.hits, all.reads), ratio(all.errors, all.reads)
+	report.Failing, report.MoreFailing = failingCaches(caches, then)
 	if keep {
 		r.keep(now)
 	}

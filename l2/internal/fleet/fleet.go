@@ -5,17 +5,22 @@
 // An invalidator is an instance without caches. It is on the roster, so that a recovery waits for its writes, but it
 // is no member, so it takes no part of the budget.
 //
+// An instance that has stopped reporting has a departure (departures.go), which says whether it closed, is silent or was dismissed.
+// Each instance keeps a copy of these (directory.go), and puts back what Redis loses. From them and the reports it works out
+// which silent instances have been replaced (replacements.go).
+//
 // Heartbeats also keep the list of awaited instances, which may have writes that Redis lacks (awaited.go), and fetch
 // the reports of the change feeds (feeds.go).
 //
 // Its Redis keys, each after "<prefix>:#{<prefix>}:", are "roster1" (members and invalidators), "members" (the members
-// alone, to be counted), "left1:<instance>", "caches1", "reports1" and "shares1". In the shared state it has the fields
-// "switch1:<name>", "disputes1", "awaited1", "feed1:<slot>", "length1" and "heard1".
+// alone, to be counted), "left1:<instance>", "caches1", "reports1", "departures1" and "shares1". In the shared state it has
+// the fields "switch1:<name>", "disputes1", "awaited1", "feed1:<slot>", "length1" and "heard1".
 //
 // Invariants:
 //   - Only an instance on the roster can append, and the log has a record of its joining before any of its writes.
 //   - An instance that has left is not listed again, unless Redis goes back to before it left.
 //   - An instance that was running when an outage began, or has reported unsent writes, is awaited until it reports that it has none.
+//   - An instance calls another silent only after Redis has answered its own heartbeats for as long as that silence takes.
 //   - While instances spell a cache's keys differently, each write of it clears it.
 package fleet
 
@@ -71,13 +76,15 @@ type Fleet struct {
 	// invalidatorAt is when the roster last changed and had an invalidator, which may be waiting to be heard.
 	invalidatorAt time.Time
 
-	t        *transport.Transport
-	log      *changelog.Log
-	listener wire.Listener
-	board    *wire.Board
-	view     atomic.Pointer[view]
-	demand   demandReporter
-	warnings logqueue.Throttle
+	t         *transport.Transport
+	log       *changelog.Log
+	listener  wire.Listener
+	board     *wire.Board
+	view      atomic.Pointer[view]
+	demand    demandReporter
+	began     time.Time
+	directory *directory
+	warnings  logqueue.Throttle
 
 	mu         sync.Mutex        // guards the rest
 	caches     map[string]string // the description of each that this instance has declared
@@ -96,6 +103,7 @@ type view struct {
 func New(t *transport.Transport, log *changelog.Log, listener wire.Listener, board *wire.Board) *Fleet {
 	f := &Fleet{t: t, log: log, listener: listener, board: board, caches: map[string]string{}, HasUnsent: func() bool { return false }}
 	f.view.Store(new(view))
+	f.began, f.directory = time.Now(), newDirectory()
 	f.demand.send, f.demand.call = f.sendDemand, f.callForReports
 	return f
 }
@@ -183,6 +191,7 @@ func (f *Fleet) Adopt(s *changelog.State) {
 
 	f.adoptRoster(s)
 	f.view.Store(&view{f.Roster.members, changelog.ParseID(s.Fields["heard1"]), s.Millis, time.Now()})
+	f.directory.heartbeat(f.Roster.Names, s.Epoch, time.UnixMilli(int64(s.Millis)))
 	f.adoptFeeds(s)
 
 	if count := f.Roster.count; count >= f.size || !f.sizeAt.IsZero() && time.Since(f.sizeAt) > shrinkAfter {
@@ -222,6 +231,7 @@ func (f *Fleet) Applied(r changelog.Record) {
 // Interrupted takes note that the fleet cannot be counted for now.
 func (f *Fleet) Interrupted() {
 	f.sizeAt = time.Time{}
+	f.directory.interrupted()
 	f.demand.forget()
 	f.listener.Counted(0)
 }

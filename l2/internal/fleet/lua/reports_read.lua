@@ -1,5 +1,5 @@
--- Returns the time, then a kind, a name and a value for each report (r) and each member on the roster (o).
-local reports, roster = KEYS[1], KEYS[2]
+-- Returns the time, then a kind, a name and a value for each report (r), each member on the roster (o) and each departure (d).
+local reports, roster, departures = KEYS[1], KEYS[2], KEYS[3]
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -10,7 +10,14 @@ local function add(kind, name, value)
   reply[n + 1], reply[n + 2], reply[n + 3] = kind, name, value
 end
 
-local fields = redis.call('TYPE', reports).ok == 'hash' and redis.call('HGETALL', reports) or {}
+-- A key of another type counts as empty. The script that writes it replaces it.
+local function fieldsOf(key)
+  local fields = redis.pcall('HGETALL', key)
+  if fields.err and not string.find(fields.err, 'WRONGTYPE', 1, true) then error(fields) end
+  return fields
+end
+
+local fields = fieldsOf(reports)
 for i = 1, #fields, 2 do add('r', fields[i], fields[i + 1]) end
 
 fields = redis.call('HGETALL', roster)
@@ -18,4 +25,7 @@ for i = 1, #fields, 2 do
   local isInvalidator = string.sub(fields[i], 1, 1) == '+'
   if (tonumber(fields[i + 1]) or 0) > now and not isInvalidator then add('o', fields[i], fields[i + 1]) end
 end
+
+fields = fieldsOf(departures)
+for i = 1, #fields, 2 do add('d', fields[i], fields[i + 1]) end
 return reply

@@ -1,7 +1,8 @@
 -- Stores an instance's report behind the time. An empty report says that it has left.
+-- Returns the time, the revision of the departures, and '1' if it is the caller's turn to check who has departed.
 local reports = KEYS[1]
 local instance, report = ARGV[1], ARGV[2]
-local keepMs, silentMs, maxSilent = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local keepMs, silentMs, maxSilent, checkMs = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local SWEEP_MS = 60000
 
 local time = redis.call('TIME')
@@ -18,7 +19,7 @@ local function sweep()
     local name, value = fields[i], fields[i + 1]
     if age(value) > keepMs or age(value) > silentMs and left(value) then
       redis.call('HDEL', reports, name)
-    elseif age(value) > silentMs and name ~= 'swept' then
+    elseif age(value) > silentMs and string.find(value, ' ', 1, true) then -- a bare time is no report
       silent[#silent + 1] = {name = name, age = age(value)}
     end
   end
@@ -29,16 +30,18 @@ end
 
 -- A first write that needs no memory lets the script go on when Redis is full.
 local expires = redis.call('PEXPIRE', reports, keepMs) == 1
-local stored = redis.pcall('HMGET', reports, instance, 'swept')
+local stored = redis.pcall('HMGET', reports, instance, 'swept', 'checked', 'departed')
 if type(stored) ~= 'table' or stored.err then -- the key is of another type
   redis.call('DEL', reports)
   expires, stored = false, {}
 end
-if left(stored[1]) then return 0 end -- this report is late
+local revision = stored[4] or ''
+if left(stored[1]) then return {at, revision, '0'} end -- this report is late
 if age(stored[2]) >= SWEEP_MS then
   sweep()
   expires = false -- the sweep may have emptied the key, which ends its expiry
 end
-redis.call('HSET', reports, instance, at .. ' ' .. report)
+local mustCheck = report ~= '' and age(stored[3]) >= checkMs
+redis.call('HSET', reports, instance, at .. ' ' .. report, 'checked', mustCheck and at or stored[3] or '0')
 if not expires then redis.call('PEXPIRE', reports, keepMs) end
-return 1
+return {at, revision, mustCheck and '1' or '0'}
