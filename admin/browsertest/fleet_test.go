@@ -41,9 +41,9 @@ func tellsOfAnotherInstance(t *testing.T, b *browser) {
 
 	link.Refuse()
 	link.Cut()
-	s.see("#headline", "1 of 2 instances is silent")
+	s.see("#headline", "1 of 2 instances is missing")
 	redis.Kill()
-	s.see("#banner", "The other instances cannot be seen")
+	s.see("#headline", "Redis is down")
 	s.see("#instances", other.group.Instance())
 }
 
@@ -106,12 +106,13 @@ func listsALargeFleet(t *testing.T, s *site) {
 
 	s.open()
 	s.see("#headline", "1 of 200 instances is at severe")
-	s.see("#concerns", "30 of 200 instances are silent")
+	s.see("#concerns", "30 of 200 instances are missing")
 	s.see("#concerns", "and 27 more")
 	s.see("#instances tbody tr:first-child", "shop-150/")
-	s.require("document.querySelectorAll('#instances tbody tr').length === 5")
+	s.require("document.querySelectorAll('#instances tbody tr').length === 8")
 	s.click("#all-instances")
-	s.see("#instances tbody tr:nth-child(200)", "unknown")
+	s.see("#instances tbody tr:nth-child(170)", "unknown")
+	s.see("#instances tbody tr:nth-child(200)", "missing")
 	s.see("#concerns", "No report from 1 instance")
 	s.seeNoMissingValue()
 	s.require(element("#injected, img") + " === null")

@@ -52,7 +52,7 @@ func tellsOfFailingLoads(_ *testing.T, s *site) {
 	for _, word := range []string{"a", "b", "c", "broken"} {
 		s.tierOf(word)
 	}
-	s.see("#tile-database .bad", "25% of loads fail")
+	s.see("#tile-database", "25% of loads fail")
 }
 
 func countsReadsThatNeverLoad(t *testing.T, s *site) {

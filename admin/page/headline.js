@@ -15,35 +15,30 @@ function effectOf(level, manual) {
 // A concern is one problem for the banner to show: { tone, title, detail }. One without a detail can be the
 // headline, but is not listed under it. A detail is not capitalized, since it may begin with a name.
 
-// levelConcern reports a level other than normal. It leaves out an automatic level if the fleet lists this instance
-// among others, because the banner then already says how many instances are at that level.
-function levelConcern(status) {
-  const { level, manual, instance } = status;
-  const all = instancesOf(status);
-  const listed = all.length > 1 && all.some((one) => one.name === instance && isReporting(one));
-  return level !== "normal" && (manual || !listed) && { tone: level, title: `The level is ${manual ? "held at " : ""}${level}` };
-}
-
-function readConcerns({ caches }) {
-  const affected = (counter) => caches
-    .map(({ name }) => [name, recentRate(name, counter) / recentReads(name)])
-    .filter(([, share]) => share >= notableShare)
-    .sort(([, a], [, b]) => b - a);
-  const shares = (found) => `${listOf(found.map(([name, share]) => `${percent(share)} in ${name}`))}.`;
-  const failing = affected("errors");
-  const fallingBack = affected("fallback");
+// levelConcerns reports a level other than normal, and a worse one that a held level hides. It leaves out the automatic
+// level if this instance reports among others, because the banner then already says how many instances are at that level.
+function levelConcerns(status) {
+  const { level, manual, automatic, instance } = status;
+  const reporting = reportingInstances(status);
+  const listed = reporting.length > 1 && reporting.some((one) => one.name === instance);
   return [
-    failing.length > 0 && { tone: failing[0][1] >= 0.5 ? "severe" : "error", title: "Reads are failing", detail: shares(failing) },
-    fallingBack.length > 0 && { tone: "warning", title: "Reads are getting fallbacks", detail: shares(fallingBack) },
+    level !== "normal" && (manual || !listed) && { tone: level, title: `The level is ${manual ? "held at " : ""}${level}` },
+    worseLevel(status) !== level && !listed && { tone: automatic, title: `The level would be ${automatic} if it were not held` },
   ];
 }
 
-function redisConcern({ redis }) {
+function redisConcern(status) {
+  const { redis } = status;
   if (isPartlyDown(redis)) {
     const addresses = shardsDown(redis).map((shard) => shard.address || "an unknown shard");
     return { tone: "warning", title: "Part of Redis is down", detail: `No answer from ${listOf(addresses)}.` };
   }
-  return redis?.up && !redis.following && { tone: "warning", title: "Other instances' writes are not arriving", detail: "This instance may serve old values." };
+  if (isRedisDown(redis)) {
+    return { tone: "warning", title: "Redis is down", detail: "This instance gets no answer from it, so the state of the other instances is unknown." };
+  }
+  // The log is read again only a moment after Redis has come back.
+  return redisReturnConcern(status) || redis?.up && !redis.following &&
+    { tone: "warning", title: "Other instances' writes are not arriving", detail: "This instance may serve old values." };
 }
 
 function slowRedisConcern({ redis }) {
@@ -72,14 +67,16 @@ function showLevel({ level, reason, manual, automatic, history: changes, now }) 
 }
 
 function showHeadline(status) {
+  // Among concerns of the same tone the first wins, so a cause comes before its effects.
   const concerns = [
-    levelConcern, degradedConcerns, readConcerns, overloadConcern, tenantConcern, fleetConcerns,
-    redisConcern, slowRedisConcern, feedConcerns, switchConcern, unreachedConcern, warningConcern,
+    redisConcern, levelConcerns, degradedConcerns, readConcerns, overloadConcern, tenantConcern, fleetConcerns,
+    slowRedisConcern, feedConcerns, missingConcern, unknownConcern, switchConcern, unreachedConcern, warningConcern,
   ]
     .flatMap((find) => find(status))
     .filter(Boolean)
     .sort((a, b) => tones.indexOf(b.tone) - tones.indexOf(a.tone));
-  const worst = concerns.find(({ tone }) => tone !== "normal") ?? { tone: "normal", title: fleet || !status.redis ? "All is well" : "Asking for the other instances…" };
+  const worst = concerns.find(({ tone }) => tone !== "normal") || unknownConcern(status) ||
+    { tone: "normal", title: fleet ? "All is well" : "Asking for the reports…" };
   $("#banner").className = worst.tone;
   setText($("#headline"), worst.title);
   document.title = `${worst.title} · ${status.group} · tiercache`;

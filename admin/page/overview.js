@@ -7,21 +7,36 @@ function showTile(name, [tone, headline, ...details]) {
   fill($("div", tile), details.map((detail) => (typeof detail === "string" ? el("p", "", detail) : detail)));
 }
 
-function databaseHealth({ caches, budget }) {
+// databaseHealth takes its colour from the automatic level, unless only Redis has raised that. A breaker
+// cannot give the colour: it stays open after the database is back, until its cache next needs a load.
+function databaseHealth(status) {
+  const { caches, budget, level, automatic } = status;
+  const { cause, recovering } = levelsOf(status);
   const paused = caches.filter((cache) => cache.breaker !== "closed").map((cache) => cache.name);
-  if (paused.length) {
-    return ["bad", `${paused.length} of ${plural(caches.length, "cache")} paused`, `Too many loads failed for ${listOf(paused)}. A few are tried until it recovers.`];
-  }
   const loads = (...counters) => sum(caches.map(({ name }) => recentRate(name, ...counters) || 0));
-  const failing = loads("failed") / loads("failed", "succeeded");
-  const overload = isLimitLowered(budget) && "Fewer loads may run at once until it recovers.";
-  if (failing >= notableShare) return ["bad", `${percent(failing)} of loads fail`, overload || "No cache has paused its loads."];
-  return overload ? ["warn", "Overloaded", overload] : ["good", "In use", "No cache has paused its loads."];
+  const failed = loads("failed") / loads("failed", "succeeded");
+  const failing = failed >= notableShare && `${percent(failed)} of loads fail`;
+  const lowered = isLimitLowered(budget) && "Fewer loads may run at once until it recovers.";
+
+  if (automatic === "normal" || cause === "redis") {
+    const waiting = paused.length > 0 && `Loads were paused for ${listOf(paused)}, and resume once a trial succeeds.`;
+    if (lowered) return ["warn", "Overloaded", lowered, waiting];
+    if (failing) return ["", failing, "That has not raised the level.", waiting];
+    if (status.manual && level !== "normal") return ["", "No sign of trouble", `The level is held at ${level} by hand.`, waiting];
+    return ["good", "In use", waiting || "No cache has paused its loads."];
+  }
+  const tone = automatic === "warning" ? "warn" : "bad";
+  const why = !status.manual && plainReason(status.reason, false);
+  if (recovering) return [tone, "Recovering", "The level steps down by itself."];
+  if (paused.length) return [tone, `${paused.length} of ${plural(caches.length, "cache")} paused`, `Too many loads failed for ${listOf(paused)}. A few are tried until it recovers.`];
+  if (cause === "overload") return [tone, "Overloaded", why, lowered];
+  return [tone, failing || (cause ? "Loads have failed" : "In trouble"), why, lowered];
 }
 
 const shardsDown = (redis) => (redis?.shards ?? []).filter((shard) => !shard.up);
 const shardsSlow = (redis) => redis.shards.filter((shard) => shard.slow);
 const isPartlyDown = (redis) => shardsDown(redis).length > 0 && redis.shards.some((shard) => shard.up);
+const isRedisDown = (redis) => Boolean(redis) && !redis.up && !isPartlyDown(redis);
 
 function redisHealth({ redis, now }) {
   if (!redis) return ["dim", "None", "This group caches in its own memory only."];

@@ -2,8 +2,9 @@
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const whole = (n) => Math.round(n).toLocaleString("en");
-const exact = (n) => Number(n).toLocaleString("en");
-const figure = (n) => (n >= 10 && n < 10000 ? whole(n) : compact.format(n));
+const exact = (n) => Number(n).toLocaleString("en", { maximumSignificantDigits: 15 });
+const fraction = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 }); // so that only nothing shows as 0
+const figure = (n) => (n < 1 ? fraction.format(n) : n >= 10 && n < 10000 ? whole(n) : compact.format(n));
 const plural = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
