@@ -111,6 +111,11 @@ func TestTooSmallEndsWithinAMinuteOfTheLastEviction(t *testing.T) {
 		if time.Sleep(31 * time.Second); tr.Stats().TooSmall || tr.Stats().EvictedAge != 0 {
 			t.Errorf("after a minute: %+v", tr.Stats())
 		}
+		tr.run(10_000, uniform(2*room))
+		time.Sleep(time.Hour)
+		if first := tr.Stats(); first.TooSmall || first.EvictedAge != 0 {
+			t.Errorf("at the first look in an hour: %+v", first)
+		}
 	})
 }
 
@@ -172,8 +177,8 @@ func TestTheAgeOfEvictedEntriesIsTheirMedian(t *testing.T) {
 			t.Errorf("before any eviction: %+v", tr.Stats())
 		}
 		time.Sleep(10 * time.Minute)
-		// The window's tenth of the room is taken from the old entries.
-		if tr.run(room/20, scan); tr.Stats().EvictedAge.Round(time.Minute) != 10*time.Minute {
+		// The window's tenth of the room is taken from the old entries, and then a few new ones leave it.
+		if tr.run(room/10+room/25, scan); tr.Stats().EvictedAge.Round(time.Minute) != 10*time.Minute {
 			t.Errorf("after evicting entries of ten minutes ago: %+v", tr.Stats())
 		}
 		// Most of a scan goes as it leaves the window, which takes 50 reads.
