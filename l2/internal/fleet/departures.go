@@ -20,13 +20,13 @@ const (
 type fate int
 
 const (
-	returned fate = iota // it was silent, and has been heard since
+	running fate = iota // it has been heard since it was silent, or has replaced another
 	silent
 	dismissed
 	closed
 )
 
-var fateNames = []string{"returned", "silent", "dismissed", "closed"}
+var fateNames = []string{"running", "silent", "dismissed", "closed"}
 
 // departure records that an instance has stopped reporting. The times are on Redis's clock, and started is zero if it is not known.
 type departure struct {

@@ -12,10 +12,10 @@ func second(n int) time.Time { return time.UnixMilli(1_800_000_000_000 + int64(n
 
 func TestDepartureFormat(t *testing.T) {
 	for golden, want := range map[string]departure{
-		"silent 1800000009000 1800000001000":   {silent, second(9), second(1)},
-		"dismissed 1800000009000 0":            {fate: dismissed, heard: second(9)},
-		"returned 1800000009000 1800000001000": {returned, second(9), second(1)},
-		"closed 1800000009000 1800000001000":   {closed, second(9), second(1)},
+		"silent 1800000009000 1800000001000":  {silent, second(9), second(1)},
+		"dismissed 1800000009000 0":           {fate: dismissed, heard: second(9)},
+		"running 1800000009000 1800000001000": {running, second(9), second(1)},
+		"closed 1800000009000 1800000001000":  {closed, second(9), second(1)},
 	} {
 		if got, ok := decodeDeparture(golden); !ok || got != want || want.encode() != golden {
 			t.Errorf("%q opens as %+v, and %+v is stored as %q", golden, got, want, want.encode())
@@ -30,7 +30,7 @@ func TestDepartureFormat(t *testing.T) {
 
 func TestCopiesOfTheDeparturesAgreeWhateverTheOrder(t *testing.T) {
 	history := []departure{
-		{silent, second(10), second(1)}, {fate: dismissed, heard: second(10)}, {fate: returned, heard: second(20)},
+		{silent, second(10), second(1)}, {fate: dismissed, heard: second(10)}, {fate: running, heard: second(20)},
 		{fate: silent, heard: second(20)}, {fate: closed, heard: second(15)},
 	}
 	for n, want := range history {

@@ -98,7 +98,7 @@ func (d *directory) needsSync(revision string) bool {
 func (d *directory) overdueLocked() map[string]time.Time {
 	maps.DeleteFunc(d.expected, func(name string, _ time.Time) bool {
 		_, listed := slices.BinarySearch(d.roster, name)
-		return listed || d.departures[name].fate != returned
+		return listed || d.departures[name].fate != running
 	})
 	return d.expected
 }
@@ -124,11 +124,18 @@ func (d *directory) learn(r reading) []edit {
 		case canJudge && r.now.Sub(s.heard) > wire.SilentAfter:
 			d.departures.note(name, departure{silent, s.heard, s.started})
 		case known.vanished():
-			d.departures.note(name, departure{returned, s.heard, s.started}) // which loses unless it is later
+			d.departures.note(name, departure{running, s.heard, s.started}) // which loses unless it is later
 		}
 	}
 	if r.sightings != nil {
 		d.sightings = r.sightings
+		// A replacement's start is recorded for the instances that have not read its report when Redis goes down.
+		started := d.startsLocked(r.sightings)
+		for _, name := range replacements(d.departures, started) {
+			if _, recorded := d.departures[name]; !recorded {
+				d.departures.note(name, departure{running, started[name], started[name]})
+			}
+		}
 	}
 	if canJudge {
 		for name, seen := range d.overdueLocked() {
@@ -179,6 +186,19 @@ func (d *directory) remembered() []wire.Member {
 	return d.listLocked(now, sightings)
 }
 
+// startsLocked returns when each instance that has not closed started, as far as that is known.
+func (d *directory) startsLocked(sightings map[string]sighting) map[string]time.Time {
+	started := map[string]time.Time{}
+	for name, s := range sightings {
+		started[name] = s.started
+	}
+	for name, record := range d.departures {
+		started[name] = later(started[name], record.started)
+	}
+	maps.DeleteFunc(started, func(name string, at time.Time) bool { return at.IsZero() || d.departures[name].fate == closed })
+	return started
+}
+
 // listLocked lists those that were sighted, those that are expected, and those that are silent. It adds to sightings.
 func (d *directory) listLocked(now time.Time, sightings map[string]sighting) (members []wire.Member) {
 	for name, seen := range d.expected {
@@ -188,20 +208,14 @@ func (d *directory) listLocked(now time.Time, sightings map[string]sighting) (me
 	}
 	for name, gone := range d.departures {
 		if gone.vanished() {
-			sightings[name] = sighting{report: sightings[name].report, heard: gone.heard, started: gone.started}
+			sightings[name] = sighting{report: sightings[name].report, heard: gone.heard}
 		} else if gone.fate == closed {
 			delete(sightings, name)
 		}
 	}
 	maps.DeleteFunc(sightings, func(_ string, s sighting) bool { return s.left })
 
-	started := map[string]time.Time{}
-	for name, s := range sightings {
-		if !s.started.IsZero() {
-			started[name] = s.started
-		}
-	}
-	replacedBy := replacements(d.departures, started)
+	replacedBy := replacements(d.departures, d.startsLocked(sightings))
 	for name, s := range sightings {
 		if fate := d.departures[name].fate; fate != dismissed {
 			members = append(members, wire.Member{

@@ -17,6 +17,7 @@ type watcher struct {
 	*directory
 	redisEpoch uint64
 	reported   map[string]time.Time
+	started    map[string]time.Time
 	stored     map[string]string
 }
 
@@ -49,7 +50,7 @@ func (w *watcher) want(states ...string) {
 	w.Helper()
 	r := reading{now: time.Now(), sightings: map[string]sighting{}, departures: maps.Clone(w.stored)}
 	for name, at := range w.reported {
-		r.sightings[name] = sighting{report: "{}", reported: at, heard: at}
+		r.sightings[name] = sighting{report: "{}", reported: at, heard: at, started: w.started[name]}
 	}
 	for _, e := range w.learn(r) {
 		if w.stored[e.name] = e.to; e.to == "" {
@@ -63,7 +64,7 @@ func (w *watcher) wantIn(members []wire.Member, states ...string) {
 	w.Helper()
 	var got []string
 	for _, m := range members {
-		got = append(got, m.Name+map[bool]string{true: " silent"}[m.Silent]+map[bool]string{true: " unknown"}[m.Unknown])
+		got = append(got, m.Name+map[bool]string{true: " silent"}[m.Silent]+map[bool]string{true: " unknown"}[m.Unknown]+map[bool]string{true: " replaced"}[m.ReplacedBy != ""])
 	}
 	if slices.Sort(got); !slices.Equal(got, states) {
 		w.Fatalf("listed: %q, want %q", got, states)
@@ -141,5 +142,18 @@ func TestAMemberThatRedisForgotCallsForASyncOnce(t *testing.T) {
 		if edits := w.learn(reading{now: time.Now()}); len(edits) != 1 || edits[0].name != "b" || w.needsSync("") {
 			t.Errorf("the edits are %v", edits)
 		}
+	})
+}
+
+func TestAnInstanceThatNeverReadTheReportsKnowsWhoWasReplaced(t *testing.T) {
+	watch(t, func(w *watcher) {
+		w.started = map[string]time.Time{"c": time.Now().Add(time.Second)}
+		w.run(10*time.Second, "b", "c", "me")
+		w.want("a silent replaced", "b", "c", "me")
+
+		w.directory = newDirectory()
+		w.run(time.Second, "b", "c", "me")
+		w.learn(reading{now: time.Now(), departures: w.stored})
+		w.wantIn(w.remembered(), "a silent replaced", "b unknown", "c unknown", "me unknown")
 	})
 }
