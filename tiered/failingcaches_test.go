@@ -73,3 +73,18 @@ func TestAReportLeadsToItsProcess(t *testing.T) {
 		}
 	}
 }
+
+func TestALoadErrorKeepsItsLinesButNoStack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := alone(t, config{Name: "c", TTL: time.Hour, Load: func(_ context.Context, key string) (string, error) {
+			if key == "panic" {
+				panic("no row")
+			}
+			return "", errors.New("failed to connect to `user=a database=b`:\n\t[::1]:5432: refused\n\t127.0.0.1:5432: refused")
+		}})
+		lookup(t, c, "a")
+		equal(t, "the error", ownReport(t, c.Group()).Failing[0].LastError, "failed to connect to `user=a database=b`: [::1]:5432: refused 127.0.0.1:5432: refused")
+		lookup(t, c, "panic")
+		equal(t, "the panic", c.Stats().LastError, "panic: no row")
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/feedlag"
+	"github.com/tiercache/tiercache/internal/guard"
 	"github.com/tiercache/tiercache/internal/wire"
 )
 
@@ -67,4 +68,13 @@ func (f fleet) Reachable(up bool) {
 }
 
 // reportRedisLocked tells the guard whether Redis is in use. The caller holds g.mu.
-func (g *Group) reportRedisLocked() { g.guard.SetRedis(!g.unreachable && !g.switches.Bypass.Load()) }
+func (g *Group) reportRedisLocked() {
+	switch {
+	case g.unreachable:
+		g.guard.SetRedis(guard.RedisDown)
+	case g.switches.Bypass.Load():
+		g.guard.SetRedis(guard.RedisBypassed)
+	default:
+		g.guard.SetRedis(guard.RedisInUse)
+	}
+}

@@ -134,6 +134,16 @@ func TestFleetShowsTroubleSilenceAndDeparture(t *testing.T) {
 	}
 }
 
+func TestTheReasonTellsABypassFromAnOutage(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	g := instance(t, server.Addr(), newDatabase().config()).Group()
+	must(t, g.SetBypassRedis(t.Context(), tiered.Switch{}))
+	eventually(t, "the bypass", func() bool { return g.Stats().Guard.Reason == "Redis is bypassed" })
+	server.Kill()
+	eventually(t, "the outage", func() bool { return g.Stats().Guard.Reason == "Redis is down" })
+}
+
 func TestReportFormat(t *testing.T) {
 	const golden = `{"version":"v2.0.1","library":"v1.1.0","started":"2026-01-02T03:04:05Z","level":"severe","reason":"why","manual":true,` +
 		`"reads_per_second":8,"hit_ratio":0.5,"error_ratio":0.25,"rate":90,"share":30,"following":true,"log_lag_ns":7,"outbox":3}`

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -100,7 +101,7 @@ func (w *warnings) add(kind *warningKind, key string, detail error) {
 func (w *warnings) message(kind *warningKind, detail error) string {
 	message := "Cache " + w.cache + " " + kind.problem
 	if detail != nil {
-		message += " (" + firstLine(detail) + ")"
+		message += " (" + oneLine(detail) + ")"
 	}
 	return message + ". " + kind.remedy
 }
@@ -170,7 +171,7 @@ func (w *warnings) lastLoadError() (message string, at time.Time) {
 	if err == nil {
 		return "", at
 	}
-	return firstLine(err), at
+	return oneLine(err), at
 }
 
 func (w *warnings) list() []Warning {
@@ -184,8 +185,10 @@ func (w *warnings) list() []Warning {
 	return list
 }
 
-// firstLine leaves out the stack of a panic.
-func firstLine(err error) string {
-	line, _, _ := strings.Cut(err.Error(), "\n")
-	return fmt.Sprintf("%.500s", line)
+var lineBreak = regexp.MustCompile(`\s*\n\s*`)
+
+// oneLine joins an error's lines, since pgx gives the cause of a failed connection on the later ones. It leaves out the stack of a panic.
+func oneLine(err error) string {
+	text, _, _ := strings.Cut(err.Error(), "\ngoroutine ")
+	return fmt.Sprintf("%.500s", lineBreak.ReplaceAllString(text, " "))
 }

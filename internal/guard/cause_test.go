@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/guard"
 )
 
 func (r *rig) wantCause(level degrade.Level, cause degrade.Cause, recovering bool, reason string) {
@@ -40,10 +41,10 @@ func TestTheCauseShowsUnderAHeldLevelUntilTheLevelIsNormal(t *testing.T) {
 
 func TestRedisIsNotCalledDownOnceItIsBack(t *testing.T) {
 	simulate(t, degrade.Config{}, func(r *rig) {
-		r.SetRedis(false)
+		r.SetRedis(guard.RedisDown)
 		time.Sleep(5 * time.Second)
 		r.wantCause(warning, degrade.CauseRedis, false, "Redis is down")
-		r.SetRedis(true)
+		r.SetRedis(guard.RedisInUse)
 		r.wantCause(warning, degrade.CauseRedis, true, "Redis is in use again")
 
 		// These failures are too few to raise the level, and enough to hold it.

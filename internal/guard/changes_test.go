@@ -83,7 +83,7 @@ func (f logFunc) Write(line []byte) (int, error) {
 func TestLoggerThatBlocksHoldsUpNoOtherCaller(t *testing.T) {
 	for name, announce := range map[string]func(*rig){
 		"manual level":    func(r *rig) { r.SetManual(new(warning), "") },
-		"automatic level": func(r *rig) { r.SetRedis(false) },
+		"automatic level": func(r *rig) { r.SetRedis(guard.RedisDown) },
 		"breaker": func(r *rig) {
 			for range 10 {
 				_ = r.core.load(0, guard.Failed)
@@ -117,9 +117,9 @@ func TestLoggerThatBlocksHoldsUpNoLoadAndNoLevel(t *testing.T) {
 		resume, lines := make(chan struct{}), 0
 		r := newRig(t, degrade.Config{}, slog.NewTextHandler(logFunc(func() { <-resume; lines++ }), nil))
 		r.core.trip()
-		r.SetRedis(false)
+		r.SetRedis(guard.RedisDown)
 		r.reaches(warning, promptly)
-		r.SetRedis(true)
+		r.SetRedis(guard.RedisInUse)
 		r.reaches(normal, recovery)
 		for i := range 2000 {
 			r.SetManual(new(degrade.Level(1+i%2)), "")

@@ -51,7 +51,7 @@ func TestChecksArePacedByTheirCostAndTheFleetsLastKnownSize(t *testing.T) {
 				r.SetInstances(4)
 				r.SetInstances(0)
 				time.Sleep(time.Second) // an instance that joins has no turns to spare
-				if r.SetRedis(false); tc.before != nil {
+				if r.SetRedis(guard.RedisDown); tc.before != nil {
 					tc.before(r)
 				}
 				if got := r.core.check(tc.keys, tc.takes, tc.outcome); got < tc.least || got > tc.most || !r.core.MayCheck() {

@@ -85,12 +85,22 @@ func (g *Guard) Level() degrade.Level { return g.levels.level() }
 // SetManual overrides the automatic level, or with nil returns to it.
 func (g *Guard) SetManual(level *degrade.Level, reason string) { g.levels.setManual(level, reason) }
 
+// RedisState says whether Redis is in use, or why not. Its text goes into the level's reason.
+type RedisState string
+
+// The states of Redis.
+const (
+	RedisInUse    RedisState = ""
+	RedisDown     RedisState = "Redis is down"
+	RedisBypassed RedisState = "Redis is bypassed"
+)
+
 // SetRedis says whether Redis is in use.
-func (g *Guard) SetRedis(up bool) {
+func (g *Guard) SetRedis(state RedisState) {
 	l := &g.levels
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if up {
+	if l.redis = state; state == RedisInUse {
 		l.redisDown = time.Time{}
 	} else if l.redisDown.IsZero() {
 		l.redisDown = time.Now()

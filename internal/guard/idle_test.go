@@ -16,7 +16,7 @@ func TestASleepingGuardWakesForWhatRaisesTheLevel(t *testing.T) {
 	}
 	for name, cause := range map[string]func(*rig){
 		"failures":      func(r *rig) { fail(r.core) },
-		"Redis is down": func(r *rig) { r.SetRedis(false) },
+		"Redis is down": func(r *rig) { r.SetRedis(guard.RedisDown) },
 		"loads that hung for an hour": func(r *rig) {
 			for range 40 {
 				r.traffic.Go(func() { _ = r.core.load(time.Hour, guard.Failed) })
@@ -31,7 +31,7 @@ func TestASleepingGuardWakesForWhatRaisesTheLevel(t *testing.T) {
 				if time.Sleep(time.Second); r.Level() == degrade.Normal {
 					r.Fatal("the level has not risen within a second")
 				}
-				r.SetRedis(true)
+				r.SetRedis(guard.RedisInUse)
 				time.Sleep(time.Hour)
 				if r.core.wantBreaker("closed"); r.Level() != degrade.Normal {
 					r.Errorf("an hour later the level is still %v", r.Level())

@@ -34,14 +34,15 @@ type evidence struct {
 	all, core series
 	share     float64 // the most loads a second that this instance could get
 	slots     int     // the present limit on loads at once
-	redisDown bool
+	redis     RedisState
+	redisDown bool // it has been out of use for redisGrace
 	behind    bool // an optional cache that is catching up found no room
 }
 
 // raises returns the highest level whose condition is met.
 func (e evidence) raises() verdict {
 	if recent, below := e.core.fallsBelow(e.cfg.SevereBelow, e.cfg.MinSample); below && e.redisDown {
-		return verdict{degrade.Severe, degrade.CauseFailures, "Redis is down and " + shortfall("core loads", recent, e.cfg.SevereBelow)}
+		return verdict{degrade.Severe, degrade.CauseFailures, string(e.redis) + " and " + shortfall("core loads", recent, e.cfg.SevereBelow)}
 	}
 	if recent, below := e.core.fallsBelow(e.cfg.ErrorBelow, e.cfg.MinSample); below {
 		return verdict{degrade.Error, degrade.CauseFailures, shortfall("core loads", recent, e.cfg.ErrorBelow)}
@@ -53,7 +54,7 @@ func (e evidence) raises() verdict {
 		return verdict{degrade.Warning, degrade.CauseFailures, shortfall("loads", recent, e.cfg.WarningBelow)}
 	}
 	if e.redisDown {
-		return verdict{degrade.Warning, degrade.CauseRedis, "Redis is down or bypassed"}
+		return verdict{degrade.Warning, degrade.CauseRedis, string(e.redis)}
 	}
 	return verdict{}
 }

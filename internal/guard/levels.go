@@ -38,6 +38,7 @@ type levels struct {
 	mu        sync.Mutex // guards the rest
 	sources   []*Source
 	crowding  crowding
+	redis     RedisState
 	redisDown time.Time // since when; zero while Redis is in use or there is none
 	auto      automatic
 	manual    *verdict
@@ -140,7 +141,7 @@ func (l *levels) gatherLocked() evidence {
 	p := l.gate.endTick()
 	l.crowding.add(p, length)
 	e := evidence{cfg: l.cfg, all: slices.Clone(l.crowding.past), share: p.share.reach, slots: p.slots, behind: l.catchUp.behind.Swap(false)}
-	e.redisDown = !l.redisDown.IsZero() && time.Since(l.redisDown) >= redisGrace
+	e.redis, e.redisDown = l.redis, !l.redisDown.IsZero() && time.Since(l.redisDown) >= redisGrace
 	for _, s := range l.sources {
 		s.endTickLocked(length, l.auto.estimated)
 		e.all = e.all.plus(s.past)

@@ -39,7 +39,9 @@ func TestEachRowIsEnteredPromptlyAndLeftStepByStep(t *testing.T) {
 				r.core.run(pattern{perSecond: 20})
 				time.Sleep(15 * time.Second)
 
-				r.SetRedis(!row.redisDown)
+				if row.redisDown {
+					r.SetRedis(guard.RedisDown)
+				}
 				stop := func() {}
 				if row.core.perSecond > 0 {
 					stop = r.core.run(row.core)
@@ -56,7 +58,7 @@ func TestEachRowIsEnteredPromptlyAndLeftStepByStep(t *testing.T) {
 				}
 
 				stop()
-				r.SetRedis(true)
+				r.SetRedis(guard.RedisInUse)
 				r.reaches(normal, recovery)
 				time.Sleep(15 * time.Second)
 				if r.Level() != normal || r.falls() != int(row.level) {
@@ -96,9 +98,9 @@ func TestStrayFailuresStayNormal(t *testing.T) {
 
 func TestRedisBlipRaisesNothing(t *testing.T) {
 	simulate(t, degrade.Config{}, func(r *rig) {
-		r.SetRedis(false)
+		r.SetRedis(guard.RedisDown)
 		time.Sleep(600 * time.Millisecond)
-		r.SetRedis(true)
+		r.SetRedis(guard.RedisInUse)
 		time.Sleep(time.Minute)
 		r.wantLevels()
 	})
@@ -111,7 +113,7 @@ func TestPastFailuresAndANewRedisOutageAreNotSevere(t *testing.T) {
 		stop()
 		r.core.run(pattern{perSecond: 200})
 		time.Sleep(2 * time.Second)
-		r.SetRedis(false)
+		r.SetRedis(guard.RedisDown)
 		time.Sleep(recovery)
 		r.wantLevels(errorLevel, warning)
 	})
@@ -232,7 +234,7 @@ func TestOverloadThatReturnsDuringCatchUpRaisesTheLevelAgain(t *testing.T) {
 func TestSevereLetsOnlyATrickleThrough(t *testing.T) {
 	// This breaker never opens, so the level alone holds loads back.
 	simulate(t, degrade.Config{BreakerFailures: 100_000}, func(r *rig) {
-		r.SetRedis(false)
+		r.SetRedis(guard.RedisDown)
 		r.core.run(pattern{perSecond: 200, failing: 1})
 		r.optional.run(pattern{perSecond: 200, failing: 1})
 		r.reaches(severe, promptly)
@@ -248,7 +250,7 @@ func TestSevereLetsOnlyATrickleThrough(t *testing.T) {
 // The optional cache is the last to probe. Reads refused while its probe is out must not hold the level.
 func TestRecoveryFromSevereIsNotDelayedByASlowProbe(t *testing.T) {
 	simulate(t, degrade.Config{}, func(r *rig) {
-		r.SetRedis(false)
+		r.SetRedis(guard.RedisDown)
 		r.optional.trip()
 		stop := r.core.run(pattern{perSecond: 100, failing: 1})
 		r.reaches(severe, promptly)
@@ -257,7 +259,7 @@ func TestRecoveryFromSevereIsNotDelayedByASlowProbe(t *testing.T) {
 		stop()
 		r.core.run(pattern{perSecond: 100})
 		r.reaches(warning, 20*time.Second)
-		r.SetRedis(true)
+		r.SetRedis(guard.RedisInUse)
 		r.reaches(normal, 5*time.Second)
 	})
 }
@@ -274,11 +276,11 @@ func TestOnlyAffectedCachesRevalidate(t *testing.T) {
 		stop := r.optional.run(pattern{perSecond: 50, failing: 1})
 		r.reaches(warning, promptly)
 		want(false, true)
-		r.SetRedis(false)
+		r.SetRedis(guard.RedisDown)
 		time.Sleep(promptly)
 		want(true, true)
 		stop()
-		r.SetRedis(true)
+		r.SetRedis(guard.RedisInUse)
 		r.reaches(normal, recovery)
 		want(false, false)
 		r.SetManual(new(warning), "")
