@@ -46,7 +46,7 @@ func (p *policy[K, V]) chooseHolders() (room int64) {
 	}
 	c.entries = c.entries[:0]
 	for n := range p.idlest(holderSample) {
-		c.entries, room = append(c.entries, ticket{p.table.hash(n.key), admittedSerial, n.cost}), room+int64(n.cost)
+		c.entries, room = append(c.entries, ticket{p.table.hash(n.key), admittedSerial, n.cost()}), room+int64(n.cost())
 		if room >= needed || len(c.entries) == maxHolders {
 			break
 		}

@@ -85,7 +85,7 @@ func (n *node[K, V]) contends() bool {
 // admitLocked takes a node out of the window. The caller holds the lock of its shard.
 func (p *policy[K, V]) admitLocked(n *node[K, V]) {
 	n.serial.Store(admittedSerial)
-	p.admittedCost.Add(int64(n.cost))
+	p.admittedCost.Add(int64(n.cost()))
 }
 
 // evictLocked removes the cursor's node, and remembers it among the given ghosts. The caller holds the window's lock.

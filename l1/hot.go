@@ -1,10 +1,8 @@
 package l1
 
 import (
-	"cmp"
 	"math"
 	"math/rand/v2"
-	"slices"
 
 	"github.com/tiercache/tiercache/internal/tally"
 )
@@ -20,31 +18,9 @@ type Hot[K comparable] struct {
 
 // Hottest returns the most read keys, at most limit and hottest first, among
 // the entries that wanted accepts. It visits every entry.
-func (c *Cache[K, V]) Hottest(limit int, wanted func(*Entry[V]) bool) []Hot[K] {
-	if limit <= 0 {
-		return nil
-	}
-	var hot []Hot[K]
-	var cutoff uint32
-	trim := func() {
-		slices.SortFunc(hot, func(a, b Hot[K]) int { return cmp.Compare(b.Heat, a.Heat) })
-		if len(hot) >= limit {
-			hot, cutoff = hot[:limit], hot[limit-1].Heat
-		}
-	}
-	now := c.Now()
-	for shard := range shardCount {
-		for n := range c.table.nodes(shard) {
-			if frequency := n.frequency.Load(); frequency > cutoff && c.kept(&n.entry, now) && wanted(&n.entry) {
-				if hot = append(hot, Hot[K]{n.key, frequency}); len(hot)/2 >= limit {
-					trim()
-				}
-			}
-		}
-	}
-	trim()
-	for i := range hot {
-		hot[i].Key = c.table.detached(hot[i].Key)
+func (c *Cache[K, V]) Hottest(limit int, wanted func(*Entry[V]) bool) (hot []Hot[K]) {
+	for _, r := range c.top(limit, wanted, func(n *node[K, V]) int64 { return int64(n.frequency.Load()) }) {
+		hot = append(hot, Hot[K]{r.key, uint32(r.score)})
 	}
 	return hot
 }

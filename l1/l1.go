@@ -155,7 +155,7 @@ func (c *Cache[K, V]) kept(e *Entry[V], now time.Duration) bool {
 func (c *Cache[K, V]) Store(key K, e Entry[V], size int64) {
 	if key == key { // a key with a NaN in it could never be found, nor evicted
 		n := c.table.newNode(key)
-		n.cost, n.entry = c.policy.limits.Load().costOf(size), e
+		n.weight, n.entry = c.policy.limits.Load().weightOf(size), e
 		c.policy.store(n)
 		c.used.Note()
 	}
@@ -164,7 +164,7 @@ func (c *Cache[K, V]) Store(key K, e Entry[V], size int64) {
 // Fits reports whether an entry of this size, as given to [Cache.Store], is within the capacity.
 func (c *Cache[K, V]) Fits(size int64) bool {
 	limits := c.policy.limits.Load()
-	return int64(limits.costOf(size)) <= limits.capacity
+	return int64(limits.weightOf(size).cost()) <= limits.capacity
 }
 
 // Settle brings the cache back within its capacity after Store. It never

@@ -52,11 +52,25 @@ func allocated(size uintptr) int64 { return int64(cap(slices.Grow([]byte(nil), i
 // cost is an entry's share of the capacity. It is exact up to 16 MiB, and takes half the room of an int64.
 type cost float32
 
-func (l *limits) costOf(size int64) cost {
-	if l.overhead == 0 {
-		return 1
+// weight gives both an entry's cost and its size, in the room of one number. Where the capacity counts bytes,
+// it is the cost. Where it counts entries, each costs 1, and the weight is the negative of the size.
+type weight float32
+
+func (w weight) cost() cost { return cost(max(w, 1)) }
+
+func (l *limits) weightOf(size int64) weight {
+	if size = min(max(size, 0), math.MaxInt64>>12); l.overhead == 0 {
+		return weight(-size)
 	}
-	return cost(l.overhead + min(max(size, 0), math.MaxInt64>>12))
+	return weight(l.overhead + size)
+}
+
+// sizeOf undoes weightOf.
+func (l *limits) sizeOf(w weight) int64 {
+	if l.overhead == 0 {
+		return int64(-w)
+	}
+	return int64(w) - l.overhead
 }
 
 // covers reports whether an entry that costs other may be charged c instead: it fits, and wastes a quarter at most.

@@ -19,12 +19,14 @@ type node[K comparable, V any] struct {
 	key       K
 	reported  atomic.Uint32 // how much of policy.reportQuota its hits have used
 	frequency atomic.Uint32 // recent reads, estimated
-	cost      cost
+	weight    weight
 	serial    atomic.Uint32 // of its ticket in the window, or admittedSerial; it changes under its shard's lock
 	entry     Entry[V]
 }
 
 func (n *node[K, V]) admitted() bool { return n.serial.Load() == admittedSerial }
+
+func (n *node[K, V]) cost() cost { return n.weight.cost() }
 
 // textBytes are multiples of a node's alignment, so that nothing lies between them and the node.
 type textBytes interface {

@@ -70,7 +70,7 @@ func (n *node[K, V]) idleness(reportQuota uint32) int32 {
 // store puts n in the table. If it replaces a node of like cost, it takes over
 // that one's place in the policy, so an update evicts nothing.
 func (p *policy[K, V]) store(n *node[K, V]) {
-	if int64(n.cost) > p.limits.Load().capacity { // counted even for a moment, it would push others out
+	if int64(n.cost()) > p.limits.Load().capacity { // counted even for a moment, it would push others out
 		p.delete(n.key, nil)
 		p.evictions.Add(1)
 		return
@@ -78,8 +78,10 @@ func (p *policy[K, V]) store(n *node[K, V]) {
 	hash := p.table.hash(n.key)
 	at := p.table.lock(hash)
 	old := at.node
-	if old != nil && old.cost.covers(n.cost) {
-		n.cost = old.cost
+	if old != nil && old.cost().covers(n.cost()) {
+		if old.cost() != n.cost() {
+			n.weight = old.weight
+		}
 		n.serial.Store(old.serial.Load())
 		n.reported.Store(old.reported.Load())
 		n.frequency.Store(old.frequency.Load())
@@ -106,11 +108,11 @@ func (p *policy[K, V]) store(n *node[K, V]) {
 func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (contends bool) {
 	entries := p.entries.Add(1)
 	if !p.overflowed.Load() {
-		if p.used.Add(int64(n.cost)) <= p.capacity.Load() {
-			p.admittedCost.Add(int64(n.cost))
+		if p.used.Add(int64(n.cost())) <= p.capacity.Load() {
+			p.admittedCost.Add(int64(n.cost()))
 			return false
 		}
-		p.used.Add(-int64(n.cost))
+		p.used.Add(-int64(n.cost()))
 		p.overflowed.Store(true)
 		p.wake.Ring()
 	}
@@ -121,10 +123,10 @@ func (p *policy[K, V]) chargeLocked(hash uint64, n *node[K, V]) (contends bool) 
 		p.untilRaise = entries / reportsPerTurnover
 		p.reportQuota.Add(1)
 	}
-	if p.used.Add(int64(n.cost)) <= p.capacity.Load() && p.hasRoomLocked(n.cost) {
-		p.admittedCost.Add(int64(n.cost))
+	if p.used.Add(int64(n.cost())) <= p.capacity.Load() && p.hasRoomLocked(n.cost()) {
+		p.admittedCost.Add(int64(n.cost()))
 	} else {
-		n.serial.Store(w.pushLocked(hash, n.cost, p.capacity.Load()))
+		n.serial.Store(w.pushLocked(hash, n.cost(), p.capacity.Load()))
 	}
 	if p.mostlyDeadLocked() {
 		p.wake.Ring()
@@ -150,9 +152,9 @@ func (p *policy[K, V]) mostlyDeadLocked() bool {
 // refundLocked frees a node's room. The caller holds the lock of the node's shard.
 func (p *policy[K, V]) refundLocked(n *node[K, V]) {
 	p.entries.Add(-1)
-	p.used.Add(-int64(n.cost))
+	p.used.Add(-int64(n.cost()))
 	if n.admitted() {
-		p.admittedCost.Add(-int64(n.cost))
+		p.admittedCost.Add(-int64(n.cost()))
 	}
 }
 

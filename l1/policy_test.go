@@ -40,9 +40,9 @@ func checkBooks(t *testing.T, c *Cache[int, int]) {
 	var entries, used, admitted int64
 	for shard := range shardCount {
 		for n := range c.table.nodes(shard) {
-			entries, used = entries+1, used+int64(n.cost)
+			entries, used = entries+1, used+int64(n.cost())
 			if n.admitted() {
-				admitted += int64(n.cost)
+				admitted += int64(n.cost())
 			}
 		}
 	}

@@ -52,8 +52,8 @@ func (c *Cache[K, V]) shedColdest(target int64) {
 			case r < cutoff:
 				p.shed(n, target)
 			case r == cutoff:
-				if owed += share * float64(n.cost); owed > 0 {
-					owed -= float64(n.cost)
+				if owed += share * float64(n.cost()); owed > 0 {
+					owed -= float64(n.cost())
 					p.shed(n, target)
 				}
 			}
@@ -68,7 +68,7 @@ func (c *Cache[K, V]) shedColdest(target int64) {
 func (c *Cache[K, V]) ranking(capacity int64) func(*node[K, V]) int {
 	now, quota := c.Now(), c.policy.reportQuota.Load()
 	return func(n *node[K, V]) int {
-		if !c.kept(&n.entry, now) || int64(n.cost) > capacity {
+		if !c.kept(&n.entry, now) || int64(n.cost()) > capacity {
 			return 0
 		}
 		idleness := min(max(int(n.idleness(quota)), 0), idleRanks-1)
@@ -80,7 +80,7 @@ func (c *Cache[K, V]) ranking(capacity int64) func(*node[K, V]) int {
 func (c *Cache[K, V]) findCutoff(rank func(*node[K, V]) int, room int64) (cutoff int, share float64) {
 	var costs [ranks]int64
 	for n := range c.table.fromAnywhere() {
-		costs[rank(n)] += int64(n.cost)
+		costs[rank(n)] += int64(n.cost())
 	}
 	for r, cost := range costs {
 		if cost >= room {
@@ -104,7 +104,7 @@ func (p *policy[K, V]) shed(n *node[K, V], target int64) {
 	p.window.mu.Lock()
 	defer p.window.mu.Unlock()
 	p.refundLocked(n)
-	p.capacity.Store(max(target, p.capacity.Load()-int64(n.cost)))
+	p.capacity.Store(max(target, p.capacity.Load()-int64(n.cost())))
 }
 
 // forgetOldSize drops what was measured or allocated for the capacity before a Resize.

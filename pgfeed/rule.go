@@ -37,7 +37,10 @@ func Keys[K comparable, V any](cache *tiered.Cache[K, V], keysOf func(Row) []K) 
 	stored := func(key K) (K, bool) {
 		text, _ := cache.FormatKey(key)
 		key, err := cache.ParseKey(text)
-		return key, err == nil && plumbing.CacheOf(cache).CheckKey(text) == nil
+		if err == nil {
+			_, err = plumbing.CacheOf(cache).NormalKey(text)
+		}
+		return key, err == nil
 	}
 	return newRule([]tiered.Handle{cache.Handle()}, keysOf, stored, cache.Delete)
 }

@@ -21,10 +21,12 @@ type untypedCache interface {
 	Stats() CacheStats
 	Clear(context.Context) error
 	RebuildFilter(context.Context) error
+	Resize(int64) error
 
 	deleteKey(ctx context.Context, text string) error
 	inspect(ctx context.Context, text string) (KeyStatus, error)
 	verify(ctx context.Context, text string) (Verdict, error)
+	largestKeys(limit int) []KeySize
 	loadsUnderWay() int
 
 	follower() follower
@@ -65,6 +67,9 @@ func (h Handle) Clear(ctx context.Context) error { return h.cache.Clear(ctx) }
 // RebuildFilter is [Cache.RebuildFilter].
 func (h Handle) RebuildFilter(ctx context.Context) error { return h.cache.RebuildFilter(ctx) }
 
+// Resize is [Cache.Resize].
+func (h Handle) Resize(n int64) error { return h.cache.Resize(n) }
+
 // Delete is [Cache.Delete].
 func (h Handle) Delete(ctx context.Context, key string) error { return h.cache.deleteKey(ctx, key) }
 
@@ -94,9 +99,12 @@ func (c *Cache[K, V]) deleteKey(ctx context.Context, text string) error {
 // cachePlumbing implements [plumbing.Cache]. It is a type of its own to keep those methods out of Cache's API.
 type cachePlumbing[K comparable, V any] struct{ *Cache[K, V] }
 
-func (c cachePlumbing[K, V]) CheckKey(text string) error {
-	_, err := c.keys.OfText(text)
-	return err
+func (c cachePlumbing[K, V]) NormalKey(text string) (string, error) {
+	key, err := c.keys.OfText(text)
+	if err != nil {
+		return text, err
+	}
+	return key.Text, nil
 }
 
 func (c cachePlumbing[K, V]) Resident(text string) bool {

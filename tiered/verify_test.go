@@ -172,3 +172,30 @@ func TestVerifyFollowsADerivedValueToItsCause(t *testing.T) {
 		t.Fatalf("without Redis: %+v", v)
 	}
 }
+
+func TestLargestKeysUnderEitherLimit(t *testing.T) {
+	for name, limit := range map[string]func(*config){
+		"bytes":   func(c *config) { c.MaxBytes = 64 << 20 },
+		"entries": func(c *config) { c.MaxBytes, c.MaxEntries = 0, 20_000 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c, ctx := alone(t, newDatabase().config(limit)), t.Context()
+				for i := range 10_000 {
+					must(t, c.Set(ctx, fmt.Sprint(i), "small"))
+				}
+				for _, row := range []struct {
+					key   string
+					bytes int
+				}{{"second", 64 << 10}, {"shrunk", 2 << 20}, {"7", 1 << 20}, {"deleted", 4 << 20}, {"shrunk", 1}} {
+					must(t, c.Set(ctx, row.key, strings.Repeat("x", row.bytes)))
+				}
+				must(t, c.Delete(ctx, "deleted"))
+				lookup(t, c, "absent")
+				largest := c.Handle().LargestKeys(3)
+				equal(t, "the ranking, in KiB", fmt.Sprintln(largest[0].Key, largest[0].Bytes>>10, largest[1].Key, largest[1].Bytes>>10, largest[2].Bytes>>10), "7 1024 second 64 0\n")
+				equal(t, "keys with a value", len(c.Handle().LargestKeys(20_000)), 10_002)
+			})
+		})
+	}
+}

@@ -25,7 +25,7 @@ func (r *Runner) startFeed(ctx context.Context, source Source) *feed {
 	begun := false
 	to := sink{total: f.setTotal, key: func(k key) bool {
 		if begun = true; k.err == nil {
-			k.err = plumbing.CacheOf(r.cache).CheckKey(k.text)
+			k.text, k.err = plumbing.CacheOf(r.cache).NormalKey(k.text)
 		}
 		if len(f.keys) < cap(f.keys) { // nobody else sends, and a select costs more
 			f.keys <- k

@@ -68,6 +68,14 @@ func TestARepeatIsCountedAsOneWhateverBecameOfTheKey(t *testing.T) {
 	})
 }
 
+func TestAnotherSpellingOfAKeyIsARepeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := new(database).cache(t, alone, func(c *config) { c.Normalize = func(key int) int { return key % 100 } })
+		p := warm(t, c, warmup.Text([]byte("7\n107\n8\n")))
+		wantCounts(t, p, counts{State: warmup.Done, Total: 3, Loaded: 2, Repeated: 1, Resident: 2})
+	})
+}
+
 func TestARunThatStopsEarlyTellsRepeatsFromKeysLeftOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := (&database{during: taking(time.Second)}).cache(t, alone)

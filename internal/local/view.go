@@ -107,6 +107,11 @@ func (v View[K, V]) Hottest(limit int) []l1.Hot[K] {
 	return v.l1.Hottest(limit, func(e *entry.Entry[V]) bool { return e.Value.Found })
 }
 
+// Largest returns the keys with the largest values.
+func (v View[K, V]) Largest(limit int) []l1.Large[K] {
+	return v.l1.Largest(limit, func(e *entry.Entry[V]) bool { return e.Value.Found && v.Holds(e) })
+}
+
 // Stats returns L1's counters.
 func (v View[K, V]) Stats() l1.Stats {
 	stats, t := v.l1.Stats(), v.tagging

@@ -23,8 +23,8 @@ import (
 
 // Cache is a cache of any key and value type. It takes keys as text.
 type Cache interface {
-	// CheckKey returns an error that wraps tiered.ErrInvalidKey if the text is no key of this cache.
-	CheckKey(key string) error
+	// NormalKey returns a key's normal spelling, or an error that wraps tiered.ErrInvalidKey if the text is no key of this cache.
+	NormalKey(key string) (string, error)
 	// Resident reports whether L1 holds a fresh value for the key. It does not count as a read.
 	Resident(key string) bool
 	// Preload fills both tiers and returns what became of each key, in order. It
