@@ -45,7 +45,7 @@ func (h *handler) apply(c *call, what string, change func(context.Context) error
 // invalidate is apply for a key or a tag. The group notes switches and clears in the journal by itself, but not those.
 func (h *handler) invalidate(c *call, noted journal.Entry, write func(context.Context) error, detail slog.Attr) error {
 	return h.apply(c, noted.Message, func(ctx context.Context) error {
-		defer h.samples.forget()
+		defer h.forgetRankings()
 		err := write(ctx)
 		if err == nil || errors.Is(err, tiered.ErrPending) {
 			plumbing.GroupOf(h.group).Journal.Note(ctx, noted, err)

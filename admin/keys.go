@@ -72,7 +72,7 @@ func (h *handler) deleteKey(c *call) error {
 
 func (h *handler) clear(c *call) error {
 	return h.apply(c, "Cache "+c.name+" is cleared", func(ctx context.Context) error {
-		defer h.samples.forget()
+		defer h.forgetRankings()
 		return c.cache.Clear(ctx)
 	})
 }

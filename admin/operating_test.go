@@ -68,13 +68,31 @@ func TestJournalSaysWhoDidWhatAndWhy(t *testing.T) {
 			newest.has("entries.0.subject", change.subject)
 		}
 	}
+	s.call(202, "POST", "/caches/words/warmup?name=sale.txt&reason=rush", "a\n")
+	other.get("/journal").has("entries.0.action", "warm-up", "entries.0.subject", "sale.txt", "entries.0.reason", "rush", "entries.0.cache", "words")
 	s.call(400, "DELETE", "/caches/numbers/keys/one", "")
 	s.call(400, "GET", "/journal?limit=0", "")
-	other.get("/journal?limit=1").has("total", "6")
+	other.get("/journal?limit=1").has("total", "7")
 
 	redis.Kill()
 	eventually(t, "the outage", func() bool { return !other.group.Stats().Redis.Up })
 	other.call(200, "DELETE", "/caches/words/keys/late", "").has("pending", "true", "unconfirmed.0.subject", "late")
-	other.get("/journal").has("total", "7", "entries.0.pending", "true").says("error", "reading the journal")
+	other.get("/journal").has("total", "8", "entries.0.pending", "true").says("error", "reading the journal")
 	other.get("/status").has("unconfirmed.0.subject", "late")
+}
+
+func TestResizeRoute(t *testing.T) {
+	s := newService(t, "")
+	must(t, s.words.Set(t.Context(), "small", "x"))
+	must(t, s.words.Set(t.Context(), "large", strings.Repeat("x", 128<<10)))
+	s.get("/caches/words/largest?limit=1").has("keys.0.key", "large").says("keys.0.bytes", "131")
+	s.call(200, "PUT", "/caches/words/size", `{"size": 65536, "reason": "short of memory"}`).has("l1.capacity", "65536", "l1.unit", "bytes")
+	s.get("/caches/words/largest").has("keys.0.key", "small")
+	s.get("/journal").has("entries.0.message", "L1 of words is resized from 1048576 to 65536 bytes", "entries.0.reason", "short of memory")
+
+	for _, body := range []string{"", `{"size": "1GB"}`, `{"size": 1.5}`, `{"size": 99999999999999999999}`} {
+		s.call(400, "PUT", "/caches/words/size", body).says("error", "whole number of bytes")
+	}
+	s.call(400, "PUT", "/caches/words/size", `{"size": 256}`).says("error", "at least")
+	s.get("/caches/words").has("l1.capacity", "65536")
 }

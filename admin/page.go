@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"regexp"
 	"strings"
 	"sync"
 )
@@ -14,25 +15,30 @@ import (
 var pageFiles embed.FS
 
 // The page is sent as one document, so that it loads whether or not its address ends in a slash.
-// index.html includes the other HTML files by name. style.css comes first, so that the others
+// An HTML file includes others by name. style.css comes first, so that the others
 // can overrule it, and main.js last, since it starts the page.
 var pageHTML = sync.OnceValue(func() string {
-	var parts []string
 	var styles, scripts strings.Builder
 	files, _ := pageFiles.ReadDir("page") // they are compiled in
 	for _, file := range files {
 		switch name := file.Name(); {
-		case path.Ext(name) == ".html":
-			parts = append(parts, "<!--{{"+name+"}}-->", pageFile(name))
 		case path.Ext(name) == ".css" && name != "style.css":
 			styles.WriteString(pageFile(name))
 		case path.Ext(name) == ".js" && name != "main.js":
 			scripts.WriteString(pageFile(name))
 		}
 	}
-	parts = append(parts, "/*{{style}}*/", pageFile("style.css")+styles.String(), "/*{{script}}*/", scripts.String()+pageFile("main.js"))
-	return strings.NewReplacer(parts...).Replace(pageFile("index.html"))
+	return strings.NewReplacer(
+		"/*{{style}}*/", pageFile("style.css")+styles.String(),
+		"/*{{script}}*/", scripts.String()+pageFile("main.js"),
+	).Replace(withIncludes("index.html"))
 })
+
+var include = regexp.MustCompile(`<!--\{\{.*?\}\}-->`)
+
+func withIncludes(name string) string {
+	return include.ReplaceAllStringFunc(pageFile(name), func(mark string) string { return withIncludes(strings.Trim(mark, "<!-{}>")) })
+}
 
 func pageFile(name string) string {
 	text, err := pageFiles.ReadFile("page/" + name)

@@ -60,6 +60,8 @@ var routes = map[string]map[string]action{
 	"caches/{name}/verify":         {http.MethodPost: {run: keyFromQuery((*handler).verifyKey), params: []string{"key"}}},
 	"caches/{name}/clear":          {http.MethodPost: {run: (*handler).clear}},
 	"caches/{name}/hot":            {http.MethodGet: {run: (*handler).getHotKeys, params: []string{"limit"}}},
+	"caches/{name}/largest":        {http.MethodGet: {run: (*handler).getLargestKeys, params: []string{"limit"}}},
+	"caches/{name}/size":           {http.MethodPut: {run: (*handler).resize}},
 	"caches/{name}/filter/rebuild": {http.MethodPost: {run: (*handler).rebuildFilter}},
 	"caches/{name}/warmup": {
 		http.MethodGet:    {run: (*handler).getWarmup},

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tiercache/tiercache/internal/journal"
 	"github.com/tiercache/tiercache/tiered"
 	"github.com/tiercache/tiercache/warmup"
 )
@@ -42,7 +43,7 @@ func (h *handler) startWarmup(c *call) error {
 	}
 	status := runner.Status()
 	what := "A warm-up of " + c.name + " from " + status.Manual.SourceName + " has started"
-	h.logChange(c, what, reason, slog.Bool("reload", request.Reload))
+	h.record(c, journal.Entry{Action: journal.WarmUp, Subject: status.Manual.SourceName, Message: what, Reason: reason}, slog.Bool("reload", request.Reload))
 	return reply(c, http.StatusAccepted, warmupReply{what + " on this instance.", &status})
 }
 
@@ -98,7 +99,7 @@ func (h *handler) cancelWarmup(c *call) error {
 	if runner := h.runners.find(c.name); runner != nil && runner.Status().Running {
 		runner.Cancel()
 		message = "The warm-up of " + c.name + " is cancelled"
-		h.logChange(c, message, reason)
+		h.record(c, journal.Entry{Action: journal.WarmUp, Message: message, Reason: reason})
 	}
 	return reply(c, http.StatusOK, warmupReply{message + " on this instance.", h.runners.status(c.name)})
 }

@@ -235,6 +235,7 @@ func TestSwitchesAndFiltersAreShown(t *testing.T) {
 			switch_on{group="g",switch="level"} 1
 			switch_on{group="g",switch="static"} 1
 			switch_on{group="g",switch="bypass-redis"} 0
+			switch_on{group="g",switch="pass-through"} 0
 			switches_unshared{group="g"} 0
 			cache_static{cache="c",group="g"} 1
 			cache_optional{cache="c",group="g"} 1

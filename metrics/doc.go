@@ -15,7 +15,8 @@
 //
 //   - tiercache_level: the level in force: 0 normal, 1 warning, 2 error, 3 severe.
 //   - tiercache_automatic_level: what it would be if it were not set by hand.
-//   - tiercache_switch_on, by switch (level, rate, bypass-redis, static): 1 while on; for static, on any cache.
+//   - tiercache_switch_on, by switch (level, rate, bypass-redis, static, pass-through): 1 while on; for the last two, on
+//     any cache.
 //   - tiercache_switches_unshared: switches that are on here and have yet to reach Redis.
 //   - tiercache_budget_fleet_loads_per_second: Rate; 0 is no limit.
 //   - tiercache_budget_share_loads_per_second: this instance's share of it.

@@ -11,13 +11,13 @@ import (
 
 func groupFamilies() []family[tiered.GroupStats] {
 	type stats = tiered.GroupStats
-	switches := []string{"level", "rate", "bypass-redis", "static"}
+	switches := []string{"level", "rate", "bypass-redis", "static", "pass-through"}
 	return []family[stats]{
 		gauge("level", "The level in force: 0 normal, 1 warning, 2 error, 3 severe.",
 			func(s *stats) degrade.Level { return s.Guard.Level }),
 		gauge("automatic_level", "What the level would be if it were not set by hand.",
 			func(s *stats) degrade.Level { return s.Guard.Automatic }),
-		states("switch_on", "switch", "1 while a manual switch is on; for static, on any cache.", switches,
+		states("switch_on", "switch", "1 while a manual switch is on; for static and pass-through, on any cache.", switches,
 			func(s *stats) (on []string) {
 				for _, sw := range s.Switches {
 					// A name that came from Redis may be anything, so only known ones become labels.

@@ -108,6 +108,17 @@ func (b *browser) click(selector string) {
 	b.lastClick, b.clickedAt = p, time.Now()
 }
 
+// clickAndAwaitLoad is for a click that loads the page again. A question to the page fails while that is under way.
+func (b *browser) clickAndAwaitLoad(selector string) {
+	b.t.Helper()
+	b.do("window.beforeLoad = true")
+	b.click(selector)
+	eventually(b.t, "the page to load", func() bool {
+		loaded, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](`!window.beforeLoad && document.readyState === "complete"`))
+		return err == nil && loaded
+	})
+}
+
 // clickAt and tapAt say when the event happened, so that a pair is double however slow the machine is.
 func (b *browser) clickAt(p point, at time.Time) {
 	b.t.Helper()

@@ -126,7 +126,7 @@ func asksForTheToken(t *testing.T, s *site) {
 	s.see("#level", "normal")
 	run(s.browser, chromedp.Reload())
 	s.see("#level", "normal")
-	s.click("#forget")
+	s.clickAndAwaitLoad("#forget")
 	s.see("#login", "Admin token")
 
 	s.visit("about:blank")
@@ -222,7 +222,8 @@ func worksOnACache(t *testing.T, s *site) {
 	s.chooseWords()
 	s.click("#lookup button")
 	s.see("#found", "L1: a value")
-	s.click("#found button")
+	s.click("#found .danger")
+	s.click("#yes")
 	s.see("#found", "L1: nothing")
 
 	s.typeIn("#warm-keys", "a\nslow")

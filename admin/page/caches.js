@@ -10,12 +10,15 @@ function cacheRow(cache) {
   const name = el("td", "", el("b", "", cache.name));
   if (cache.optional) name.append(el("span", "tag", "optional"));
   if (cache.static) name.append(el("span", "tag bad", "static"));
+  else if (cache.pass_through) name.append(el("span", "tag warn", "passed through"));
+  // A breaker stays open after the database is back, until its cache next needs a load.
+  const breakerTone = cache.breaker === "closed" ? "good" : rate("failed", "refused") > 0 ? "bad" : "dim";
   const cells = [
-    [{ closed: "in use", open: "paused", "half-open": "on trial" }[cache.breaker], cache.breaker === "closed" ? "good" : "bad"],
+    [{ closed: "in use", open: "paused", "half-open": "on trial" }[cache.breaker], breakerTone],
     perSecond(reads),
     share("l1"), share("l2"), share("stale", "warn"), share("fallback", "warn"), share("errors", "bad"),
     perSecond(rate("succeeded", "failed")), perSecond(rate("refused"), "warn"),
-    [`${figure(cache.l1.entries)} · ${percent(cache.l1.fill)} full`],
+    [`${figure(cache.l1.entries)} · ${cache.l1.too_small ? "too small" : `${percent(cache.l1.fill)} full`}`, cache.l1.too_small && "warn"],
     cache.filter ? (cache.filter.state === "ready" ? ["on", "good"] : ["waiting", "warn"]) : ["–"],
   ];
   return tableRow($("#caches"), cache.name, name, cells);
@@ -45,6 +48,7 @@ function showCaches(status) {
   const cache = caches.find(({ name }) => name === chosen());
   $("#tools").hidden = !cache;
   if (!cache) return;
+  showCapacity(cache);
   fill($("#filter"), describeFilter(cache.filter, status));
   $("#rebuild").hidden = !cache.filter;
   showWarmup(cache.warmup);
@@ -63,13 +67,18 @@ function clearCache(cache) {
   }, (answer) => invalidate("POST", cachePath(cache, "clear"), JSON.stringify(answer)));
 }
 
-function wireCaches() {
-  $("#cache").onchange = () => {
-    forgetChosenCache();
-    showCaches(latest);
-  };
-  $("#rebuild").onclick = () => change("POST", cachePath(chosen(), "filter/rebuild"));
-  $("#static-one").onclick = () => goStatic(cachePath(chosen(), "static"), chosen(), latest.caches.filter(({ name }) => name === chosen()));
-  $("#clear").onclick = () => clearCache(chosen());
+function chooseCache(name) {
+  $("#cache").value = name;
+  forgetChosenCache();
+  showCaches(latest);
 }
 
+function wireCaches() {
+  const chosenCache = () => latest.caches.find(({ name }) => name === chosen());
+  $("#cache").onchange = () => chooseCache(chosen());
+  $("#rebuild").onclick = () => change("POST", cachePath(chosen(), "filter/rebuild"));
+  $("#pass-one").onclick = () => passThrough(cachePath(chosen(), "pass-through"), chosen(), [chosenCache()]);
+  $("#static-one").onclick = () => goStatic(cachePath(chosen(), "static"), chosen(), [chosenCache()]);
+  $("#clear").onclick = () => clearCache(chosen());
+  $("#resize").onclick = () => resize(chosenCache());
+}

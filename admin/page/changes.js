@@ -11,15 +11,22 @@ function toast(tone, text) {
   if (tone === "good") toastTimer = setTimeout(() => ($("#toast").hidden = true), 6000);
 }
 
+// Only a change that is pending has the tone "warn". Its notice says what became of it, so the toast must not go on saying otherwise.
+function endToastOfPending() {
+  if ($("#toast").className === "warn") $("#toast").hidden = true;
+}
+
 // ask opens the confirmation dialog with an empty form, and calls confirmed with the form's fields if the operator agrees.
 // subject, if given, adds a required input: { label, attributes, fields }, where fields turns its text into request fields.
-function ask({ question, consequence, verb, subject, expires = false }, confirmed) {
+// local is set for a change that is for one instance, and so does not need Redis.
+function ask({ question, consequence, verb, subject, expires = false, local = false }, confirmed) {
   const dialog = $("#confirm");
   $("form", dialog).reset();
   setText($("#question"), question);
   setText($("#consequence"), consequence);
   setText($("#yes"), verb);
   $("#expiry").hidden = !expires;
+  $("#unreached").hidden = local;
   $("#subject").hidden = !subject;
   setText($("#subject span"), subject?.label ?? "");
   Object.assign($("#what"), { required: Boolean(subject) }, subject?.attributes);
@@ -36,6 +43,7 @@ function ask({ question, consequence, verb, subject, expires = false }, confirme
 async function change(method, path, body) {
   try {
     const reply = await api(method, path, body);
+    adoptNotices(reply.unconfirmed ?? []);
     toast(reply.pending ? "warn" : "good", reply.message);
     return true;
   } catch (error) {
@@ -43,6 +51,7 @@ async function change(method, path, body) {
     toast("bad", `${unsure ? "It may or may not have been done" : "Not done"}. ${plainError(error.message)}`);
     return false;
   } finally {
+    refreshJournalSoon();
     poll();
   }
 }

@@ -70,7 +70,7 @@ function showHeadline(status) {
   // Among concerns of the same tone the first wins, so a cause comes before its effects.
   const concerns = [
     redisConcern, levelConcerns, degradedConcerns, readConcerns, overloadConcern, tenantConcern, fleetConcerns,
-    slowRedisConcern, feedConcerns, missingConcern, unknownConcern, switchConcern, unreachedConcern, warningConcern,
+    slowRedisConcern, feedConcerns, missingConcern, unknownConcern, switchConcern, unreachedConcern, capacityConcern, warningConcern,
   ]
     .flatMap((find) => find(status))
     .filter(Boolean)

@@ -1,30 +1,50 @@
-// Looking up a key, listing the hot keys, and invalidating.
+// Looking up a key, listing the hottest and the largest keys, and invalidating.
 
-const hotKeysShown = 8;
-const hotKeysPeriodMillis = 30000; // long, because the instance scans all of L1 to find them
-let hotKeysAskedAt = -Infinity;
+const keysRanked = 8;
+const rankingPeriodMillis = 30000; // long, because the instance scans all of L1 for each ranking
+let rankedAt = -Infinity;
 let watched = null; // the key on show, which each poll looks up again: { cache, text, escaped, asking }
 
-async function loadHotKeys() {
-  const cache = chosen();
-  const askedAt = (hotKeysAskedAt = performance.now());
+// The rankings, by the name of their route and their list.
+const rankings = {
+  hot: { field: "heat", say: (n) => `${figure(n)} ${n === 1 ? "read" : "reads"}`, none: "No key has been read much of late." },
+  largest: { field: "bytes", say: (n) => bytes(n), none: "L1 holds no value." },
+};
+
+async function loadRanking(name, { field, say, none }) {
+  const askedAt = rankedAt;
   let items;
   try {
-    const { keys } = await api("GET", cachePath(cache, `hot?limit=${hotKeysShown}`));
-    items = keys.map(({ key, escaped, heat }) => keyed(escaped, el("li", "",
+    const { keys } = await api("GET", cachePath(chosen(), `${name}?limit=${keysRanked}`));
+    items = keys.map(({ key, escaped, [field]: amount }) => keyed(escaped, el("li", "",
       button("quiet", key, () => watch(key, escaped)),
-      Object.assign(el("progress"), { max: keys[0].heat || 1, value: heat, ariaHidden: true }),
-      el("span", "", `${figure(heat)} ${heat === 1 ? "read" : "reads"}`))));
+      Object.assign(el("progress"), { max: keys[0][field] || 1, value: amount, ariaHidden: true }),
+      el("span", "", say(amount)))));
   } catch (error) {
     items = [el("li", "dim", `Not available. ${plainError(error.message)}`)];
   }
-  if (askedAt === hotKeysAskedAt) fill($("#hot"), items.length ? items : [el("li", "dim", "No key has been read much of late.")]);
+  if (askedAt === rankedAt) fill($(`#${name}`), items.length ? items : [el("li", "dim", none)]);
+}
+
+function loadRankings() {
+  rankedAt = performance.now();
+  for (const [name, ranking] of Object.entries(rankings)) loadRanking(name, ranking);
+}
+
+function describeFreshness({ stale, fresh_for_seconds: seconds, suspect }) {
+  return `${stale ? `stale for ${span(-seconds)}` : `fresh for ${span(seconds)} more`}${suspect ? ", to be checked before use" : ""}`;
 }
 
 function describeCopy(copy) {
-  if (!copy) return "nothing";
-  const freshness = copy.stale ? `stale for ${span(-copy.fresh_for_seconds)}` : `fresh for ${span(copy.fresh_for_seconds)} more`;
-  return `${copy.not_found ? "“no such row”" : "a value"}, ${span(copy.age_seconds)} old, ${freshness}${copy.suspect ? ", to be checked before use" : ""}`;
+  return copy ? `${copy.not_found ? "“no such row”" : "a value"}, ${span(copy.age_seconds)} old, ${describeFreshness(copy)}` : "nothing";
+}
+
+function deleteKey({ cache, text, escaped }) {
+  ask({
+    question: `Delete “${text.length > 200 ? `${text.slice(0, 200)}…` : text}” from ${cache}?`,
+    consequence: "Its entry goes on every instance, and so does what was built from it. The database is not changed.",
+    verb: "Delete",
+  }, (answer) => invalidate("DELETE", cachePath(cache, `keys?key=${escaped}`), JSON.stringify(answer)));
 }
 
 // paddingHint points out spaces or invisible characters around a key. They are not trimmed, since they may be part of it.
@@ -50,7 +70,7 @@ async function lookUp(key) {
       !cached && paddingHint(key.text),
       el("p", "", `L1: ${describeCopy(l1)}`),
       problem ? explained(problem, "Redis: ") : latest.redis && el("p", "", `Redis: ${describeCopy(l2)}`),
-      button("danger", "Delete this key", () => invalidate("DELETE", path)),
+      el("div", "row", button("primary", "Verify", () => verify(key)), button("danger", "Delete this key…", () => deleteKey(key))),
     ];
   } catch (error) {
     lines = [Object.assign(el("div", "bad", explained(error.message)), { role: "status" }), paddingHint(key.text)];
@@ -61,20 +81,22 @@ async function lookUp(key) {
 
 function watch(text, escaped = encodeURIComponent(text.toWellFormed())) {
   watched = { cache: chosen(), text, escaped };
+  forgetVerdict();
   lookUp(watched);
+  return watched;
 }
 
 function refreshKeys() {
   if (watched && !watched.asking) lookUp(watched);
-  if (performance.now() - hotKeysAskedAt > hotKeysPeriodMillis) loadHotKeys();
+  if (performance.now() - rankedAt > rankingPeriodMillis) loadRankings();
 }
 
-// invalidate sends a request that removes entries, and then has the key on show and the hot keys read again.
+// invalidate sends a request that removes entries, and then has the key on show and the rankings read again.
 // Replies to earlier lookups are ignored, since they may describe the removed entries.
 async function invalidate(method, path, body) {
   await change(method, path, body);
   if (watched) watch(watched.text, watched.escaped);
-  hotKeysAskedAt = -Infinity;
+  rankedAt = -Infinity;
 }
 
 function invalidateTag() {
@@ -93,14 +115,15 @@ function invalidateTag() {
 
 function forgetKeys() {
   watched = null;
-  hotKeysAskedAt = -Infinity;
+  rankedAt = -Infinity;
   fill($("#found"), []);
-  fill($("#hot"), []);
+  for (const name of Object.keys(rankings)) fill($(`#${name}`), []);
+  forgetVerdict();
 }
 
 function wireKeys() {
   $("#tag").onclick = invalidateTag;
-  $("#refresh-hot").onclick = loadHotKeys;
+  $("#refresh-hot").onclick = loadRankings;
   $("#lookup").onsubmit = (event) => {
     event.preventDefault();
     watch($("#key").value);

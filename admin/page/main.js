@@ -15,6 +15,8 @@ function showStatus(status) {
   $("#forget").hidden = !token;
   setText($("#pulse"), `updated ${clock(heardAt)}`);
   record(status);
+  adoptNotices(status.unconfirmed);
+  showNotices();
   showFleetAndHeadline(status);
   showOverview(status);
   showFeeds(status);
@@ -24,6 +26,7 @@ function showStatus(status) {
   showCaches(status);
   showNotes(status);
   refreshFleet();
+  refreshJournal();
 }
 
 function showLogin(error) {
@@ -90,6 +93,8 @@ wireSwitches();
 wireCaches();
 wireKeys();
 wireWarmup();
+wireJournal();
+recallNotices();
 recallToken();
 takeTokenFromAddress();
 poll();

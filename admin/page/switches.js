@@ -30,6 +30,16 @@ function goStatic(path, whom, caches) {
   });
 }
 
+function passThrough(path, whom, caches) {
+  const reads = sum(caches.map(({ name }) => recentReads(name) || 0));
+  setSwitch(path, {
+    question: `Pass the reads of ${whom} through?`,
+    consequence: `Every read asks the database, within its budget, and none gets a cached or stale value. This instance alone now has ${figure(reads)} such reads a second. ` +
+      "Writes still invalidate. The entries stay, so clear them before you lift this if they may be wrong.",
+    verb: "Pass through",
+  });
+}
+
 function changeRate() {
   const { rate, configured_rate: configured } = latest.budget;
   const limit = (n) => (n ? `${exact(n)} loads a second` : "no limit");
@@ -47,11 +57,11 @@ function changeRate() {
 }
 
 function describeSwitch({ name, cache, level, rate }) {
-  if (name === "rate") return { name: "change the rate", title: `The rate is set to ${exact(rate)} loads a second`, path: "switches/rate" };
-  if (name === "level") return { name: "hold the level", title: `The level is held at ${level}`, path: "level" };
-  if (name === "bypass-redis") return { name: "bypass Redis", title: "Redis is bypassed", path: "switches/bypass-redis" };
-  if (cache) return { name: `static for ${cache}`, title: `Cache ${cache} is static`, path: cachePath(cache, "static") };
-  return { name: "static for all caches", title: "All caches are static", path: "switches/static" };
+  if (name === "rate") return { title: `The rate is set to ${exact(rate)} loads a second`, path: "switches/rate" };
+  if (name === "level") return { title: `The level is held at ${level}`, path: "level" };
+  if (name === "bypass-redis") return { title: "Redis is bypassed", path: "switches/bypass-redis" };
+  const state = name === "static" ? "static" : "passed through";
+  return cache ? { title: `Cache ${cache} is ${state}`, path: cachePath(cache, name) } : { title: `All caches are ${state}`, path: `switches/${name}` };
 }
 
 function switchRow(sw, now) {
@@ -69,18 +79,6 @@ function switchRow(sw, now) {
 function switchConcern({ switches }) {
   const title = switches.length === 1 ? describeSwitch(switches[0]).title : `${switches.length} switches are on`;
   return switches.length > 0 && { tone: "warning", title };
-}
-
-function unreachedConcern({ redis, switches, pending_lifts: lifts, outbox }) {
-  if (!redis) return false;
-  const name = (sw) => `“${describeSwitch(sw).name}”`;
-  const changes = [
-    ...switches.filter((sw) => !sw.shared).map((sw) => `setting ${name(sw)}`),
-    ...lifts.map((sw) => `lifting ${name(sw)}`),
-    ...(outbox ? [`${plural(outbox, "write")} (sets, deletes, clears and tags)`] : []),
-  ];
-  const detail = `Still to send: ${listOf(changes)}. They go out when Redis takes them, if this instance is still running.`;
-  return changes.length > 0 && { tone: "warning", title: "Changes have not reached the other instances", detail };
 }
 
 function showSwitches({ switches, redis, now }) {
@@ -102,6 +100,7 @@ function wireSwitches() {
     verb: "Bypass",
   });
   $("#rate").onclick = changeRate;
+  $("#pass-all").onclick = () => passThrough("switches/pass-through", "all caches", latest.caches);
   $("#static-all").onclick = () => goStatic("switches/static", "all caches", latest.caches);
 }
 
