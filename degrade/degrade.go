@@ -1,9 +1,3 @@
-// Package degrade holds the settings, levels, errors and statistics of the guard
-// that protects a group's database.
-//
-// The guard applies a rate limit, a concurrency limit and a breaker for each
-// cache, and sets the group's [Level] from how its loads fare. Give a [Config] to
-// tiered.NewGroup, which starts the guard.
 package degrade
 
 import "errors"

@@ -1,5 +1,11 @@
-// Package degrade documents below how the guard decides. The manual's docs/outages.md is the introduction, and the
-// numbers are the defaults.
+// Package degrade holds the settings, levels, errors and statistics of the guard
+// that protects a group's database.
+//
+// The guard applies a rate limit, a concurrency limit and a breaker for each
+// cache, and sets the group's [Level] from how its loads fare. Give a [Config] to
+// tiered.NewGroup, which starts the guard.
+//
+// The manual's docs/outages.md is the introduction. This comment has the details, and its numbers are the defaults.
 //
 // # Failures and breakers
 //

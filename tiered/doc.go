@@ -1,4 +1,10 @@
-// Package tiered is the API of tiercache, a cache that keeps values in the process and in Redis.
+// Package tiered is a two-tier cache: a table in the process, Redis behind
+// it, and a guarded database behind both.
+//
+// A [Group] is one Redis and one database. Each [Cache] in it has a loader, and
+// concurrent misses share one load across all instances. A write wins over any
+// load that is under way. When Redis or the database fails, the cache goes on
+// answering with what it has.
 //
 // The manual, in the module's folder docs, explains how to use it and defines its terms. This comment has the details
 // that the manual leaves out. Package l2 has those of Redis, and package degrade those of the guard.
@@ -202,5 +208,13 @@
 //     minute.
 //   - [Group.Fleet] lists the last 200 silent instances. Each instance sends a report of about 300 bytes every 2 s.
 //
-// # Overview
+// # Finding your way in the source
+//
+// A cache has three parts. The reader decides what each caller gets (reader.go,
+// answer.go). The readers that miss a key share one call, and the loader takes it
+// through Redis (fetch.go) and the database (database.go) and stores the result
+// (fill.go); loader.go lists the steps. The writer runs this
+// instance's writes, and applies those of the others (writer.go). While those, or a
+// feed's (feeds.go), go unheard, entries in use are checked (checks.go) or not
+// served at all (lag.go).
 package tiered

@@ -1,20 +1,3 @@
-// Package tiered is a two-tier cache: Ristretto in the process, Redis behind
-// it, and a guarded database behind both.
-//
-// A [Group] is one Redis and one database. Each [Cache] in it has a loader, and
-// concurrent misses share one load across all instances. A write wins over any
-// load that is under way. When Redis or the database fails, the cache goes on
-// answering with what it has.
-//
-// # Finding your way in the source
-//
-// A cache has three parts. The reader decides what each caller gets (reader.go,
-// answer.go). The readers that miss a key share one call, and the loader takes it
-// through Redis (fetch.go) and the database (database.go) and stores the result
-// (fill.go); loader.go lists the steps. The writer runs this
-// instance's writes, and applies those of the others (writer.go). While those, or a
-// feed's (feeds.go), go unheard, entries in use are checked (checks.go) or not
-// served at all (lag.go).
 package tiered
 
 import (

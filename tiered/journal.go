@@ -25,7 +25,7 @@ type JournalEntry struct {
 	Action string `json:"action"`
 	// Cache is empty if it concerns all caches.
 	Cache string `json:"cache,omitempty"`
-	// Subject is the switch's name as in [SwitchStatus], the key, the tag or the instance.
+	// Subject is the switch's name as in [SwitchStatus], the key, the tag, the warm-up's source or the instance.
 	Subject string `json:"subject,omitempty"`
 	// Message says all that in a sentence.
 	Message string `json:"message"`

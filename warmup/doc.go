@@ -1,4 +1,8 @@
-// Package warmup fills a cache before traffic needs it.
+// Package warmup preloads both tiers of a cache: at start-up, on a schedule, by
+// hand, and when Redis has lost its data.
+//
+// A run takes from Redis what Redis has, and loads the rest in batches with what
+// live traffic leaves of the database's budget. It stops at L1's capacity.
 //
 // The manual's docs/reading.md is the introduction. This comment has the details that it leaves out.
 //
@@ -30,6 +34,9 @@
 // finds none of its keys fails, and shows one line, which is how a table or a JSON array shows in a cache with string
 // keys. An empty [Slice] or [Seq] is no failure, and neither are [Hot] keys whose rows have gone.
 //
+// Each run names its source in [Progress.SourceName]. [Status.Manual] keeps the last run that was started by hand,
+// whatever has run since. A key that the source repeats counts once, and then as [Progress.Repeated].
+//
 // An L1 that traffic has filled guarantees new keys only a fifth of its room, so [Progress.Resident] can be less than
 // the keys found. Redis has them all.
 //
@@ -40,5 +47,9 @@
 // proxies do, and the refusal is logged. On Cluster the script reaches several slots of one master, and replicas get it
 // as one transaction. A tool that copies the replication stream to another Cluster may refuse that.
 //
-// # Overview
+// # Finding your way in the source
+//
+// A [Source] names the keys (source.go, keyfile.go). A [Runner] decides when to
+// run (schedule.go). Each run reads its source on a goroutine of its own
+// (feed.go), and hands the keys to the cache in chunks (run.go, preload.go).
 package warmup

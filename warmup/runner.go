@@ -1,12 +1,3 @@
-// Package warmup preloads both tiers of a cache: at start-up, on a schedule, by
-// hand, and when Redis has lost its data.
-//
-// A run takes from Redis what Redis has, and loads the rest in batches with what
-// live traffic leaves of the database's budget. It stops at L1's capacity.
-//
-// A [Source] names the keys (source.go, keyfile.go). A [Runner] decides when to
-// run (schedule.go). Each run reads its source on a goroutine of its own
-// (feed.go), and hands the keys to the cache in chunks (run.go, preload.go).
 package warmup
 
 import (
