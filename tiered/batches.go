@@ -35,7 +35,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			w.call, w.fresh = l.local.Look(w.key)
 			w.leads = w.call != nil
 		case req.kind.sharedRead():
-			w.call, w.leads, w.fresh = l.local.Join(w.key, &w.seat, req.uncached(), l.initCall)
+			w.call, w.leads, w.fresh = l.local.Join(w.key, &w.seat, req.skipsRedis(), l.initCall)
 		default:
 			w.call, w.leads, w.fresh = l.local.Join(w.key, nil, req.kind.replacesFresh(), l.initCall)
 		}
@@ -47,7 +47,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			w.call.State.lender.Store(req.loan)
 			w.call.State.lend()
 		}
-		if !w.leads {
+		if w.late = !w.leads && previous == nil && w.call.State.load.Load() != nil; !w.leads {
 			l.counters.shared.Add(1)
 			continue
 		}

@@ -120,6 +120,7 @@ type waiter[K comparable, V any] struct {
 	fresh    *entry.Entry[V] // in place of a call, if another had just filled L1
 	seat     local.Seat
 	leads    bool
+	late     bool // the loader of its first call was already running when it joined that
 	renew    bool // the answer was stale, and is to be renewed in the background
 	rejoined bool // it has seen an earlier call end, so its present call began after its wait did
 	lossy    bool // its key's text is only for this process

@@ -32,7 +32,7 @@ func ExampleGroup_SetPassThrough() {
 	group := products.Group()
 	defer group.Close()
 
-	err := group.SetPassThrough(ctx, "products", tiered.Switch{Reason: "not every writer invalidates yet"})
+	err := group.SetPassThrough(ctx, "", tiered.Switch{Reason: "not every writer invalidates yet"})
 	r, _ := products.Lookup(ctx, 42)
 	fmt.Println(r.Value.Name, r.Tier, err)
 	// Output: desk lamp source <nil>

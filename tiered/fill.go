@@ -101,7 +101,7 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 	switch value, found := rows.get(c.Key.Key); {
 	case !found:
 		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, newest, from), rows.unasked
-	case b.kind.alone():
+	case b.kind.storesNothing():
 		l.maker.Unstored(d, c.Key.Key, value, from)
 	default:
 		if f.value, err = l.maker.Found(d, c.Key, value, from); err == nil || entry.StaysLocal(err) {
@@ -112,7 +112,7 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		l.maker.Unstored(d, c.Key.Key, value, from)
 		f.keep = keepNothing
 	}
-	if b.kind.alone() {
+	if b.kind.storesNothing() {
 		return filling[V]{keep: keepOld}
 	}
 	l.warnings.checkValue(c.Key.Text, d.Size, err)

@@ -81,8 +81,10 @@ func (h Handle) Inspect(ctx context.Context, key string) (KeyStatus, error) {
 // Verify compares each tier's copy of a key with the loader's answer now, and finds the key's recent writes in the log.
 // It stores and repairs nothing, and works while the cache is static or passed through too.
 //
-// It calls the loader as a read under [NoStore] does, up to three times if the key keeps changing. The caches that the loader
-// reads call their own loaders, so a value that was built from a wrong one differs too. Only this instance's L1 is compared.
+// It calls the loader as a read under [NoStore] does, so a Set that the loader itself makes only invalidates. The caches that
+// the loader reads call their own loaders, so a value that was built from a wrong one differs too. Only this instance's L1
+// is compared. If a copy differs, Verify waits a second for a write that may be under way, and after one compares again.
+//
 // The error is for a key that is not valid, a closed group or an ended context. The verdict has those of the loader and of Redis.
 func (h Handle) Verify(ctx context.Context, key string) (Verdict, error) {
 	return h.cache.verify(ctx, key)

@@ -17,7 +17,7 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
-const journalKey = "tiercache:#{tiercache}:journal1"
+const journalKey = "tiercache:#{tiercache}:journal1:operators"
 
 func journalOf(t *testing.T, g *tiered.Group) []tiered.JournalEntry {
 	t.Helper()
@@ -90,7 +90,7 @@ func TestEveryInstanceHasTheSameJournal(t *testing.T) {
 	must(t, a.Group().SetStatic(ctx, "", tiered.Switch{Reason: "bad \xff import"}))
 	equal(t, "entries that another instance has at once", len(journalOf(t, b.Group())), 1)
 	stored := server.Client().HGetAll(ctx, journalKey).Val()
-	golden := regexp.MustCompile(`^map\[o\d{16}[A-Z2-7]{8}:\{"id":"o\d{16}[A-Z2-7]{8}","at":"[^"]+Z","instance":"[^"]+","action":"set",` +
+	golden := regexp.MustCompile(`^map\[\d{16}[A-Z2-7]{8}:\{"id":"\d{16}[A-Z2-7]{8}","at":"[^"]+Z","instance":"[^"]+","action":"set",` +
 		`"subject":"static","message":"The static switch for all caches is set","reason":"bad \x{FFFD} import"\}\]$`)
 	if !golden.MatchString(fmt.Sprint(stored)) {
 		t.Fatalf("Redis has %v", stored)
@@ -102,8 +102,8 @@ func TestEveryInstanceHasTheSameJournal(t *testing.T) {
 	must(t, inv.Close())
 	must(t, b.Group().LiftStatic(ctx, ""))
 	must(t, b.Group().Close())
-	must(t, server.Client().HSet(ctx, journalKey, "damaged", "{", "o1600000000000000AAAAAAAA",
-		`{"id":"o1600000000000000AAAAAAAA","at":"2020-09-13T12:26:40Z","action":"set","subject":"rate","message":"Old","until":"2020-09-13T13:00:00Z"}`).Err())
+	must(t, server.Client().HSet(ctx, journalKey, "damaged", "{", "1600000000000000AAAAAAAA",
+		`{"id":"1600000000000000AAAAAAAA","at":"2020-09-13T12:26:40Z","action":"set","subject":"rate","message":"Old","until":"2020-09-13T13:00:00Z"}`).Err())
 
 	late := instance(t, server.Addr(), db.config())
 	equal(t, "the journal", story(journalOf(t, late.Group())), "Old\nThe rate switch has ended\nThe static switch for all caches is set (bad \uFFFD import)\n"+
@@ -127,7 +127,7 @@ func TestJournalIsBoundedAndClearsDoNotPushSwitchesOut(t *testing.T) {
 		return strings.HasPrefix(entries[0].Reason, "999x")
 	})
 	equal(t, "entries", len(entries), 600)
-	equal(t, "entries in Redis", server.Client().HLen(ctx, journalKey).Val(), 600)
+	equal(t, "entries in Redis", server.Client().HLen(ctx, journalKey).Val()+server.Client().HLen(ctx, "tiercache:#{tiercache}:journal1:programs").Val(), 600)
 	equal(t, "the oldest", entries[599].Reason, "10")
 	equal(t, "the length of a reason", len(entries[0].Reason), tiered.MaxReasonBytes+len("…"))
 }
@@ -165,4 +165,17 @@ func TestJournalFollowsAChangeThroughAnOutage(t *testing.T) {
 	must(t, server.Client().Set(context.Background(), journalKey, "of another type", 0).Err())
 	journalOf(t, a.Group())
 	awaitStory(t, b.Group(), whole)
+}
+
+func TestAClockThatRunsAheadDoesNotDisorderTheJournal(t *testing.T) {
+	t.Parallel()
+	server, db, ctx := redistest.Start(t), newDatabase(), t.Context()
+	ahead := fmt.Sprintf("%016d", time.Now().Add(time.Hour).UnixMicro())
+	must(t, server.Client().HSet(ctx, "tiercache:#{tiercache}:state", "switch1:rate", ahead).Err())
+	a, b := instance(t, server.Addr(), db.config()).Group(), instance(t, server.Addr(), db.config()).Group()
+	must(t, a.LiftRate(ctx))
+	must(t, a.SetPassThrough(ctx, "", tiered.Switch{}))
+	must(t, b.LiftPassThrough(ctx, ""))
+	equal(t, "the journal", story(journalOf(t, b)),
+		"The pass-through switch for all caches is set\nThe pass-through switch for all caches is lifted\nThe rate switch is lifted")
 }

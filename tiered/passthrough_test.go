@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -126,23 +129,96 @@ func withFilterOf(key string) func(*config) {
 	}
 }
 
-func TestALoadersBatchStaysOneQueryUnderPassThrough(t *testing.T) {
+func TestPassThroughSharesOnlyAQueryThatBeginsAfterTheRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		db := newDatabase("a", "1", "b", "2")
-		rows := alone(t, db.config(func(c *config) { c.LoadMany = db.loadMany }))
-		var lists *cache
-		lists = newCache(t, rows.Group(), config{Name: "lists", TTL: time.Minute, LoadMany: func(ctx context.Context, keys []string) (map[string]string, error) {
-			if keys[0] == "cyclic" {
-				return lists.GetMany(ctx, []string{"cyclic", "other"})
+		db := newDatabase("k", "old")
+		c := alone(t, db.config())
+		passThrough(t, c.Group(), "")
+		hold := db.holdNext()
+		first := inBackground(t.Context(), c, "k")
+		<-hold.reached
+		db.put("k", "new") // and nobody tells the cache
+		var later []<-chan tiered.Result[string]
+		for range 100 {
+			later = append(later, inBackground(t.Context(), c, "k"))
+		}
+		synctest.Wait()
+		next := db.holdNext()
+		hold.release()
+		synctest.Wait()
+		next.release()
+		equal(t, "the first read", (<-first).Value, "old")
+		for _, read := range later {
+			equal(t, "a later read", (<-read).Value, "new")
+		}
+		equal(t, "queries", db.loads.Load(), 2)
+	})
+}
+
+// readEvery starts n reads at a steady pace, each with a deadline of 250 ms, and returns how many were answered.
+func readEvery(t *testing.T, c *cache, pause time.Duration, n int, keyOf func(i int) string) (answered int64) {
+	var reads sync.WaitGroup
+	var count atomic.Int64
+	for i := range n {
+		reads.Go(func() {
+			ctx, cancel := context.WithTimeout(t.Context(), 250*time.Millisecond)
+			defer cancel()
+			if _, err := c.Get(ctx, keyOf(i)); err == nil {
+				count.Add(1)
 			}
-			found, err := rows.GetMany(ctx, []string{"a", "b"})
-			return map[string]string{keys[0]: found["a"] + found["b"]}, err
+		})
+		time.Sleep(pause)
+	}
+	reads.Wait()
+	return count.Load()
+}
+
+func TestPassThroughKeepsTheDatabaseSafeFromCallersWhoLeave(t *testing.T) {
+	passing := func(t *testing.T, takes func(key string) time.Duration) *cache {
+		c := alone(t, config{Name: "rows", TTL: time.Minute, Load: func(_ context.Context, key string) (string, error) {
+			time.Sleep(takes(key)) // as a database finishes a query whose client has left
+			return key, nil
 		}})
-		passThrough(t, rows.Group(), "")
-		expect(t, lists, "all", "12", tiered.TierSource)
-		equal(t, "queries", [2]int64{db.batches.Load(), db.loads.Load()}, [2]int64{1, 0})
-		_, err := lists.GetMany(t.Context(), []string{"cyclic", "other"})
-		wantErr(t, err, tiered.ErrCycle)
+		passThrough(t, c.Group(), "")
+		t.Cleanup(func() { time.Sleep(time.Hour) })
+		return c
+	}
+	t.Run("overloaded", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			var mu sync.Mutex
+			free := time.Now()
+			c := passing(t, func(string) time.Duration { // 20 queries a second, one at a time
+				mu.Lock()
+				defer mu.Unlock()
+				free = time.Now().Add(max(time.Until(free), 0) + 50*time.Millisecond)
+				return time.Until(free)
+			})
+			readEvery(t, c, 100*time.Millisecond, 50, strconv.Itoa)
+			readEvery(t, c, 5*time.Millisecond, 4000, strconv.Itoa)
+			if n := readEvery(t, c, 5*time.Millisecond, 2000, strconv.Itoa); n < 160 {
+				t.Fatalf("%d reads were answered in 10 s, in which the database can answer 200", n)
+			}
+		})
+	})
+	t.Run("hung", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			c := passing(t, func(string) time.Duration { return time.Minute })
+			began := time.Now()
+			readEvery(t, c, 20*time.Millisecond, 500, strconv.Itoa)
+			equal(t, "the time of the reads", time.Since(began).Round(time.Second), 10*time.Second)
+			equal(t, "the breaker is closed", c.Stats().Breaker == "closed", false)
+		})
+	})
+	t.Run("one hot row that is slow", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			c := passing(t, func(key string) time.Duration {
+				if key == "0" {
+					return 2 * time.Second
+				}
+				return 5 * time.Millisecond
+			})
+			equal(t, "answered", readEvery(t, c, 5*time.Millisecond, 3000, func(i int) string { return strconv.Itoa(i % 2 * i) }), 1500)
+		})
 	})
 }
 

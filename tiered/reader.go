@@ -24,7 +24,7 @@ type reader[K comparable, V any] struct {
 	validKey func(K) bool
 
 	disabled    atomic.Bool // static or closed: no tier may answer
-	passThrough atomic.Bool // each read loads for itself, and nothing cached may answer it
+	passThrough atomic.Bool // nothing cached may answer a read: see passthrough.go
 	tagged      bool        // its values have tags of their own
 	normalize   func(K) K
 	copy        func(V) V      // nil if callers can share a value
@@ -168,27 +168,16 @@ func (r *reader[K, V]) serve(ctx context.Context, waiters []waiter[K, V], req re
 		req.loan = permit.Lend()
 		defer req.loan.Reclaim(r.life) // the calling loader needs its slot back before it goes on
 	}
-	aloneAs := r.aloneAs(ctx, waiters)
+	noStore := isNoStore(ctx)
+	r.applyPassThrough(waiters, &req)
 	r.applyMaxLag(waiters, &req)
-	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, aloneAs.skipsTiers()) }), req)
-	req.kind = aloneAs
+	r.serveShared(ctx, unanswered(waiters, func(i int) bool { return r.answerEarly(ctx, &waiters[i], req.outer, noStore) }), req)
+	if req.kind = kindUnsharedRead; noStore {
+		req.kind = kindNoStoreRead
+	}
 	r.serveAlone(ctx, unanswered(waiters, func(i int) bool { return !waiters[i].alone }), req)
 	r.renewer.renewStale(ctx, waiters, req)
 	r.noteMisses(ctx, waiters)
-}
-
-// aloneAs returns the kind of the loads that the waiters make if they cannot share a call. Under pass-through it marks them as uncached.
-func (r *reader[K, V]) aloneAs(ctx context.Context, waiters []waiter[K, V]) requestKind {
-	switch {
-	case isNoStore(ctx):
-		return kindNoStoreRead
-	case r.passThrough.Load():
-		for i := range waiters {
-			waiters[i].uncached = true
-		}
-		return kindPassThrough
-	}
-	return kindUnsharedRead
 }
 
 // serveShared has each waiter join its key's call, or start it.
@@ -198,7 +187,7 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 		timer, stop := context.WithDeadline(context.Background(), cmp.Or(req.began, time.Now()).Add(r.softTimeout))
 		defer stop()
 		soft = timer.Done()
-		if !req.uncached() && slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trusted(r.l1.StaleEntry(w.key.Key)) }) {
+		if !req.skipsRedis() && slices.ContainsFunc(open, func(w waiter[K, V]) bool { return r.trusted(r.l1.StaleEntry(w.key.Key)) }) {
 			req.kind = kindHurriedRead
 		}
 	}
@@ -216,7 +205,7 @@ func (r *reader[K, V]) serveShared(ctx context.Context, open []waiter[K, V], req
 				return true
 			case !r.mayUse(w, began):
 				return false
-			case r.tooOld(w, &req):
+			case r.tooOld(w, &req), w.missedTheLoad(&req):
 				return w.passOver()
 			}
 			return r.conclude(ctx, w)
@@ -277,8 +266,8 @@ func (r *reader[K, V]) answerFromFill(w *waiter[K, V]) bool {
 // serveAlone loads for waiters that cannot share a call.
 func (r *reader[K, V]) serveAlone(ctx context.Context, open []waiter[K, V], req request[K, V]) {
 	// cycleTo can find a cycle only among loads of single keys. So a loader's reads load one key at a time, unless
-	// they are alone only because they skip the tiers, and no load of this cache has led to them.
-	req.batch = req.batch && (req.outer == nil || req.kind.skipsTiers() && !req.outer.descendsFrom(r.life, r.name))
+	// they are alone only because of NoStore, and no load of this cache has led to them.
+	req.batch = req.batch && (req.outer == nil || req.kind == kindNoStoreRead && !req.outer.descendsFrom(r.life, r.name))
 	if len(open) > 0 {
 		r.counters.unshared.Add(uint64(len(open)))
 	}
@@ -311,9 +300,9 @@ func unanswered[K comparable, V any](waiters []waiter[K, V], answer func(i int) 
 }
 
 // answerEarly settles a read that needs neither Redis nor the database, and marks one that has to load alone.
-func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, skipsTiers bool) bool {
-	lossy, err := r.screen(&w.key, skipsTiers || w.uncached)
-	if w.lossy = lossy; err == nil && !skipsTiers && r.revalidating() {
+func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *loadContext, noStore bool) bool {
+	lossy, err := r.screen(&w.key, noStore || w.uncached)
+	if w.lossy = lossy; err == nil && !noStore && r.revalidating() {
 		if e, _, _ := r.staleAnswer(w, nil); r.trusted(e) {
 			r.answerHeld(w, e, TierL1, errRenewing)
 			w.renew = w.result.Stale
@@ -334,7 +323,7 @@ func (r *reader[K, V]) answerEarly(ctx context.Context, w *waiter[K, V], outer *
 	case ctx.Err() != nil:
 		r.standIn(ctx, w, nil, ctx.Err())
 	default:
-		w.alone = lossy || skipsTiers
+		w.alone = lossy || noStore
 		return w.alone
 	}
 	return true

@@ -23,8 +23,11 @@ type request[K comparable, V any] struct {
 
 func (r *request[K, V]) uncached() bool { return !r.uncachedSince.IsZero() }
 
-// skipsRedis reports whether the calls go straight to the database, because Redis may have missed the same writes as L1.
-func (r *request[K, V]) skipsRedis() bool { return r.kind == kindCheck || r.uncached() }
+// skipsRedis reports whether the calls go straight to the database, whatever L1 has. Redis
+// may have missed the same writes as L1, or pass-through has taken both out of the path.
+func (r *request[K, V]) skipsRedis() bool {
+	return r.kind == kindCheck || r.kind == kindPassThrough || r.uncached()
+}
 
 // requestKind says what the calls are for, and so which of the steps of a miss they take.
 type requestKind uint8
@@ -40,7 +43,7 @@ const (
 	kindUnsharedRead
 	// kindNoStoreRead is kindUnsharedRead under [NoStore]. Its failures do not count against the database.
 	kindNoStoreRead
-	// kindPassThrough is kindUnsharedRead under the pass-through switch.
+	// kindPassThrough is kindRead under the pass-through switch. It asks no tier and stores nothing.
 	kindPassThrough
 	// kindAudit loads a row to compare it with a cached one, and stores nothing.
 	kindAudit
@@ -80,15 +83,16 @@ func (k requestKind) history(past guard.KeyHistory) guard.KeyHistory {
 	return past
 }
 
-func (k requestKind) sharedRead() bool { return k == kindRead || k == kindHurriedRead }
+func (k requestKind) sharedRead() bool {
+	return k == kindRead || k == kindHurriedRead || k == kindPassThrough
+}
 
 // alone reports whether the calls load on the caller's goroutine, for nobody else, and store nothing.
 func (k requestKind) alone() bool {
-	return k == kindUnsharedRead || k == kindAudit || k.skipsTiers()
+	return k == kindUnsharedRead || k == kindNoStoreRead || k == kindAudit
 }
 
-// skipsTiers reports whether the readers may have no cached value, not even a stale one.
-func (k requestKind) skipsTiers() bool { return k == kindNoStoreRead || k == kindPassThrough }
+func (k requestKind) storesNothing() bool { return k.alone() || k == kindPassThrough }
 
 func (k requestKind) redisOnly() bool { return k == kindIfPresent || k == kindPreloadLookup }
 

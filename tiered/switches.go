@@ -91,7 +91,8 @@ func (g *Group) LiftStatic(ctx context.Context, cache string) error {
 // SetPassThrough takes the named cache, or with "" every cache, out of the path of reads. Use it to
 // adopt the cache before you trust it, or to rule it out in an incident. The database must be able to bear all reads.
 //
-// Each read then calls the loader on the caller's goroutine, within the database's budget, and shares that with no other read.
+// Each read then gets the result of a query that began after the read did, within the database's budget. The reads of a key that
+// arrive during one query wait for it to end and share the next, so a read can take as long as two queries.
 // It asks neither tier nor the filter, stores nothing, and gets no stale value. ValidKey and Fallback still apply, and
 // [Cache.GetIfPresent] finds nothing. Writes still invalidate, and [Cache.Set] and [Cache.Update] do no more than that.
 //

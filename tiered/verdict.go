@@ -22,7 +22,7 @@ type Verdict struct {
 	// Writes has up to 20 of the log's records that concern the key, newest first: writes of the key and of the keys
 	// that it was built from, invalidations of its tags, and clears. There is no log without Redis.
 	Writes []LoggedWrite
-	// WritesSince is the time of the oldest record that was searched, which is at most 100,000 records back.
+	// WritesSince is the time of the oldest record that was searched, which is at most 100,000 records back, or what 2 s allow.
 	WritesSince time.Time
 	// WritesErr is why the log could not be searched to its start.
 	WritesErr error
@@ -35,10 +35,12 @@ type Finding string
 const (
 	// FoundSame means that each copy that could be read is what the loader gives.
 	FoundSame Finding = "same"
-	// FoundDifferent means that reads get something else than the loader gives: a fresh copy differs, or the filter hides the row.
+	// FoundDifferent means that a fresh copy is not what the loader gives, or that the filter hides the row.
 	FoundDifferent Finding = "different"
 	// FoundStale means that only copies which are no longer fresh differ. Those are served only as stale.
 	FoundStale Finding = "stale"
+	// FoundBehind means that the loader has given an older version than a copy has, as it does from a replica that lags.
+	FoundBehind Finding = "behind"
 	// FoundUncached means that neither tier has the key.
 	FoundUncached Finding = "uncached"
 	// FoundChanging means that the key was written or loaded anew during each of three tries, so the difference shows nothing.

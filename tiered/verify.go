@@ -5,16 +5,19 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"sync"
+	"strings"
+	"time"
 
 	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/internal/tags"
-	"github.com/tiercache/tiercache/internal/wire"
+	"github.com/tiercache/tiercache/internal/wait"
 )
 
 // The limits that [Verdict] states.
 const verifyTries, maxListedReads, maxListedWrites, maxJSONBytes = 3, 100, 20, 4 << 10
+
+// verifyGrace is how long a write may take from its commit until this instance has heard of it.
+const verifyGrace, maxSearchTime = time.Second, 2 * time.Second
 
 var errUnaskedRows = errors.New("LoadMany has returned rows under other keys than the one asked for")
 
@@ -25,15 +28,15 @@ func (c *Cache[K, V]) verify(ctx context.Context, text string) (v Verdict, err e
 	}
 	held := c.copiesOf(ctx, key)
 	var source *entry.Entry[V]
-	// A write during the load would make a copy that was right look wrong. So a difference
-	// counts only if the tiers hold the same entries after the load as before it.
+	// A write that has committed makes a right copy look wrong until it has invalidated
+	// that. So a difference counts only if the tiers still hold the same a little later.
 	for try := 1; ; try++ {
-		v, source = c.compare(ctx, key, held)
-		if v.Finding != FoundDifferent && v.Finding != FoundStale {
+		if v, source = c.compare(ctx, key, held); v.Finding != FoundDifferent && v.Finding != FoundStale {
 			break
 		}
+		wait.Sleep(ctx, patienceWithin(ctx, verifyGrace))
 		after := c.copiesOf(ctx, key)
-		if after.l1 == held.l1 && after.stored.Loaded.Equal(held.stored.Loaded) {
+		if after.l1 == held.l1 && after.stored.Loaded.Equal(held.stored.Loaded) && c.filtered(key) == v.Filtered {
 			break
 		} else if try == verifyTries {
 			v.Finding = FoundChanging
@@ -41,13 +44,28 @@ func (c *Cache[K, V]) verify(ctx context.Context, text string) (v Verdict, err e
 		}
 		held = after
 	}
-	c.searchLog(ctx, &v, key.Text, held.l1, held.l2, source)
+	search, cancel := context.WithTimeout(ctx, patienceWithin(ctx, maxSearchTime))
+	defer cancel()
+	c.searchLog(search, &v, key.Text, held.l1, held.l2, source)
 	return v, ctx.Err()
+}
+
+// patienceWithin shortens a wait so that it leaves half of the time that ctx has.
+func patienceWithin(ctx context.Context, d time.Duration) time.Duration {
+	if deadline, has := ctx.Deadline(); has {
+		return min(d, time.Until(deadline)/2)
+	}
+	return d
+}
+
+// filtered reports whether the filter would turn a read of the key away.
+func (c *Cache[K, V]) filtered(key entry.Key[K]) bool {
+	return c.local.StaleEntry(key.Key) == nil && c.filter.RulesOut(key.Text)
 }
 
 // compare loads the key, and returns the verdict on the given copies and the loaded entry, if there is one.
 func (c *Cache[K, V]) compare(ctx context.Context, key entry.Key[K], held copies[V]) (v Verdict, source *entry.Entry[V]) {
-	v.L2Err, v.Filtered = held.l2Err, c.local.StaleEntry(key.Key) == nil && c.filter.RulesOut(key.Text)
+	v.L2Err, v.Filtered = held.l2Err, c.filtered(key)
 	trail := &readTrail{sources: &c.group.sources}
 	if source, v.SourceErr = c.loadUncached(ctx, key, trail); source != nil {
 		v.Source = new(c.describeRow(key.Key, source))
@@ -116,8 +134,11 @@ func (c *Cache[K, V]) describeRow(key K, e *entry.Entry[V]) RowStatus {
 		if err := c.maker.CheckLimits(value); err != nil {
 			return err
 		}
-		encoded, err := json.Marshal(value)
-		row.JSON = cutTo(maxJSONBytes, string(encoded))
+		var text strings.Builder
+		encoder := json.NewEncoder(&text)
+		encoder.SetEscapeHTML(false)
+		err := encoder.Encode(value)
+		row.JSON = cutTo(maxJSONBytes, strings.TrimSpace(text.String()))
 		return err
 	})
 	return row
@@ -129,6 +150,8 @@ func (v *Verdict) finding() Finding {
 	switch {
 	case v.Source == nil:
 		return FoundUnknown
+	case slices.ContainsFunc(held, v.Source.olderThan):
+		return FoundBehind
 	case v.Filtered && v.Source.Found,
 		slices.ContainsFunc(held, func(c *VerifiedCopy) bool { return differs(c) && c.FreshFor > 0 && !c.Suspect }):
 		return FoundDifferent
@@ -142,91 +165,6 @@ func (v *Verdict) finding() Finding {
 	return FoundUncached
 }
 
-// searchLog gives a verdict the writes that concern its key, or what one of the entries was built from. Entries may be nil.
-func (c *Cache[K, V]) searchLog(ctx context.Context, v *Verdict, key string, entries ...*entry.Entry[V]) {
-	redis, shared := c.group.redis.(wire.Redis)
-	if !shared {
-		return
-	}
-	var sources []string
-	var hashes []tags.Hash
-	tagNames := v.tagNames()
-	for _, e := range entries {
-		if e != nil {
-			basis := entry.BasisOf(e, c.local.Moment)
-			sources, hashes = append(sources, basis.Caches...), tags.Union(hashes, basis.Tags)
-		}
-	}
-	depends := func(tag tags.Hash) bool { _, found := slices.BinarySearch(hashes, tag); return found }
-	logged, since, err := redis.SearchLog(ctx, maxListedWrites, func(w wire.Logged) bool {
-		switch {
-		case w.Cleared:
-			return w.Cache == "" || w.Cache == c.cfg.Name || slices.Contains(sources, w.Cache)
-		case w.Cache == wire.TagSpace:
-			tag, _ := wire.ParseTagKey(w.Key)
-			return tagNames[w.Key] != "" || depends(tag)
-		}
-		return w.Cache == c.cfg.Name && w.Key == key || slices.Contains(sources, w.Cache) && depends(tags.OfKey(w.Cache, w.Key))
-	})
-	v.WritesSince, v.WritesErr = since, err
-	for _, w := range logged {
-		write := LoggedWrite{At: w.At, Kind: "key", Instance: w.Writer, Cache: w.Cache, Key: w.Key}
-		if w.Cleared {
-			write.Kind = "clear"
-		} else if w.Cache == wire.TagSpace {
-			write = LoggedWrite{At: w.At, Kind: "tag", Instance: w.Writer, Tag: tagNames[w.Key]}
-		}
-		v.Writes = append(v.Writes, write)
-	}
-}
-
-// tagNames returns the tags of all the verdict's rows, by the keys under which the log has them.
-func (v *Verdict) tagNames() map[string]string {
-	var all []string
-	if v.Source != nil {
-		all = slices.Clone(v.Source.Tags)
-	}
-	for _, held := range []*VerifiedCopy{v.L1, v.L2} {
-		if held != nil {
-			all = append(all, held.Tags...)
-		}
-	}
-	names := map[string]string{}
-	for _, name := range all {
-		if hashes, err := tags.Hashes([]string{name}); err == nil {
-			names[wire.TagKey(hashes[0])] = name
-		}
-	}
-	return names
-}
-
-// readTrail lists the keys that a loader reads in one group. An entry keeps only their hashes.
-type readTrail struct {
-	sources *sources // of that group
-
-	mu   sync.Mutex // guards the rest
-	keys []CacheKey
-	more bool
-}
-
-// add does nothing if t is nil, or the key is of another group.
-func (t *readTrail) add(group *sources, key CacheKey) {
-	if t == nil || t.sources != group {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	switch {
-	case slices.Contains(t.keys, key):
-	case len(t.keys) < maxListedReads:
-		t.keys = append(t.keys, key)
-	default:
-		t.more = true
-	}
-}
-
-func (t *readTrail) list() (keys []CacheKey, more bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Clone(t.keys), t.more
+func (row *RowStatus) olderThan(c *VerifiedCopy) bool {
+	return row.Version != nil && c.Version != nil && *row.Version < *c.Version
 }

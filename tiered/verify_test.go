@@ -85,6 +85,8 @@ func TestVerifyDescribesARow(t *testing.T) {
 		if v.L1.Bytes < 10_000 || v.L1.Bytes > 11_000 || v.Source.Bytes > 200 || len(v.L1.JSON) > 4200 {
 			t.Fatalf("the sizes are %d and %d, and the text has %d bytes", v.L1.Bytes, v.Source.Bytes, len(v.L1.JSON))
 		}
+		row.Version = 6
+		verify(t, c, "1", tiered.FoundBehind)
 		_, err := c.Handle().Verify(t.Context(), "one")
 		wantErr(t, err, tiered.ErrInvalidKey)
 
@@ -118,6 +120,47 @@ func TestAWriteDuringVerifyIsNoDifference(t *testing.T) {
 		verify(t, c, "k", tiered.FoundSame)
 		writesLeft.Store(3)
 		verify(t, c, "k", tiered.FoundChanging)
+	})
+}
+
+func TestVerifyWaitsForAWriteThatHasCommitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("k", "old")
+		c := alone(t, db.config(withFilterOf("k")))
+		synctest.Wait()
+		lookup(t, c, "k")
+		for _, key := range []string{"k", "inserted"} {
+			db.put(key, "new")
+			time.AfterFunc(300*time.Millisecond, func() { _ = c.Delete(t.Context(), key) })
+			verify(t, c, key, tiered.FoundUncached)
+		}
+
+		lookup(t, c, "k")
+		db.put("k", "unannounced")
+		brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		v, err := c.Handle().Verify(brief, "k")
+		must(t, err)
+		equal(t, "the finding", v.Finding, tiered.FoundDifferent)
+	})
+}
+
+func TestVerifyKeepsALoadersBatchInOneQuery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("a", "1", "b", "2")
+		rows := alone(t, db.config(func(c *config) { c.LoadMany = db.loadMany }))
+		var lists *cache
+		lists = newCache(t, rows.Group(), config{Name: "lists", TTL: time.Minute, LoadMany: func(ctx context.Context, keys []string) (map[string]string, error) {
+			if keys[0] == "cyclic" {
+				return lists.GetMany(ctx, []string{"cyclic", "other"})
+			}
+			found, err := rows.GetMany(ctx, []string{"a", "b"})
+			return map[string]string{keys[0]: found["a"] + found["b"]}, err
+		}})
+		equal(t, "the answer", verify(t, lists, "all", tiered.FoundUncached).Source.JSON, `"12"`)
+		equal(t, "queries", [2]int64{db.batches.Load(), db.loads.Load()}, [2]int64{1, 0})
+		_, err := lists.GetMany(tiered.NoStore(t.Context()), []string{"cyclic", "other"})
+		wantErr(t, err, tiered.ErrCycle)
 	})
 }
 

@@ -54,7 +54,7 @@ type Progress struct {
 	Invalid int `json:"invalid"`
 	// Unrelated are the Redis keys in a listing that are not this cache's entries.
 	Unrelated int `json:"unrelated"`
-	// Repeated have come earlier in the source, spelled the same.
+	// Repeated have come earlier in the source, in any spelling.
 	Repeated int `json:"repeated"`
 	// Skipped are the keys known to be left when a run stops early. They are no part of Done.
 	Skipped int `json:"skipped"`

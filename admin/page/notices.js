@@ -40,7 +40,7 @@ function adoptNotices(entries) {
   if (entries.length) saveNotices();
 }
 
-// An id has the entry's time in microseconds, and switches are ordered by that.
+// An id starts with the entry's time in microseconds, and switches are ordered by that.
 function overrules(later, entry) {
   const isFlip = ({ action }) => action === "set" || action === "lift";
   return isFlip(later) && isFlip(entry) && later.subject === entry.subject && later.cache === entry.cache && later.id > entry.id;
@@ -71,7 +71,7 @@ function describeFate({ entry: { instance }, fate, overruledBy: later }) {
     lost: ["error", "Lost", `Redis never confirmed it, and ${instance} has stopped or gone silent. Make the change again.`],
     spread: ["normal", "Confirmed", "Redis has it now, and takes it to every instance."],
     overruled: ["warning", "Overruled", later && `${later.message}, since ${clock(later.at)} on ${later.instance}, and that later change wins.`],
-    ended: ["normal", "Ended", "Its time ran out before Redis had confirmed it."],
+    ended: ["normal", "Ended", "Its time has run out."],
   }[fate];
 }
 

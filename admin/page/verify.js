@@ -7,7 +7,8 @@ function describeFinding({ finding, filtered, source, source_error: failure, l1,
   if (finding === "different" && filtered && source.found) return ["bad", "The Bloom filter hides this row: reads find nothing, though the database has it. Delete the key to reveal it."];
   return {
     same: ["good", "What is cached is what the database has now."],
-    different: ["bad", `The copy in ${differing} is not what the database has now, and reads are getting it.`],
+    different: ["bad", `The copy in ${differing} is not what the database has now, and it counts as fresh.`],
+    behind: ["warn", "The loader gives an older version than the cache has. It may be reading a replica that lags."],
     stale: ["warn", `The copy in ${differing} is not what the database has now, but it is no longer fresh. Reads get it only as a stale value.`],
     uncached: ["", "Neither tier has this key, so the next read asks the database."],
     changing: ["warn", "The key kept changing during the comparison, so a difference shows nothing. Try again."],

@@ -39,12 +39,12 @@ type Entry struct {
 	Pending  bool      `json:"pending,omitempty"`
 }
 
-// The classes of entries. Each has a limit of its own, so that a program that clears often does not push out what operators did.
-const byOperator, byProgram = 'o', 'p'
+// The parts of the journal. Each has a limit of its own, so that a program that clears often does not push out what operators did.
+const byOperator, byProgram = "operators", "programs"
 
-var limits = map[byte]int{byOperator: 500, byProgram: 100}
+var limits = map[string]int{byOperator: 500, byProgram: 100}
 
-func (e *Entry) class() byte {
+func (e *Entry) part() string {
 	if e.Action == Clear && e.Client == "" {
 		return byProgram
 	}
@@ -56,10 +56,10 @@ func newestFirst(a, b Entry) int { return cmp.Or(b.At.Compare(a.At), strings.Com
 // bounded sorts entries, newest first, and drops those beyond the limits.
 func bounded(entries []Entry) []Entry {
 	slices.SortFunc(entries, newestFirst)
-	counts := map[byte]int{}
+	counts := map[string]int{}
 	return slices.DeleteFunc(entries, func(e Entry) bool {
-		counts[e.class()]++
-		return counts[e.class()] > limits[e.class()]
+		counts[e.part()]++
+		return counts[e.part()] > limits[e.part()]
 	})
 }
 

@@ -63,16 +63,18 @@ func (j *Journal) Note(ctx context.Context, e Entry, confirmed func() bool) {
 	defer j.mu.Unlock()
 	if len(j.own) > 0 {
 		last := j.own[len(j.own)-1]
-		if e.class() == byProgram && last.Pending && last.Message == e.Message && last.Reason == e.Reason {
+		if e.part() == byProgram && last.Pending && last.Message == e.Message && last.Reason == e.Reason {
 			return // a program tries a clear again until Redis confirms it
 		}
-		if !e.At.After(last.At) { // the order must not depend on the clock's resolution
+		// The order must not depend on the clock's resolution. An entry that is further ahead is a switch that has
+		// overruled one from a clock that runs ahead, and must not take the later entries with it.
+		if ahead := last.At.Sub(e.At); ahead >= 0 && ahead < time.Millisecond {
 			e.At = last.At.Add(time.Microsecond)
 		}
 	}
-	e.ID = fmt.Sprintf("%c%016d%s", e.class(), e.At.UnixMicro(), rand.Text()[:8])
+	e.ID = fmt.Sprintf("%016d%s", e.At.UnixMicro(), rand.Text()[:8])
 	j.own = append(j.own, &ownEntry{Entry: e, confirmed: confirmed})
-	if same := j.ownWhereLocked(func(o *ownEntry) bool { return o.class() == e.class() }); len(same) > limits[e.class()] {
+	if same := j.ownWhereLocked(func(o *ownEntry) bool { return o.part() == e.part() }); len(same) > limits[e.part()] {
 		j.own = slices.DeleteFunc(j.own, func(o *ownEntry) bool { return o == same[0] })
 	}
 	j.due.Ring()
@@ -103,7 +105,7 @@ func (j *Journal) ownWhereLocked(wanted func(*ownEntry) bool) (those []*ownEntry
 func (j *Journal) Pending() (entries []Entry) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for _, o := range j.ownWhereLocked(func(o *ownEntry) bool { return o.Pending && o.class() == byOperator }) {
+	for _, o := range j.ownWhereLocked(func(o *ownEntry) bool { return o.Pending && o.part() == byOperator }) {
 		entries = append(entries, o.Entry)
 	}
 	return entries
@@ -139,15 +141,20 @@ func (j *Journal) Send(ctx context.Context) (done bool) {
 	if j.store == nil {
 		return true
 	}
+	done = j.sendPart(ctx, byOperator)
+	return j.sendPart(ctx, byProgram) && done
+}
+
+func (j *Journal) sendPart(ctx context.Context, part string) (done bool) {
 	j.mu.Lock()
-	unsent := j.ownWhereLocked(func(o *ownEntry) bool { return !o.sent })
+	unsent := j.ownWhereLocked(func(o *ownEntry) bool { return !o.sent && o.part() == part })
 	records := make([]wire.JournalRecord, len(unsent))
 	for i, o := range unsent {
 		text, _ := json.Marshal(o.Entry) // fails only for a year beyond 9999, which no duration reaches
 		records[i] = wire.JournalRecord{ID: o.ID, Text: string(text), Provisional: o.Pending}
 	}
 	j.mu.Unlock()
-	if len(records) > 0 && j.store.StoreJournal(ctx, records, limits) != nil {
+	if len(records) > 0 && j.store.StoreJournal(ctx, part, limits[part], records) != nil {
 		return false
 	}
 	j.mu.Lock()
@@ -155,7 +162,7 @@ func (j *Journal) Send(ctx context.Context) (done bool) {
 	for i, o := range unsent {
 		o.sent = o.Pending == records[i].Provisional
 	}
-	return len(j.ownWhereLocked(func(o *ownEntry) bool { return o.Pending || !o.sent })) == 0
+	return len(j.ownWhereLocked(func(o *ownEntry) bool { return (o.Pending || !o.sent) && o.part() == part })) == 0
 }
 
 // Read returns the journal, newest first. With an error it has what Redis gave last, and this instance's own entries.
@@ -191,7 +198,7 @@ func (j *Journal) Read(ctx context.Context) (_ []Entry, err error) {
 }
 
 func (j *Journal) readStore(ctx context.Context) (entries []Entry, err error) {
-	texts, err := j.store.ReadJournal(ctx)
+	texts, err := j.store.ReadJournal(ctx, byOperator, byProgram)
 	for _, text := range texts {
 		var e Entry
 		if json.Unmarshal([]byte(text), &e) == nil && e.ID != "" {

@@ -1,4 +1,7 @@
--- Returns the records of the journal KEYS[1]. A key of another type has none.
-local all, records = redis.call('TYPE', KEYS[1]).ok == 'hash' and redis.call('HGETALL', KEYS[1]) or {}, {}
-for i = 2, #all, 2 do records[#records + 1] = all[i] end
+-- Returns the records of the journal's parts, which are the keys. A key of another type has none.
+local records = {}
+for _, part in ipairs(KEYS) do
+  local all = redis.call('TYPE', part).ok == 'hash' and redis.call('HGETALL', part) or {}
+  for i = 2, #all, 2 do records[#records + 1] = all[i] end
+end
 return records

@@ -1,22 +1,18 @@
--- Adds records to the journal KEYS[1], and then removes the oldest of each class that has too many.
--- ARGV has the number of classes, each class with its limit, and each record's id and text and whether it is provisional.
-local journal, firstRecord = KEYS[1], 2 + 2 * ARGV[1]
+-- Adds records to KEYS[1], a part of the journal, and then removes the oldest if it has too many.
+-- ARGV has the limit, and then each record's id and text and whether it is provisional.
+local part, limit = KEYS[1], tonumber(ARGV[1])
 
--- A script that starts by deleting may go on when Redis is full, and the limits bound what this one adds.
-if redis.call('TYPE', journal).ok == 'hash' then redis.call('HDEL', journal, '') else redis.call('DEL', journal) end
+-- A script that starts by deleting may go on when Redis is full, and the limit bounds what this one adds.
+if redis.call('TYPE', part).ok == 'hash' then redis.call('HDEL', part, '') else redis.call('DEL', part) end
 
-for i = firstRecord, #ARGV, 3 do
-  if ARGV[i + 2] == '0' or not redis.call('HGET', journal, ARGV[i]) then redis.call('HSET', journal, ARGV[i], ARGV[i + 1]) end
+local added = 0
+for i = 2, #ARGV, 3 do
+  if ARGV[i + 2] == '0' or not redis.call('HGET', part, ARGV[i]) then added = added + redis.call('HSET', part, ARGV[i], ARGV[i + 1]) end
 end
+if added == 0 then return 0 end
 
-local function timeOf(id) return tonumber(string.sub(id, 2, 17)) or 0 end
-local all = redis.call('HGETALL', journal)
-for class = 2, firstRecord - 1, 2 do
-  local ids = {}
-  for i = 1, #all, 2 do
-    if string.sub(all[i], 1, 1) == ARGV[class] then ids[#ids + 1] = all[i] end
-  end
-  table.sort(ids, function(a, b) return timeOf(a) < timeOf(b) end)
-  for i = 1, #ids - ARGV[class + 1] do redis.call('HDEL', journal, ids[i]) end
-end
-return 1
+local all, ids = redis.call('HGETALL', part), {}
+for i = 1, #all, 2 do ids[#ids + 1] = all[i] end
+if #ids > limit then table.sort(ids) end
+for i = 1, #ids - limit do redis.call('HDEL', part, ids[i]) end
+return added
