@@ -66,9 +66,9 @@ func (h *handler) changed(c *call, what, reason string, err error, details ...sl
 
 	reach := "This holds locally only: the group has no Redis."
 	if pending {
-		reach = "This holds locally only for now: Redis has not confirmed it. It spreads by itself once Redis does."
+		reach = "This holds locally only for now: Redis has not confirmed it. It spreads by itself when Redis is back."
 	} else if shared {
-		reach = "Redis has it, and takes it to every instance."
+		reach = "Redis has confirmed the change, and passes it to every instance."
 		plumbing.GroupOf(h.group).Journal.Send(c.r.Context())
 	}
 	return reply(c, http.StatusOK, changeReply{what + ". " + reach, shared, pending, stats.Guard.Level, stats.Switches, stats.Unconfirmed})

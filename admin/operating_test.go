@@ -18,6 +18,7 @@ func TestPassThroughRoutes(t *testing.T) {
 		has("switches.0.name", "pass-through", "switches.0.cache", "words")
 	equal(t, "the tier", s.tierOf("a"), tiered.TierSource)
 	s.get("/status").has("caches.0.pass_through", "false", "caches.1.pass_through", "true")
+	s.call(200, "DELETE", "/switches/pass-through", "").says("message", "the one for words is still on")
 	s.call(200, "PUT", "/switches/pass-through", "")
 	s.call(200, "DELETE", "/caches/words/pass-through", "").says("message", "the one for all caches is still on")
 	equal(t, "the tier", s.tierOf("a"), tiered.TierSource)
@@ -88,7 +89,7 @@ func TestResizeRoute(t *testing.T) {
 	s.get("/caches/words/largest?limit=1").has("keys.0.key", "large").says("keys.0.bytes", "131")
 	s.call(200, "PUT", "/caches/words/size", `{"size": 65536, "reason": "short of memory"}`).has("l1.capacity", "65536", "l1.unit", "bytes")
 	s.get("/caches/words/largest").has("keys.0.key", "small")
-	s.get("/journal").has("entries.0.message", "L1 of words is resized from 1048576 to 65536 bytes", "entries.0.reason", "short of memory")
+	s.get("/journal").has("entries.0.message", "L1 of words is resized from 1 MiB to 65536 bytes", "entries.0.reason", "short of memory")
 
 	for _, body := range []string{"", `{"size": "1GB"}`, `{"size": 1.5}`, `{"size": 99999999999999999999}`} {
 		s.call(400, "PUT", "/caches/words/size", body).says("error", "whole number of bytes")

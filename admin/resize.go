@@ -28,10 +28,17 @@ func (h *handler) resize(c *call) error {
 	if err := c.cache.Resize(size); errors.Is(err, tiered.ErrClosed) {
 		return err
 	} else if err != nil {
-		return badRequest("%v", err)
+		return badRequest(`field "size" is too small: %v`, err)
 	}
 	h.forgetRankings()
-	what := fmt.Sprintf("L1 of %s is resized from %d to %d %s", c.name, before.Capacity, size, before.Unit)
+	what := fmt.Sprintf("L1 of %s is resized from %s to %s", c.name, amount(before.Capacity, before.Unit), amount(size, before.Unit))
 	h.record(c, journal.Entry{Action: journal.Resize, Message: what, Reason: fields["reason"]})
 	return reply(c, http.StatusOK, resizeReply{what + " on instance " + h.group.Instance() + ", until that stops.", c.cache.Stats().L1})
+}
+
+func amount(n int64, unit string) string {
+	if unit == "bytes" && n%(1<<20) == 0 {
+		n, unit = n>>20, "MiB"
+	}
+	return fmt.Sprint(n, " ", unit)
 }

@@ -1,10 +1,12 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
@@ -85,12 +87,23 @@ func cacheSwitchActions(
 		}},
 		http.MethodDelete: {lifts: kind, run: func(h *handler, c *call) error {
 			what := switches.Label(switches.For(kind, c.name)) + " is off"
-			if c.name != "" && h.hasSwitch(kind, "") {
-				what += ", but the one for all caches is still on"
+			if still := h.cachesSwitched(kind, c.name); still != "" {
+				what += ", but the one for " + still + " is still on"
 			}
 			return h.apply(c, what, func(ctx context.Context) error { return lift(h.group, ctx, c.name) })
 		}},
 	}
+}
+
+// cachesSwitched names what a switch of this kind is still on for, if lifting that of the given cache would not be enough.
+func (h *handler) cachesSwitched(kind, lifted string) string {
+	var names []string
+	for _, sw := range h.group.Stats().Switches {
+		if sw.Name == kind && (sw.Cache == "") != (lifted == "") {
+			names = append(names, cmp.Or(sw.Cache, "all caches"))
+		}
+	}
+	return strings.Join(names, " and ")
 }
 
 func (h *handler) hasSwitch(kind, cache string) bool {

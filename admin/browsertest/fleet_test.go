@@ -36,7 +36,7 @@ func tellsOfAnotherInstance(t *testing.T, b *browser) {
 		return s.text("#headline") == "1 of 2 instances is at error"
 	})
 	s.see("#concerns", other.group.Instance())
-	s.see("#instances tbody tr:first-child", "database loads for essential caches succeeded")
+	s.see("#instances tbody tr:first-child", "database loads for core caches succeeded")
 	s.see("#level", "normal")
 
 	link.Refuse()

@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -18,19 +19,27 @@ import (
 // balancer has sent that one request there, and sends all the page's others to a healthy instance.
 type unconfirmed struct {
 	*site
+	redis  *redistest.Server
 	cutOff *service
 	link   *faultproxy.Proxy
 }
 
-func setUnconfirmed(t *testing.T, b *browser) unconfirmed {
-	redis := redistest.Start(t)
+// cutOffService starts an instance, and cuts its link to Redis.
+func cutOffService(t *testing.T, redis *redistest.Server) (*service, *faultproxy.Proxy) {
 	link, err := faultproxy.Start(redis.Addr())
 	must(t, err)
 	t.Cleanup(link.Close)
-	u := unconfirmed{newSite(t, b, redis.Addr()), newService(t, link.Addr()), link}
+	s := newService(t, link.Addr())
 	link.Refuse()
 	link.Cut()
-	eventually(t, "the outage", func() bool { return !u.cutOff.group.Stats().Redis.Up })
+	eventually(t, "the outage", func() bool { return !s.group.Stats().Redis.Up })
+	return s, link
+}
+
+func setUnconfirmed(t *testing.T, b *browser) unconfirmed {
+	u := unconfirmed{redis: redistest.Start(t)}
+	u.site = newSite(t, b, u.redis.Addr())
+	u.cutOff, u.link = cutOffService(t, u.redis)
 	var puts atomic.Int64
 	u.instead.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		target := u.service
@@ -42,7 +51,7 @@ func setUnconfirmed(t *testing.T, b *browser) unconfirmed {
 	u.open()
 	u.click("#levels [data-level=error]")
 	u.click("#yes")
-	u.see("#notices", "The level switch is set to error. Redis has not confirmed it, so it holds on "+u.cutOff.group.Instance()+" only")
+	u.see("#notices", "The level switch is set to error.” Redis has not confirmed it, so it holds on "+u.cutOff.group.Instance()+" only")
 	return u
 }
 
@@ -60,7 +69,7 @@ func TestANoticeFollowsItsChange(t *testing.T) {
 	t.Run("spread", func(t *testing.T) {
 		u := setUnconfirmed(t, b)
 		u.link.Accept()
-		u.awaitFate("Confirmed. The level switch is set to error.")
+		u.awaitFate("Confirmed. “The level switch is set to error.")
 		u.see("#active", "The level is held at error")
 	})
 	t.Run("overruled", func(t *testing.T) {
@@ -69,12 +78,22 @@ func TestANoticeFollowsItsChange(t *testing.T) {
 		u.see("#notices", "The level switch is set to error")
 		must(t, u.group.SetLevel(t.Context(), degrade.Warning, tiered.Switch{}))
 		u.link.Accept()
-		u.awaitFate("Overruled. The level switch is set to error. The level switch is set to warning")
+		u.awaitFate("Overruled. “The level switch is set to error.” A later change wins")
+		u.see("#notices", "“The level switch is set to warning.”")
+	})
+	t.Run("overruled by an instance that reaches Redis later", func(t *testing.T) {
+		u := setUnconfirmed(t, b)
+		later, link := cutOffService(t, u.redis)
+		equal(t, "pending", errors.Is(later.group.LiftLevel(t.Context()), tiered.ErrPending), true)
+		u.link.Accept()
+		u.see("#notices", "Confirmed.")
+		link.Accept()
+		u.awaitFate("Overruled.")
 	})
 	t.Run("lost", func(t *testing.T) {
 		u := setUnconfirmed(t, b)
 		must(t, u.cutOff.group.Close())
-		u.awaitFate("Lost. The level switch is set to error.")
+		u.awaitFate("Lost. “The level switch is set to error.")
 		u.click("#notices button")
 		u.await("!" + element("#notices li"))
 		equal(t, "switches", len(u.group.Stats().Switches), 0)

@@ -111,7 +111,7 @@ func resizesL1(t *testing.T, s *site, _ *redistest.Server) {
 	s.typeIn("#what", "5000\n")
 	s.see("#capacity", "room for 5,000 entries")
 	s.see("#headline", "All is well")
-	s.see("#entries", "L1 of rows is resized from 200 to 5000 entries")
+	s.see("#entries", "L1 of rows is resized from 200 entries to 5000 entries")
 
 	must(t, s.words.Set(t.Context(), "tome", strings.Repeat("x", 128<<10)))
 	s.do(element("#cache") + ".value = 'words'; " + element("#cache") + ".onchange()")
@@ -143,6 +143,6 @@ func namesWhatIsRemoved(t *testing.T, s *site, redis *redistest.Server) {
 	late.open()
 	late.see("#entries", "The rate switch has ended")
 	late.click("#all-entries")
-	late.see("#entries li:last-child", `The key "a b" is deleted from words.`+markup+". Done on "+s.group.Instance()+", from 127.0.0.1:")
+	late.see("#entries li:last-child", `The key "a b" is deleted from words.Reason: `+markup+". Done on "+s.group.Instance()+", from 127.0.0.1:")
 	late.require("!" + element("#injected"))
 }

@@ -129,7 +129,7 @@ func saysWhatIsPending(t *testing.T, s *site, redis *redistest.Server) {
 	s.see("#reason", "Redis")
 
 	s.click("#active button")
-	s.see("#notices", "The static switch for words is lifted. Redis has not confirmed it")
+	s.see("#notices", "The static switch for words is lifted.” Redis has not confirmed it")
 	s.click("#clear")
 	s.see("#confirm", "on this instance only")
 	s.click("#yes")

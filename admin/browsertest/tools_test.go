@@ -148,7 +148,7 @@ func usesPlainWords(t *testing.T, s *site) {
 		s.tierOf(rand.Text())
 		return s.group.Level() >= degrade.Error
 	})
-	s.see("#history", "database loads for essential caches")
+	s.see("#history", "database loads for core caches")
 	s.see("#notes", "The last failed load")
 	s.see("#notes", "The server refused the connection.")
 	for _, jargon := range []string{"core load", "reaker", "slots", "Outbox", "tiered:", "dial tcp"} {

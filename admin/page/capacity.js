@@ -3,7 +3,7 @@
 const describeCapacity = ({ capacity, unit }) => (unit === "bytes" ? bytes(capacity) : `${whole(capacity)} ${capacity === 1 ? "entry" : "entries"}`);
 
 function showCapacity({ l1 }) {
-  const evicted = l1.evicted_age_ns > 0 ? `Entries are evicted after about ${millis(l1.evicted_age_ns)}.` : "Nothing has been evicted in the last minute.";
+  const evicted = l1.evicted_age_ns > 0 ? `Entries are evicted after about ${millis(l1.evicted_age_ns)}.` : "At this size, nothing has been evicted in the last minute.";
   fill($("#capacity"), [
     el("p", "", `It has room for ${describeCapacity(l1)}, and is ${percent(l1.fill)} full. ${evicted}`),
     l1.too_small && el("p", "warn", "It is too small: many reads miss keys that it has evicted."),

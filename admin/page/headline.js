@@ -7,7 +7,7 @@ function effectOf(level, manual) {
   return {
     normal: "",
     warning: "The caches affected answer with stale values at once and renew them in the background. Scheduled warm-ups and filter rebuilds wait.",
-    error: "Optional caches have stopped loading: what they have not cached gets a fallback or an error. Essential caches still load.",
+    error: "Optional caches have stopped loading: what they have not cached gets a fallback or an error. Core caches still load.",
     severe: `No cache loads${manual ? " at all" : ", but for a few trials"}. What is not cached gets its fallback, or an error.`,
   }[level];
 }
@@ -57,12 +57,12 @@ function warningConcern({ caches, now }) {
   return all.length > 0 && { tone: recent ? "warning" : "normal", title, detail: "See the notes under Caches." };
 }
 
-function showLevel({ level, reason, manual, automatic, history: changes, now }) {
-  const since = changes.length ? ` for ${span(secondsBetween(changes.at(-1).at, now))}` : "";
+function showLevel({ level, reason, manual, automatic, history: changes }) {
+  const since = changes.length ? ` since ${clock(changes.at(-1).at)}` : "";
   $("#level").className = level;
   setText($("#level"), level);
   setText($("#origin"), manual ? `set by hand${since}; by itself it would be ${automatic}` : `automatic${since}`);
-  setText($("#reason"), reason === "all is well" && !manual ? "" : plainReason(reason, manual));
+  setText($("#reason"), reason === (manual ? "set by hand" : "all is well") ? "" : plainReason(reason, manual));
   setText($("#effect"), effectOf(level, manual));
 }
 

@@ -34,7 +34,7 @@ function entryItem({ id, at, message, reason, instance, client, pending }) {
   const where = [instance && `on ${instance}`, client && `from ${client}`].filter(Boolean).join(", ");
   return keyed(id, el("li", "",
     el("p", "", el("time", "dim", clock(at)), el("b", "", fullStop(message)), pending && el("span", "tag warn", "not confirmed by Redis")),
-    el("p", "", reason && `${fullStop(reason)} `, el("span", "dim", where && `Done ${where}.`))));
+    el("p", "", reason && `Reason: ${fullStop(reason)} `, el("span", "dim", where && `Done ${where}.`))));
 }
 
 function showJournal() {

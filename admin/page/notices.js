@@ -9,11 +9,14 @@ const noticeSlot = `tiercache notices ${new URL(base, location.href).pathname}`;
 const lostAfterMillis = 10000;
 const spreadShownMillis = 30000;
 
-// By id: { entry, fate, overruledBy, since, dismissed }. fate is "waiting", "lost", "spread", "overruled" or "ended".
+// By id: { entry, fate, overruledBy, spreadAt, since, dismissed }. fate is "waiting", "lost", "spread", "overruled" or "ended".
 // since is when the fate was found or, while it is waiting, when there was last a reason to go on waiting.
 const notices = new Map();
 
-const isOpen = ({ fate, dismissed }) => !dismissed && (fate === "waiting" || fate === "lost"); // a lost one arrives if its instance comes back
+const isUnconfirmed = ({ fate }) => fate === "waiting" || fate === "lost"; // a lost one arrives if its instance comes back
+const isShown = ({ fate, since, dismissed }) => !dismissed && (fate !== "spread" || Date.now() - since < spreadShownMillis);
+// One that has spread is still followed, since an instance that reaches Redis later may bring a change that overrules it.
+const isOpen = (notice) => isShown(notice) && (isUnconfirmed(notice) || notice.fate === "spread");
 const hasOpenNotices = () => [...notices.values()].some(isOpen);
 
 function recallNotices() {
@@ -35,7 +38,8 @@ function saveNotices() {
 // adoptNotices takes the entries that an instance has just said are unconfirmed.
 function adoptNotices(entries) {
   for (const entry of entries) {
-    if (!notices.has(entry.id) || isOpen(notices.get(entry.id))) notices.set(entry.id, { entry, fate: "waiting", since: Date.now() });
+    const known = notices.get(entry.id);
+    if (!known || (isShown(known) && isUnconfirmed(known))) notices.set(entry.id, { entry, fate: "waiting", since: Date.now() });
   }
   if (entries.length) saveNotices();
 }
@@ -46,11 +50,14 @@ function overrules(later, entry) {
   return isFlip(later) && isFlip(entry) && later.subject === entry.subject && later.cache === entry.cache && later.id > entry.id;
 }
 
-function fateOf({ entry, since }, { entries, error }) {
+// fateOf returns the fields of a notice that have changed, if any.
+function fateOf({ entry, fate, since, spreadAt }, { entries, error }) {
   const overruledBy = entries.findLast((later) => overrules(later, entry));
-  if (overruledBy) return { fate: "overruled", overruledBy };
+  // A change that was made once this one was known to be in force is no news.
+  if (overruledBy) return spreadAt && secondsBetween(spreadAt, overruledBy.at) > 0 ? { dismissed: true } : { fate: "overruled", overruledBy };
+  if (fate === "spread") return false;
   if (entry.until && secondsBetween(entry.until, latest.now) >= 0) return { fate: "ended" };
-  if (entries.some(({ id, pending }) => id === entry.id && !pending)) return { fate: "spread" };
+  if (entries.some(({ id, pending }) => id === entry.id && !pending)) return { fate: "spread", spreadAt: latest.now };
   const alive = instancesOf(latest).some((one) => one.name === entry.instance && isReporting(one));
   if (error || alive) return { fate: "waiting" };
   return Date.now() - since > lostAfterMillis && { fate: "lost", since };
@@ -67,10 +74,10 @@ function followNotices(reply) {
 
 function describeFate({ entry: { instance }, fate, overruledBy: later }) {
   return {
-    waiting: ["warning", "Not confirmed", `Redis has not confirmed it, so it holds on ${instance} only. It spreads when Redis does, if that instance is still running.`],
-    lost: ["error", "Lost", `Redis never confirmed it, and ${instance} has stopped or gone silent. Make the change again.`],
-    spread: ["normal", "Confirmed", "Redis has it now, and takes it to every instance."],
-    overruled: ["warning", "Overruled", later && `${later.message}, since ${clock(later.at)} on ${later.instance}, and that later change wins.`],
+    waiting: ["warning", "Not confirmed", `Redis has not confirmed it, so it holds on ${instance} only. It spreads when that instance reaches Redis, if it is still running then.`],
+    lost: ["error", "Lost", `Redis never confirmed this change, and ${instance} has stopped or gone silent. Make the change again.`],
+    spread: ["normal", "Confirmed", "Redis now has this change, and passes it to every instance."],
+    overruled: ["warning", "Overruled", later && `A later change wins, made at ${clock(later.at)} on ${later.instance}: “${later.message}.”`],
     ended: ["normal", "Ended", "Its time has run out."],
   }[fate];
 }
@@ -78,7 +85,7 @@ function describeFate({ entry: { instance }, fate, overruledBy: later }) {
 function shownNotices() {
   const urgency = ["lost", "waiting", "overruled", "ended", "spread"];
   return [...notices.values()]
-    .filter(({ fate, since, dismissed }) => !dismissed && (fate !== "spread" || Date.now() - since < spreadShownMillis))
+    .filter(isShown)
     .reverse()
     .sort((a, b) => urgency.indexOf(a.fate) - urgency.indexOf(b.fate));
 }
@@ -90,7 +97,7 @@ function noticeItem(notice) {
     saveNotices();
     poll();
   });
-  return keyed(notice.entry.id, el("li", tone, el("p", "", el("b", "", `${label}. `), `${fullStop(notice.entry.message)} ${text}`), notice.fate !== "waiting" && dismiss));
+  return keyed(notice.entry.id, el("li", tone, el("p", "", el("b", "", `${label}. `), `“${notice.entry.message}.” ${text}`), notice.fate !== "waiting" && dismiss));
 }
 
 function showNotices() {

@@ -62,14 +62,17 @@ function outboxHealth({ redis, outbox }) {
     redis.outbox_bytes > 0 && `They take ${bytes(redis.outbox_bytes)} of memory.`];
 }
 
-function budgetHealth({ budget, instances }) {
+function budgetHealth(status) {
+  const { budget, instances } = status;
   const most = isLimitLowered(budget) ? `${budget.limit}, lowered from ${budget.max_concurrent}` : budget.max_concurrent;
   const running = `${budget.running} running (at most ${most}), ${budget.waiting} waiting.`;
   const tone = budget.waiting || isLimitLowered(budget) ? "warn" : "";
   const last = samples.at(-1);
   const loads = last ? figure(groupRate(last, "succeeded") + groupRate(last, "failed")) : "–";
   if (!budget.rate) return [tone, loads, `No rate is set. ${running}`];
-  return [tone, `${loads} of ${figure(budget.share)}`, `The budget is ${figure(budget.rate)} for ${plural(instances, "instance")}. ${running}`];
+  const heard = instancesOf(status).filter((one) => !one.silent).length;
+  return [tone, `${loads} of ${figure(budget.share)}`, `The budget is ${figure(budget.rate)} for ${plural(instances, "instance")}. ${running}`,
+    instances > heard && instancesOf(status).some((one) => one.silent) && "An instance that has stopped keeps its share for up to a minute."];
 }
 
 function showHistory({ history: changes }) {

@@ -22,7 +22,7 @@ const knownErrors = [
 // plainError rewrites a known error as a plain sentence. From any other it removes the names of Go packages.
 function plainError(raw) {
   const key = /invalid key: (".*") is no (u?int\d*\b)?/s.exec(raw);
-  if (key) return `${key[1]} is not a key of this cache${key[2] ? `, whose keys are whole numbers${raw.endsWith("out of range") ? " of a smaller size" : ""}` : ""}.`;
+  if (key) return `${key[1]} is not a key of this cache${key[2] ? `, whose keys are whole numbers${raw.endsWith("out of range") ? " with fewer digits" : ""}` : ""}.`;
   for (const [pattern, say] of knownErrors) {
     const match = pattern.exec(raw);
     if (match) return say(match[1]);
@@ -38,7 +38,7 @@ function explained(raw, lead = "") {
 }
 
 const reasonTerms = [
-  [/core loads/, "database loads for essential caches"],
+  [/core loads/, "database loads for core caches"],
   [/(\d) loads succeeded/, "$1 database loads succeeded"],
   [/demand of ([\d.]+) loads a second/, "a demand for $1 database loads a second"],
   [/this instance's (?=\d)/, "this instance's budget of "],
