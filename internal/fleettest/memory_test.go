@@ -2,6 +2,7 @@ package fleettest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -31,10 +32,15 @@ func testEviction(t *testing.T, policy string) {
 		for i := range 20 {
 			must(t, server.Client().Set(ctx, fmt.Sprint("ballast:", batch, ":", i), ballast, ttl).Err())
 		}
-		must(t, a.overwrite(1000+batch))
-		converge([]int{1000 + batch}, b)
-		must(t, a.overwrite(1000+batch))
-		converge([]int{1000 + batch}, b)
+		for range 2 {
+			// This policy can evict the log too. A write that meets the new epoch is pending, and goes through the outbox.
+			if err := a.overwrite(1000 + batch); policy == "allkeys-lru" && errors.Is(err, tiered.ErrPending) {
+				a.wantLogged("a new epoch")
+			} else {
+				must(t, err)
+			}
+			converge([]int{1000 + batch}, b)
+		}
 	}
 	stop()
 	if evicted, _ := strconv.Atoi(server.Client().InfoMap(ctx, "stats").Item("Stats", "evicted_keys")); evicted < 400 {
