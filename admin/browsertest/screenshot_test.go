@@ -116,11 +116,12 @@ func TestScreenshots(t *testing.T) {
 	b.click("#toast button")
 	b.click("#refresh-hot")
 	b.see("#warm-state", "in L1")
-	save := func(name string, width int64) {
-		run(b, chromedp.EmulateViewport(width, 800))
+	save := func(name string, width int64, picture chromedp.Action[[]byte]) {
+		run(b, chromedp.EmulateViewport(width, 1275))
+		b.do("scrollTo(0, 0)")
 		time.Sleep(1200 * time.Millisecond) // a poll redraws the charts
-		must(t, os.WriteFile(filepath.Join(*screenshots, name), run(b, chromedp.FullScreenshot(100)), 0o644))
+		must(t, os.WriteFile(filepath.Join(*screenshots, name), run(b, picture), 0o644))
 	}
-	save("admin.png", 1280)
-	save("admin-phone.png", 375)
+	save("admin.png", 1280, chromedp.CaptureScreenshot())
+	save("admin-phone.png", 375, chromedp.FullScreenshot(100))
 }

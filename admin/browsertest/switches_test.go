@@ -146,7 +146,7 @@ func saysWhatIsPending(t *testing.T, s *site, redis *redistest.Server) {
 	s.see("#concerns", "1 write")
 	equal(t, "a raw error on show", strings.Contains(s.readable("#tile-redis"), "tcp"), false)
 	s.call(200, "DELETE", "/caches/words/keys/a", "")
-	s.see("#tile-outbox", "KiB")
+	s.see("#tile-outbox", "bytes of memory")
 
 	redis.Restart()
 	s.await("!" + element("#banner") + ".textContent.includes('have not reached')")

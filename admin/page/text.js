@@ -33,6 +33,7 @@ const millis = (nanos) => (nanos < 2e9 ? `${whole(nanos / 1e6)} ms` : span(nanos
 const ago = (time, now) => `${span(secondsBetween(time, now))} ago`;
 
 function bytes(n) {
+  if (n < 1024) return plural(n, "byte");
   if (n < 1 << 20) return `${figure(n / 1024)} KiB`;
   return n < 1 << 30 ? `${figure(n / (1 << 20))} MiB` : `${figure(n / (1 << 30))} GiB`;
 }
