@@ -56,7 +56,12 @@ type cost float32
 // it is the cost. Where it counts entries, each costs 1, and the weight is the negative of the size.
 type weight float32
 
-func (w weight) cost() cost { return cost(max(w, 1)) }
+func (w weight) cost() cost {
+	if w <= 0 {
+		return 1
+	}
+	return cost(w)
+}
 
 func (l *limits) weightOf(size int64) weight {
 	if size = min(max(size, 0), math.MaxInt64>>12); l.overhead == 0 {
