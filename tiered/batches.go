@@ -27,7 +27,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 	until := patienceOf(ctx, l.life)
 	for i := range waiters {
 		w := &waiters[i]
-		previous := w.call
+		previous, first := w.call, !w.seat.Joined()
 		switch {
 		case req.kind.alone():
 			w.call, w.leads = l.local.Detach(w.key), true
@@ -47,7 +47,7 @@ func (l *loader[K, V]) joinCalls(ctx context.Context, waiters []waiter[K, V], re
 			w.call.State.lender.Store(req.loan)
 			w.call.State.lend()
 		}
-		if w.late = !w.leads && previous == nil && w.call.State.load.Load() != nil; !w.leads {
+		if w.late = !w.leads && first && w.call.State.load.Load() != nil; !w.leads {
 			l.counters.shared.Add(1)
 			continue
 		}

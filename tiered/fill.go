@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/crash"
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/wire"
 )
@@ -102,6 +103,9 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 	case !found:
 		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, newest, from), rows.unasked
 	case b.kind.storesNothing():
+		if !b.kind.alone() { // its readers copy from it when they wake, and the loader's side may have changed it by then
+			_ = crash.Contain(func() error { value = l.maker.Keep(value); return nil })
+		}
 		l.maker.Unstored(d, c.Key.Key, value, from)
 	default:
 		if f.value, err = l.maker.Found(d, c.Key, value, from); err == nil || entry.StaysLocal(err) {

@@ -195,7 +195,7 @@ func (l *loader[K, V]) abandon(q *query[K, V], cause error) {
 // priorityOf does not let a load queue if each of its keys has a stale value to answer with.
 func (l *loader[K, V]) priorityOf(b *loadBatch[K, V], calls []*call[K, V]) guard.Priority {
 	for _, c := range calls {
-		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.kind == kindNoStoreRead || b.kind == kindPassThrough || b.uncached() || c.State.excused.Load() {
+		if e, _ := staleEntry(l.local, c.Key.Key, c); e == nil || b.kind.storesNothing() || b.uncached() || c.State.excused.Load() {
 			return b.kind.priority()
 		}
 	}

@@ -9,7 +9,7 @@ func (r *reader[K, V]) applyPassThrough(waiters []waiter[K, V], req *request[K, 
 	if r.passThrough.Load() {
 		req.kind = kindPassThrough
 		for i := range waiters {
-			waiters[i].uncached = true
+			waiters[i].uncached, waiters[i].seat.StoresNothing = true, true
 		}
 	}
 }

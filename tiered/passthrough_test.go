@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/degrade"
+	"github.com/tiercache/tiercache/internal/plumbing"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tiered"
 )
@@ -252,4 +253,91 @@ func TestPassThroughReachesTheFleetAndWritesStillInvalidate(t *testing.T) {
 		expect(t, b, key, "new", tiered.TierSource)
 	}
 	expect(t, b, "kept", "old", tiered.TierL1)
+}
+
+func TestPassThroughGivesNoReaderTheLoadersOwnValue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := guarded(t, degrade.Config{Rate: 10, Burst: 1}, tiered.Config[string, []string]{
+			Name: "rows", TTL: time.Minute, Load: func(context.Context, string) ([]string, error) { return []string{"row"}, nil },
+		})
+		passThrough(t, c.Group(), "")
+		lookup(t, c, "other") // takes the turn, so that the next load queues and can be shared
+		go func() {
+			mine := []string{"row"}
+			_, _ = c.GetOrLoad(t.Context(), "k", func(context.Context) ([]string, error) { return mine, nil })
+			mine[0] = "changed by its caller"
+		}()
+		synctest.Wait()
+		rows, err := c.GetMany(t.Context(), []string{"later", "k"})
+		must(t, err)
+		equal(t, "the row", rows["k"][0], "row")
+	})
+}
+
+func TestAReadThatLoadsAloneUnderPassThroughWaitsItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c *cache
+		var tries atomic.Int64
+		c = guarded(t, degrade.Config{Rate: 2, Burst: 1}, config{
+			Name: "rows", TTL: time.Minute,
+			Tenant: func(string) string {
+				if tries.Add(1) > 100 {
+					panic("the read asks the guard again and again")
+				}
+				return ""
+			},
+			LoadMany: func(ctx context.Context, keys []string) (_ map[string]string, err error) {
+				if len(keys) > 1 {
+					_, err = c.Get(ctx, "parent") // which would deadlock if it waited for this batch
+				}
+				return map[string]string{keys[0]: "row", "parent": "row"}, err
+			},
+		})
+		lookup(t, c, "parent")
+		passThrough(t, c.Group(), "")
+		_, err := c.GetMany(t.Context(), []string{"child", "parent"})
+		must(t, err)
+	})
+}
+
+func TestAWarmUpUnderPassThroughStoresAKeyThatIsBeingRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := newDatabase("hot", "v")
+		c := alone(t, db.config())
+		passThrough(t, c.Group(), "")
+		hold := db.holdNext()
+		read := inBackground(t.Context(), c, "hot")
+		<-hold.reached
+		time.AfterFunc(time.Second, hold.release)
+		must(t, plumbing.CacheOf(c.Handle()).Preload(t.Context(), []string{"hot"}, false)[0].Err)
+		equal(t, "the read", (<-read).Value, "v")
+		must(t, c.Group().LiftPassThrough(t.Context(), ""))
+		expect(t, c, "hot", "v", tiered.TierL1)
+	})
+}
+
+func TestPassThroughOfAKeyThatIsWrittenAllTheTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const query = 800 * time.Millisecond
+		c := alone(t, config{Name: "rows", TTL: time.Minute, Load: func(context.Context, string) (string, error) {
+			defer time.Sleep(query)
+			return time.Now().Format(time.StampMilli), nil
+		}})
+		passThrough(t, c.Group(), "")
+		var reads sync.WaitGroup
+		for i := range 1000 {
+			if i%10 == 0 {
+				must(t, c.Delete(t.Context(), "k"))
+			}
+			reads.Go(func() {
+				began := time.Now()
+				queried, err := c.Get(t.Context(), "k")
+				if took := time.Since(began); err != nil || queried < began.Format(time.StampMilli) || took > 2*query {
+					t.Errorf("a read at %v got %q, %v after %v", began, queried, err, took)
+				}
+			})
+			time.Sleep(7 * time.Millisecond)
+		}
+		reads.Wait()
+	})
 }

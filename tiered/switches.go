@@ -92,8 +92,8 @@ func (g *Group) LiftStatic(ctx context.Context, cache string) error {
 // adopt the cache before you trust it, or to rule it out in an incident. The database must be able to bear all reads.
 //
 // Each read then gets the result of a query that began after the read did, within the database's budget. The reads of a key that
-// arrive during one query wait for it to end and share the next, so a read can take as long as two queries.
-// It asks neither tier nor the filter, stores nothing, and gets no stale value. ValidKey and Fallback still apply, and
+// arrive during one query wait for it to end and share the next, so a read can take as long as two queries. If the first fails, so do they.
+// A read asks neither tier nor the filter, stores nothing, and gets no stale value. ValidKey and Fallback still apply, and
 // [Cache.GetIfPresent] finds nothing. Writes still invalidate, and [Cache.Set] and [Cache.Update] do no more than that.
 //
 // The entries stay, and a warm-up can add to them, so clear the cache before you lift the switch if they may be wrong.

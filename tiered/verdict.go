@@ -39,7 +39,8 @@ const (
 	FoundDifferent Finding = "different"
 	// FoundStale means that only copies which are no longer fresh differ. Those are served only as stale.
 	FoundStale Finding = "stale"
-	// FoundBehind means that the loader has given an older version than a copy has, as it does from a replica that lags.
+	// FoundBehind means that the loader has given an older version than a copy has, as it does from a replica
+	// that lags, or if the row was restored or made again and the cache was not told.
 	FoundBehind Finding = "behind"
 	// FoundUncached means that neither tier has the key.
 	FoundUncached Finding = "uncached"

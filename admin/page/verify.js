@@ -8,7 +8,7 @@ function describeFinding({ finding, filtered, source, source_error: failure, l1,
   return {
     same: ["good", "What is cached is what the database has now."],
     different: ["bad", `The copy in ${differing} is not what the database has now, and it counts as fresh.`],
-    behind: ["warn", "The loader gives an older version than the cache has. It may be reading a replica that lags."],
+    behind: ["warn", "The loader gives an older version than the cache has. Either it reads a replica that lags, or the row was restored or made again and the cache was not told."],
     stale: ["warn", `The copy in ${differing} is not what the database has now, but it is no longer fresh. Reads get it only as a stale value.`],
     uncached: ["", "Neither tier has this key, so the next read asks the database."],
     changing: ["warn", "The key kept changing during the comparison, so a difference shows nothing. Try again."],

@@ -289,6 +289,12 @@ func useEveryOperation(t *testing.T, a, b *instance) {
 	})
 	must(t, a.Group().LiftStatic(ctx, "rows"))
 	converge(keys, b)
+	if journal, err := b.Group().Journal(ctx); err != nil || len(journal) == 0 || journal[0].Action != "lift" {
+		t.Fatalf("the journal: %+v, %v", journal, err)
+	}
+	if v, err := b.Handle().Verify(ctx, "1"); err != nil || v.Finding != tiered.FoundSame || v.WritesErr != nil || len(v.Writes) < 3 {
+		t.Fatalf("the verdict: %+v, %v", v, err)
+	}
 	for _, in := range []*instance{a, b} {
 		if s := in.redis(); s.Refusals+s.Losses+s.Gaps != 0 {
 			t.Fatalf("on a healthy Redis: %+v", *s)

@@ -24,11 +24,12 @@ type Call[K comparable, V, S any] struct {
 	// Preloads is set by the goroutine that runs the call if it is for reads that are yet to come.
 	Preloads bool
 
-	resets      uint64      // L1's count of Suspect and Clear, from before anything was read
-	invalidated atomic.Bool // by a write: it may answer those who wait, but not store
-	onlyLooks   bool        // it asks Redis and will not load, so nobody may join it
-	follows     bool        // a write had just overruled another call of the key when it began
-	borrowed    bool        // its outcome is that of another instance's load
+	resets        uint64      // L1's count of Suspect and Clear, from before anything was read
+	invalidated   atomic.Bool // by a write: it may answer those who wait, but not store
+	onlyLooks     bool        // it asks Redis and will not load, so nobody may join it
+	storesNothing bool        // as in the seat of the reader that began it
+	follows       bool        // a write had just overruled another call of the key when it began
+	borrowed      bool        // its outcome is that of another instance's load
 
 	id         wire.Tick
 	first      wire.Tick     // when the first of its readers arrived
@@ -63,7 +64,7 @@ func (c *Cache[K, V, S]) Join(key entry.Key[K], seat *Seat, evenIfFresh bool, in
 			return nil, false, held
 		}
 		init(&call.State, held)
-		leads = true
+		leads, call.storesNothing = true, seat != nil && seat.StoresNothing
 	}
 	if seat != nil {
 		seat.last, call.first = call.id, min(call.first, seat.arrived)
@@ -74,7 +75,7 @@ func (c *Cache[K, V, S]) Join(key entry.Key[K], seat *Seat, evenIfFresh bool, in
 // admitLocked reports whether a caller is to wait for the call in the map, which may be nil.
 func (c *Cache[K, V, S]) admitLocked(s *shard[K, V, S], call *Call[K, V, S], seat *Seat) bool {
 	switch {
-	case call == nil, call.onlyLooks:
+	case call == nil, call.onlyLooks, seat == nil && call.storesNothing:
 		return false
 	case call.Filled != nil && (!c.hasFreshAnswerLocked(call) || seat != nil && seat.last == call.id):
 		return false // its outcome has expired, or this reader has had it and could not use it

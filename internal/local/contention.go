@@ -28,10 +28,15 @@ type contention struct {
 type Seat struct {
 	// Lapsed is set if the reader has joined a call that was overruled already. It is closed when the reader should wait no longer.
 	Lapsed <-chan struct{}
+	// StoresNothing is set by the reader if a call that it begins will fill no tier. Only other readers may join such a call.
+	StoresNothing bool
 
 	arrived wire.Tick
 	last    wire.Tick // the id of the last call that it joined
 }
+
+// Joined reports whether the reader has been given a call before.
+func (s *Seat) Joined() bool { return s.last != 0 }
 
 // Answers reports whether the outcome of a call that is done is new enough for a reader. If not, the reader must join again.
 func (call *Call[K, V, S]) Answers(seat *Seat) bool {
