@@ -104,7 +104,7 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		f.value, s.unconfirmed = l.maker.NotFound(d, c.Key, newest, from), rows.unasked
 	case b.kind.storesNothing():
 		if !b.kind.alone() { // its readers copy from it when they wake, and the loader's side may have changed it by then
-			_ = crash.Contain(func() error { value = l.maker.Keep(value); return nil })
+			value = l.copyToShare(value)
 		}
 		l.maker.Unstored(d, c.Key.Key, value, from)
 	default:
@@ -151,6 +151,13 @@ func (l *loader[K, V]) prepare(b *loadBatch[K, V], c *call[K, V], rows *rows[K, 
 		f.value = l.maker.Erasure(version)
 	}
 	return f
+}
+
+// copyToShare returns the value itself if the user's Clone panics. It is apart from prepare,
+// where the closure would put the value of every miss on the heap.
+func (l *loader[K, V]) copyToShare(value V) V {
+	_ = crash.Contain(func() error { value = l.maker.Keep(value); return nil })
+	return value
 }
 
 // erasures returns fillings that remove from Redis the entries of calls with an excused error, or nil if there are none.
