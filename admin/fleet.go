@@ -10,13 +10,8 @@ import (
 	"github.com/tiercache/tiercache/tiered"
 )
 
-// fleetPatience is how long a request waits for Redis before it makes do with the last reading.
-const fleetPatience = 2 * time.Second
-
-var fleetActions = map[string]action{
-	http.MethodGet:    {run: (*handler).getFleet},
-	http.MethodDelete: {run: (*handler).dismissInstance, params: []string{"instance"}},
-}
+// redisPatience is how long a request waits for Redis before it makes do with the last reading.
+const redisPatience = 2 * time.Second
 
 type fleetReply struct {
 	tiered.FleetStats
@@ -27,14 +22,10 @@ type fleetReply struct {
 
 // getFleet answers 200 without Redis too, which is when an operator most wants what is known.
 func (h *handler) getFleet(c *call) error {
-	ctx, cancel := context.WithTimeout(c.r.Context(), fleetPatience)
+	ctx, cancel := context.WithTimeout(c.r.Context(), redisPatience)
 	defer cancel()
 	stats, err := h.group.Fleet(ctx)
-	fleet := fleetReply{FleetStats: stats, Now: time.Now()}
-	if err != nil {
-		fleet.Error = err.Error()
-	}
-	return reply(c, http.StatusOK, fleet)
+	return reply(c, http.StatusOK, fleetReply{stats, time.Now(), errorText(err)})
 }
 
 // The name is in the query, since it has a slash.

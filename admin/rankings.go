@@ -51,7 +51,7 @@ func (r *rankings[Key]) of(cache tiered.Handle, rank func(tiered.Handle) []Key) 
 }
 
 func (r *rankings[Key]) serve(c *call, rank func(tiered.Handle) []Key) error {
-	limit, err := c.readLimit(defaultListed, maxListed)
+	limit, err := c.readLimit(defaultListed)
 	if err != nil {
 		return err
 	}

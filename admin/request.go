@@ -43,14 +43,14 @@ func (c *call) parseQuery(known []string) (err error) {
 }
 
 // readLimit reads how many items a list may have.
-func (c *call) readLimit(byDefault, most int) (int, error) {
+func (c *call) readLimit(byDefault int) (int, error) {
 	if !c.query.Has("limit") {
 		return byDefault, nil
 	}
 	text := c.query.Get("limit")
 	limit, err := strconv.Atoi(text)
-	if err != nil || limit < 1 || limit > most {
-		return 0, badRequest(`query parameter "limit" must be from 1 to %d, not %.40q`, most, text)
+	if err != nil || limit < 1 || limit > maxListed {
+		return 0, badRequest(`query parameter "limit" must be from 1 to %d, not %.40q`, maxListed, text)
 	}
 	return limit, nil
 }

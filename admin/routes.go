@@ -27,7 +27,10 @@ var (
 var routes = map[string]map[string]action{
 	"":       {http.MethodGet: {}}, // the page, which ServeHTTP has answered; listed for the 405
 	"status": {http.MethodGet: {run: (*handler).getStatus}},
-	"fleet":  fleetActions,
+	"fleet": {
+		http.MethodGet:    {run: (*handler).getFleet},
+		http.MethodDelete: {run: (*handler).dismissInstance, params: []string{"instance"}},
+	},
 	"level": {
 		http.MethodPut:    {run: (*handler).setLevel},
 		http.MethodDelete: {run: (*handler).liftLevel},

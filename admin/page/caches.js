@@ -44,7 +44,7 @@ function showCaches(status) {
   fill($("#caches tbody"), caches.map(cacheRow));
   const was = chosen();
   fill($("#cache"), caches.map(({ name }) => keyed(name, el("option", "", name))));
-  if (chosen() !== was) forgetChosenCache();
+  if (chosen() !== was) forgetKeys();
   const cache = caches.find(({ name }) => name === chosen());
   $("#tools").hidden = !cache;
   if (!cache) return;
@@ -53,10 +53,6 @@ function showCaches(status) {
   $("#rebuild").hidden = !cache.filter;
   showWarmup(cache.warmup);
   if (!document.hidden) refreshKeys();
-}
-
-function forgetChosenCache() {
-  forgetKeys();
 }
 
 function clearCache(cache) {
@@ -69,7 +65,7 @@ function clearCache(cache) {
 
 function chooseCache(name) {
   $("#cache").value = name;
-  forgetChosenCache();
+  forgetKeys();
   showCaches(latest);
 }
 

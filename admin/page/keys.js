@@ -8,7 +8,7 @@ let watched = null; // the key on show, which each poll looks up again: { cache,
 // The rankings, by the name of their route and their list.
 const rankings = {
   hot: { field: "heat", say: (n) => `${figure(n)} ${n === 1 ? "read" : "reads"}`, none: "No key has been read much of late." },
-  largest: { field: "bytes", say: (n) => bytes(n), none: "L1 holds no value." },
+  largest: { field: "bytes", say: bytes, none: "L1 holds no value." },
 };
 
 async function loadRanking(name, { field, say, none }) {
